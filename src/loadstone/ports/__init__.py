@@ -1,0 +1,1 @@
+"""The seams: what a source gives to the contract, and what a destination is asked to do."""

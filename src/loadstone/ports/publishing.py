@@ -1,0 +1,144 @@
+"""What a destination is asked to do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any, Protocol
+
+from loadstone.errors import Problem
+from loadstone.ledger import Amendment, Entry
+from loadstone.records import CheckReport
+from loadstone.spec.outputs import Check
+from loadstone.windows import Window
+
+DELIVERY = "_delivery"
+
+
+@dataclass(frozen=True)
+class TableState:
+    """A table as it is now, and what the ledger says of it."""
+
+    entry: Entry
+    exists: bool
+    has_rows: bool
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Staged rows."""
+
+    sql: str
+    """A DuckDB query over local Parquet files."""
+    columns: dict[str, str]
+    """Their DuckDB types, by name."""
+    count: int
+
+
+@dataclass(frozen=True)
+class Everything:
+    pass
+
+
+@dataclass(frozen=True)
+class Deliveries:
+    ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeliveriesUpTo:
+    id: str
+
+
+@dataclass(frozen=True)
+class Between:
+    column: str
+    start: date | datetime
+    end: date | datetime
+
+
+Erase = Everything | Deliveries | DeliveriesUpTo | Between
+
+
+@dataclass(frozen=True)
+class Merge:
+    """No two of the staged rows share a key."""
+
+    key: Sequence[str]
+    wins_by: Sequence[str]
+    """A stored row stays if it is greater in these columns, compared in order. Null is least."""
+    verify_key: bool = False
+    """Block if two stored rows share a key."""
+
+
+@dataclass(frozen=True)
+class Write:
+    """Erase some of a table's rows, then insert or merge staged ones."""
+
+    output: str
+    table: str
+    rows: Rows
+    erase: Erase | None = None
+    merge: Merge | None = None
+    reshape: bool = False
+    """No stored row remains, so every column may take the staged rows' type."""
+
+
+@dataclass(frozen=True)
+class Derive:
+    """Replace a table's rows with those of a query on the destination, then check them."""
+
+    output: str
+    table: str
+    sql: str
+    checks: Mapping[str, Check]
+    window: Window
+    reshape: bool = False
+
+
+@dataclass(frozen=True)
+class Publication:
+    """Changes that are committed together with their ledger entries, or not at all."""
+
+    expected: Mapping[str, TableState]
+    """The state of each table that the changes were planned for."""
+    changes: Sequence[Write | Derive]
+    ledger: Mapping[str, Amendment]
+    """By table. The destination fills in each head's `columns` and `has_rows`, and a derived table's `produced`."""
+
+
+@dataclass
+class Effect:
+    """What one change did."""
+
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    checks: list[CheckReport] = field(default_factory=list)
+    preview: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+
+class LedgerMoved(Exception):
+    """Another commit came first. Nothing was changed, and the load can be planned again."""
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    rows: Iterator[Sequence[Any]]
+
+
+class Destination(Protocol):
+    """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
+
+    def name_of(self, table: str) -> str:
+        """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""
+
+    def survey(self, tables: Sequence[str]) -> dict[str, TableState]: ...
+
+    def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
+        """Apply all changes and give the effect of each, or raise and leave everything as it was."""
+
+    def query(self, sql: str) -> AbstractContextManager[Result]:
+        """Read, without the right to write."""

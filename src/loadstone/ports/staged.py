@@ -1,0 +1,25 @@
+"""What the contract gives to the steps after it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from loadstone.errors import Problem
+from loadstone.records import SourceReport
+
+PART = "_loadstone_part"
+"""An INTEGER column of the accepted rows: the index of the row's part."""
+LINE = "_loadstone_line"
+"""A BIGINT column of the accepted rows: the line on which the record starts."""
+
+
+@dataclass(frozen=True)
+class Typed:
+    """A source's rows, sorted into accepted and rejected."""
+
+    report: SourceReport
+    """The counts, with one `PartReport` for each part, in order."""
+    accepted: Path | None
+    """Parquet, in the source's order: its columns, then PART and LINE. None only if no column is known."""
+    rejects: Path | None
+    """Parquet with the fields of `records.Reject`, with `record` as JSON text. None if there are none."""
+    warnings: list[Problem]

@@ -1,0 +1,134 @@
+"""The run record: what one run read, rejected and published. The terminal, the report and alerts all show this."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from loadstone.errors import Problem
+from loadstone.windows import Window
+
+RECORD_FORMAT = 1
+
+
+class Stored(BaseModel):
+    """A value that is kept as JSON."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    PUBLISHED = "published"
+    UNCHANGED = "unchanged"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+
+    @property
+    def good(self) -> bool:
+        return self in (Status.PUBLISHED, Status.UNCHANGED)
+
+
+class Reject(Stored):
+    """A row that broke the contract."""
+
+    source: str
+    file: str
+    line: int
+    """Where the record starts, from 1: its line, its sheet row or its number."""
+    column: str | None
+    value: str | None
+    """The raw text."""
+    reason: str
+    record: dict[str, str | None] | str
+    """The whole record by its headers, or its text if it could not be split."""
+
+
+class RejectGroup(Stored):
+    """The rejects that share a column and a reason."""
+
+    column: str | None
+    reason: str
+    count: int
+
+
+class PartReport(Stored):
+    """One file of a source, or all of a source that has no files."""
+
+    name: str
+    digest: str | None = None
+    read: int = 0
+    accepted: int = 0
+
+
+class SourceReport(Stored):
+    """`read` is always `accepted + rejected + filtered`."""
+
+    read: int = 0
+    accepted: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    skipped: str | None = None
+    """Why there was nothing to read."""
+    parts: list[PartReport] = []
+    reasons: list[RejectGroup] = []
+    """The commonest reasons first."""
+    worst: list[Reject] = []
+    """A few rejects, of the commonest reasons."""
+
+
+class CheckReport(Stored):
+    name: str
+    outcome: Literal["passed", "warned", "failed"]
+    bad_rows: int = 0
+
+
+class OutputReport(Stored):
+    """Once the output is published, `produced` is `published + superseded`."""
+
+    target: str | None = None
+    """Its table or file. An intermediate result has none."""
+    mode: str | None = None
+    status: Literal["built", "skipped", "published", "unchanged"] = "built"
+    note: str | None = None
+    """Why it was skipped or left unchanged."""
+    produced: int = 0
+    published: int = 0
+    superseded: int = 0
+    """Rows that lost to an identical or a later one."""
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    checks: list[CheckReport] = []
+    preview: list[dict[str, Any]] = []
+    """Its first rows."""
+
+
+class RunRecord(Stored):
+    format: int = RECORD_FORMAT
+    pipeline: str
+    id: str
+    status: Status = Status.RUNNING
+    exit_code: int = 0
+    dry_run: bool = False
+    """If so, the record tells what would have been published."""
+    window: Window
+    started: datetime
+    finished: datetime | None = None
+    airflow_run_id: str | None = None
+    failed_step: str | None = None
+    sources: dict[str, SourceReport] = {}
+    outputs: dict[str, OutputReport] = {}
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    committed: bool = False
+    """Whether data was published. A run can still fail after that, in a file or a `then` step."""
+
+    @property
+    def rejected(self) -> int:
+        return sum(source.rejected for source in self.sources.values())
+
+    @property
+    def published(self) -> int:
+        return sum(output.published for output in self.outputs.values())

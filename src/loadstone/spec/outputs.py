@@ -1,0 +1,137 @@
+"""An output, and the checks that it must pass."""
+
+from enum import StrEnum
+from pathlib import PurePosixPath
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from loadstone.spec import templates
+from loadstone.spec.values import Allowance, Duration, Function, Model, Names, Template, listed
+
+FileFormat = Literal["csv", "json", "jsonl", "parquet"]
+_EXTENSIONS: dict[str, FileFormat] = {
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
+
+
+class Mode(StrEnum):
+    REPLACE = "replace"
+    MERGE = "merge"
+    WINDOW = "window"
+    APPEND = "append"
+
+
+class Check(Model):
+    """A rule for an output's rows. A query alone stands for `{sql: query}`."""
+
+    sql: str | None = None
+    """A query for the rows that must not exist, inline or in a .sql file."""
+    min_rows: int | None = Field(None, ge=0)
+    """The fewest rows allowed."""
+    max_rows: int | None = Field(None, ge=0)
+    """The most rows allowed."""
+    max_change: Allowance | None = None
+    """How far the number of rows may differ from the last published run's: a count or a percentage."""
+    column: str | None = None
+    """The date or time column that `max_age` looks at."""
+    max_age: Duration | None = None
+    """How long before the window's end the newest value of `column` may lie."""
+    warn: bool = False
+    """Publish anyway, with a warning."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_query(cls, value: Any) -> Any:
+        return {"sql": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_one_rule(self) -> Self:
+        row_limit = self.min_rows if self.min_rows is not None else self.max_rows
+        if sum(rule is not None for rule in (self.sql, row_limit, self.max_change, self.max_age)) != 1:
+            raise ValueError("a check needs one rule: `sql`, `min_rows` and `max_rows`, `max_change` or `max_age`.")
+        if (self.column is None) != (self.max_age is None):
+            raise ValueError("`max_age` and `column` go together, as in {column: sale_date, max_age: 2d}.")
+        return self
+
+
+class Output(Model):
+    """Rows that a run builds, checks and publishes."""
+
+    sql: str | None = None
+    """DuckDB SQL over sources and earlier outputs, inline or in a .sql file."""
+    python: Function | None = None
+    """A function, as file.py:function. Its parameters name the tables that it wants."""
+    warehouse_sql: str | None = None
+    """SQL that runs in the destination, over whole tables, in the transaction that loads the outputs above."""
+    table: Template | None = None
+    """The table to load, as `table` or `schema.table`. The default is the output's name."""
+    file: Template | None = None
+    """A file to write instead of a table: .csv, .json, .jsonl or .parquet, local or in a bucket."""
+    connection: str | None = None
+    """The Airflow connection of the bucket that `file` is in."""
+    single: bool = False
+    """Write a .json file as one object. The output must then have exactly one row."""
+    publish: bool = True
+    """False makes this an intermediate result, for later outputs to read."""
+    when: str | None = None
+    """A query that gives true or false. When it is false, the output is skipped."""
+    mode: Mode | None = None
+    """How the rows reach the table. The default for a snapshot is `replace`."""
+    key: Names = []
+    """The columns that `merge` knows a row by."""
+    latest_by: str | None = None
+    """The column whose greater value wins when `merge` meets a key twice."""
+    window_column: str | None = None
+    """The date or time column by which `window` replaces rows."""
+    checks: dict[str, Check] = {}
+    """Rules that the rows must pass, by name."""
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        if sum(body is not None for body in (self.sql, self.python, self.warehouse_sql)) != 1:
+            raise ValueError("needs exactly one of `sql`, `python` or `warehouse_sql`.")
+        self._check_target()
+        self._check_mode()
+        return self
+
+    def _check_target(self) -> None:
+        if self.file and self.table:
+            raise ValueError("has both `file` and `table`. Make a second output that selects from this one.")
+        if not self.publish and (self.file or self.table or self.mode or self.warehouse_sql):
+            raise ValueError("`publish: false` leaves no use for `table`, `file`, `mode` or `warehouse_sql`.")
+        if self.warehouse_sql and self.file:
+            raise ValueError("`warehouse_sql` builds a table. Use `sql` to write a file.")
+        if self.file and self.file_format is None:
+            raise ValueError(f"`{self.file}` has no known format. End it in {listed(_EXTENSIONS)}.")
+        if self.single and self.file_format != "json":
+            raise ValueError("`single` is for a `file` that ends in .json.")
+        if self.connection and not self.file:
+            raise ValueError("`connection` is for a `file` in a bucket. Tables go to the pipeline's `to`.")
+        if self.table and templates.window_names(self.table):
+            raise ValueError("a table's name cannot hold the window. Use one table with `mode: window` or `append`.")
+
+    def _check_mode(self) -> None:
+        if (self.file or self.warehouse_sql) and self.mode not in (None, Mode.REPLACE):
+            whole = "a `file` is written" if self.file else "`warehouse_sql` rebuilds its table"
+            raise ValueError(f"{whole} whole, so `mode: {self.mode}` does not fit. Remove it.")
+        if self.mode is Mode.MERGE and not self.key:
+            raise ValueError("`mode: merge` needs `key`, the columns that tell rows apart.")
+        if self.mode is Mode.WINDOW and not self.window_column:
+            raise ValueError("`mode: window` needs `window_column`, the date or time that places a row in a window.")
+        if self.mode is not Mode.MERGE and (self.key or self.latest_by):
+            raise ValueError("`key` and `latest_by` have no effect without `mode: merge`. Add it, or remove them.")
+        if self.mode is not Mode.WINDOW and self.window_column:
+            raise ValueError("`window_column` has no effect without `mode: window`. Add it, or remove the key.")
+
+    @property
+    def file_format(self) -> FileFormat | None:
+        return _EXTENSIONS.get(PurePosixPath(self.file or "").suffix.lower())
+
+    @property
+    def loads_table(self) -> bool:
+        return self.publish and self.file is None

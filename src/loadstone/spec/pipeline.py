@@ -1,0 +1,100 @@
+"""A pipeline: sources, outputs, and when and how they run."""
+
+import re
+from datetime import date, timedelta
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+
+from loadstone.spec.after_load import FollowUp, Notify
+from loadstone.spec.outputs import Output
+from loadstone.spec.sources import Source
+from loadstone.spec.values import Duration, Model, Name, Names, Timezone
+from loadstone.windows import normal_cron
+
+
+class After(Model):
+    """A schedule that follows another pipeline."""
+
+    after: str
+    """The pipeline after which this one runs, for the same window."""
+
+
+class Retries(Model):
+    """How a step that fails is tried again. A number alone stands for `{count: number}`."""
+
+    count: int = Field(2, ge=0)
+    """How many more tries a step gets."""
+    delay: Duration = timedelta(minutes=5)
+    """The pause before the next try."""
+    backoff: bool = False
+    """Double the pause each time."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_count(cls, value: Any) -> Any:
+        return {"count": value} if type(value) is int else value
+
+
+def _pipeline_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,199}", name):
+        raise ValueError(f"`{name}` cannot name a pipeline. Use only letters, digits, _, . and -.")
+    return name
+
+
+Cron = Annotated[str, AfterValidator(normal_cron), Tag("<cron>")]
+Schedule = Annotated[
+    Cron | Annotated[After, Tag("<after>")],
+    Discriminator(lambda value: "<after>" if isinstance(value, dict | After) else "<cron>"),
+]
+
+
+class Defaults(Model):
+    """The keys that loadstone.yaml can set for every pipeline."""
+
+    schedule: Schedule | None = None
+    """Cron, a preset like @daily, or `{after: other_pipeline}`. Without it, runs are started by hand."""
+    timezone: Timezone = "UTC"
+    """The zone of the schedule, the windows and every SQL session."""
+    start: date | None = None
+    """The day of the first window that the schedule runs."""
+    retries: Retries = Field(default_factory=Retries)
+    """How a step that fails is tried again. A run that is blocked by its data is not."""
+    timeout: Duration | None = None
+    """How long one try of a step may take."""
+    owner: str | None = None
+    """Who looks after the pipeline, as shown in Airflow."""
+    tags: Names = []
+    """The DAG's tags in Airflow."""
+    to: str = "warehouse"
+    """The connection that the pipeline's tables go to."""
+    notify: Notify = Field(default_factory=Notify)
+    """Who is told how a run ended."""
+
+
+class Pipeline(Defaults):
+    """One pipeline, which becomes one DAG."""
+
+    name: Annotated[str, AfterValidator(_pipeline_name)]
+    """The pipeline's name and its DAG's id. For a pipeline file it is the file's name."""
+    description: str = ""
+    """What the pipeline is for."""
+    sources: dict[Name, Source] = {}
+    """Where the rows come from, by the name that SQL uses for them."""
+    outputs: dict[Name, Output] = Field(min_length=1)
+    """What is built and published, in order."""
+    then: list[FollowUp] = []
+    """Steps that run after the commit."""
+
+
+class Settings(Model):
+    """The project's loadstone.yaml."""
+
+    defaults: Defaults = Field(default_factory=Defaults)
+    """Values for the pipelines that do not set their own."""
+    store: str = ".loadstone/store"
+    """The folder or bucket URL for staged rows, rejects and run records."""
+    store_connection: str | None = None
+    """The Airflow connection of that bucket."""
+    keep: Duration = timedelta(days=30)
+    """How long the store keeps a run."""

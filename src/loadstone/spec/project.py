@@ -1,0 +1,148 @@
+"""A project: a folder with pipelines/ in it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dotenv import load_dotenv
+
+from loadstone.errors import Invalid, Problem, suggest
+from loadstone.spec.document import Document, read_document
+from loadstone.spec.lineage import Flow, trace
+from loadstone.spec.pipeline import After, Pipeline, Settings
+from loadstone.spec.references import resolve
+from loadstone.spec.rules import Rules, target_of
+from loadstone.spec.validation import validate
+from loadstone.windows import DAILY, Calendar
+
+PIPELINES = "pipelines"
+SETTINGS = "loadstone.yaml"
+STATE = ".loadstone"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A pipeline that has passed `lint`, in its project."""
+
+    project: "Project"
+    pipeline: Pipeline
+    flows: dict[str, Flow]
+    calendar: Calendar
+    document: Document
+
+    @property
+    def name(self) -> str:
+        return self.pipeline.name
+
+    def where(self, *path: str | int) -> str:
+        """The file and line of a key."""
+        return self.document.problem(path, "").where
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def find(cls, start: Path | str = ".") -> "Project":
+        """The project that holds a file or folder. Its .env fills in what the environment lacks."""
+        start = Path(start).resolve()
+        for folder in (start, *start.parents):
+            if (folder / PIPELINES).is_dir():
+                load_dotenv(folder / ".env", interpolate=False, encoding="utf-8-sig")
+                return cls(folder)
+        hint = "Go to a project's folder, or make one with `loadstone init`."
+        raise Invalid(f"There is no {PIPELINES}/ folder in or above {start}.", hint=hint)
+
+    @property
+    def pipelines_folder(self) -> Path:
+        return self.root / PIPELINES
+
+    @property
+    def state_folder(self) -> Path:
+        return self.root / STATE
+
+    @cached_property
+    def settings(self) -> Settings:
+        if not (self.root / SETTINGS).is_file():
+            return Settings()
+        document = read_document(self.root / SETTINGS, SETTINGS)
+        return validate(Settings, document, document.data)
+
+    def files(self) -> dict[str, Path]:
+        """The pipeline files, by name."""
+        found = sorted(each for each in self.pipelines_folder.iterdir() if each.suffix.lower() in (".yaml", ".yml"))
+        return {path.stem: path for path in found if not path.name.startswith((".", "~"))}
+
+    def job(self, pipeline: str | Pipeline) -> Job:
+        """Read and check one pipeline, given by its name or built in Python. Raises Invalid with all its problems."""
+        model, document = self._read(pipeline) if isinstance(pipeline, str) else (pipeline, Document(pipeline.name))
+        model = resolve(self._with_defaults(model), self.pipelines_folder, document)
+        flows = trace(model, self.pipelines_folder)
+        calendar = self._calendar(model, document)
+        if problems := Rules(model, flows, calendar, self.pipelines_folder).problems(document):
+            raise Invalid(*problems)
+        return Job(self, model, flows, calendar, document)
+
+    def lint(self) -> tuple[dict[str, Job], dict[str, list[Problem]]]:
+        """The pipelines that are right, and the problems of the others."""
+        jobs: dict[str, Job] = {}
+        problems: dict[str, list[Problem]] = {}
+        for name in self.files():
+            try:
+                jobs[name] = self.job(name)
+            except Invalid as error:
+                problems[name] = error.problems
+        problems |= _contested_targets(jobs.values())
+        return {name: job for name, job in jobs.items() if name not in problems}, problems
+
+    def _read(self, name: str) -> tuple[Pipeline, Document]:
+        files = self.files()
+        path = files.get(name) or files.get(Path(name).stem if name.endswith((".yaml", ".yml")) else name)
+        if path is None:
+            hint = suggest(name, files) or "Make one with `loadstone add FILE`."
+            raise Invalid(f"There is no pipeline `{name}` in {PIPELINES}/.", hint=hint)
+        document = read_document(path, f"{PIPELINES}/{path.name}")
+        if path.suffix == ".yml" and path.with_suffix(".yaml").exists():
+            raise Invalid(document.problem((), f"{path.stem}.yaml has the same name.", "Remove or rename one."))
+        if not isinstance(document.data, dict):
+            raise Invalid(document.problem((), "This is no pipeline.", "Give it the keys `sources` and `outputs`."))
+        if "name" in document.data:
+            raise Invalid(document.problem(["name"], "A pipeline is named by its file.", "Remove `name`."))
+        return validate(Pipeline, document, {**document.data, "name": path.stem}), document
+
+    def _with_defaults(self, pipeline: Pipeline) -> Pipeline:
+        defaults = self.settings.defaults
+        inherited = defaults.model_fields_set - pipeline.model_fields_set
+        return pipeline.model_copy(update={key: getattr(defaults, key) for key in inherited})
+
+    def _calendar(self, pipeline: Pipeline, document: Document) -> Calendar:
+        """A pipeline that follows another has the windows of the first one in the chain."""
+        chain = [pipeline.name]
+        while isinstance(pipeline.schedule, After):
+            upstream = pipeline.schedule.after
+            if upstream in chain:
+                message = f"These wait for each other: {', '.join([*chain, upstream])}."
+                raise Invalid(document.problem(["schedule"], message, "Give one of them a cron schedule."))
+            chain.append(upstream)
+            try:
+                pipeline = self._with_defaults(self._read(upstream)[0])
+            except Invalid as error:
+                message = f"It runs after `{upstream}`, which cannot be read: {error.problems[0]}"
+                raise Invalid(document.problem(["schedule"], message)) from None
+        return Calendar(pipeline.schedule or DAILY, pipeline.timezone)
+
+
+def _contested_targets(jobs: Iterable[Job]) -> dict[str, list[Problem]]:
+    owners: dict[tuple[str, str], str] = {}
+    problems: dict[str, list[Problem]] = {}
+    for job in jobs:
+        for flow in (each for each in job.flows.values() if each.output.publish):
+            connection = "" if flow.output.file else job.pipeline.to
+            owner = owners.setdefault((connection, target_of(flow)), job.name)
+            if owner != job.name:
+                message = f"The pipelines `{owner}` and `{job.name}` both write {target_of(flow)}."
+                hint = "Give each its own `table`, and join them in a third with `warehouse_sql`."
+                problems.setdefault(job.name, []).append(job.document.problem(("outputs", flow.name), message, hint))
+    return problems

@@ -1,0 +1,56 @@
+"""A source of files."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from loadstone.spec import templates
+from loadstone.spec.sources.base import BaseSource, Feed
+from loadstone.spec.values import Duration, Template
+
+
+class FileSource(BaseSource):
+    """Files on disk, in a bucket or on an SFTP server."""
+
+    file: Template
+    """A path or a glob: in the project's folder, or starting with s3://, gs:// or sftp://."""
+    format: Literal["csv", "tsv", "excel", "json", "jsonl", "parquet"] | None = None
+    """The format, where the file's extension does not say."""
+    encoding: str | None = None
+    """The code page of files that are not Unicode, such as cp1252."""
+    delimiter: str | None = None
+    """The separator between fields."""
+    header_row: int | None = Field(None, ge=1)
+    """The line or sheet row that holds the headers, counted from 1."""
+    sheet: str | int | None = None
+    """The sheet of a workbook. The default is the first."""
+    decimal_mark: Literal[".", ","] | None = None
+    """What stands before the fraction of a number."""
+    nulls: list[str] = []
+    """Values that mean null, besides the empty one."""
+    records: str | None = None
+    """The dotted path to a JSON file's list of records, or to its parallel arrays."""
+    wait: Duration | None = None
+    """How long a scheduled run waits for the file."""
+    if_missing: Literal["fail", "skip"] = "fail"
+    """What a run does when there is no file."""
+    only_new: bool = False
+    """Load each file once. Files are known by their content."""
+    on_change: Literal["block", "correction", "new_delivery"] = "block"
+    """What it means when a file that `only_new` has loaded has new content."""
+
+    @model_validator(mode="after")
+    def _on_change_needs_only_new(self) -> Self:
+        if "on_change" in self.model_fields_set and not self.only_new:
+            raise ValueError("`on_change` has no effect here. Add `only_new: true`, or remove it.")
+        return self
+
+    @property
+    def feed(self) -> Feed:
+        if self.only_new:
+            return Feed.NEW_FILES
+        return Feed.WINDOWED if templates.window_names(self.file) else Feed.SNAPSHOT
+
+    @property
+    def address(self) -> str:
+        return self.file

@@ -1,0 +1,60 @@
+"""Names and values as SQL text, in the standard spelling that DuckDB and PostgreSQL share."""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+
+Scalar = str | bool | int | float | Decimal | date | datetime | None
+
+# Strings, quoted names and comments are matched first, so that a `$date` inside one is left alone.
+_TOKEN = re.compile(
+    r"""\b[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1"""
+    r"""|(?<![\w$])\$(?P<parameter>[A-Za-z_]\w*)|(?P<semicolon>;)""",
+    re.DOTALL,
+)
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(value: Scalar) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return "true" if value else "false"
+        case str():
+            return "'" + value.replace("'", "''") + "'"
+        case datetime():
+            return f"cast('{value.isoformat(sep=' ')}' as {'timestamptz' if value.tzinfo else 'timestamp'})"
+        case date():
+            return f"cast('{value.isoformat()}' as date)"
+        case Decimal():
+            return format(value, "f")
+    return repr(value)
+
+
+def parameters(sql: str) -> set[str]:
+    """The names of the `$parameters` in a query."""
+    return {token["parameter"] for token in _TOKEN.finditer(sql) if token["parameter"]}
+
+
+def has_several_statements(sql: str) -> bool:
+    without_comments = _TOKEN.sub(lambda token: " " if token[0].startswith(("--", "/*")) else token[0], sql)
+    return any(token["semicolon"] for token in _TOKEN.finditer(without_comments.strip().rstrip("; \n")))
+
+
+def bind(sql: str, values: Mapping[str, Scalar], spell: Callable[[Scalar], str] = literal) -> str:
+    """A query with typed values in place of its `$parameters`, fit to stand inside parentheses.
+
+    Views and `create table as` take no parameters, so drivers cannot do this. The values are never users' text.
+    """
+
+    def replace(token: re.Match[str]) -> str:
+        if token["parameter"] in values:
+            return spell(values[token["parameter"]])
+        return "" if token["semicolon"] else token[0]
+
+    return _TOKEN.sub(replace, sql).rstrip() + "\n"

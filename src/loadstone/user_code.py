@@ -1,0 +1,68 @@
+"""Loads and calls users' Python functions."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from loadstone.connections import Connections
+from loadstone.errors import Failed, LoadstoneError
+from loadstone.records import RunRecord
+from loadstone.spec.project import Project
+from loadstone.windows import Window
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What a user's function is told about the run."""
+
+    pipeline: str
+    id: str
+    window: Window
+    connections: Connections
+    """Airflow's connections by name, as in `run.connections["shop"].password`."""
+    root: Path
+    """The project's folder, which is also the working folder."""
+    record: RunRecord | None = None
+    """What the run read and published. Only `then` steps have it."""
+    rows: Callable[[str], Any] | None = field(default=None, repr=False)
+    """Gives an output's rows as an Arrow table. Only `then` steps have it."""
+
+
+@contextmanager
+def calling(project: Project, reference: str) -> Iterator[Callable[..., Any]]:
+    """Gives the function that `file.py:function` names. An error inside the block is told with the user's line."""
+    file, _, name = reference.rpartition(":")
+    folder = project.pipelines_folder
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        # Standard output is kept for `--json`.
+        with chdir(project.root), redirect_stdout(sys.stderr):
+            yield getattr(_load(folder / file), name)
+    except LoadstoneError:
+        raise
+    except (Exception, SystemExit) as error:
+        message = f"{reference} raised {type(error).__name__}: {error}"
+        raise Failed(message, where=_users_line(project, error)) from error
+
+
+def _load(path: Path) -> ModuleType:
+    """Compiles the file afresh: a cached one can miss an edit made within the same second."""
+    module = ModuleType(f"loadstone_pipelines_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def _users_line(project: Project, error: BaseException) -> str:
+    places = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append((Path(error.filename), error.lineno))
+    own = [(path, line) for path, line in places if path.is_relative_to(project.pipelines_folder)]
+    return f"{own[-1][0].relative_to(project.root).as_posix()}:{own[-1][1]}" if own else ""

@@ -1,0 +1,60 @@
+"""Fixtures that every test can use."""
+
+import os
+
+import pytest
+from support.postgres import PostgresServer
+from support.project import ScratchProject
+
+OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "DO_NOT_TRACK": "1"}
+
+
+@pytest.fixture(autouse=True)
+def private_environment():
+    """Opening a project loads its .env, and a developer's own connections must never be used."""
+    before = dict(os.environ)
+    for name in [name for name in before if name.startswith(("AIRFLOW", "LOADSTONE", "PG", "AWS_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ.update(OFFLINE)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty database of its own."""
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def project(tmp_path_factory):
+    """An empty project that loads into the embedded warehouse."""
+    return ScratchProject(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def postgres_project(project, postgres_url):
+    project.connect("warehouse", postgres_url)
+    return project
+
+
+@pytest.fixture(params=["project", "postgres_project"], ids=["duckdb", "postgres"])
+def either_project(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"In CI a skip is a failure: {report.longrepr}"
+    return report

@@ -1,0 +1,1 @@
+"""Throwaway servers and projects for the tests."""

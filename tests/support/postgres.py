@@ -1,0 +1,65 @@
+"""A throwaway PostgreSQL on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from support.programs import free_port, require
+
+
+class PostgresServer:
+    def __init__(self, *, durable=False, parent=None):
+        installed = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        self._programs = Path(require("initdb", "postgresql", *installed)).parent
+        # PostgreSQL refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        self._options = "" if durable else "-c fsync=off -c synchronous_commit=off -c full_page_writes=off"
+        self.folder = Path(tempfile.mkdtemp(prefix="loadstone-postgres-", dir=parent))
+        self.port = free_port()
+
+    def __enter__(self):
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._call("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k '' {self._options}"
+        self._call("pg_ctl", "-l", self.folder / "log", "-o", options, "-w", "start")
+
+    def stop(self):
+        self._call("pg_ctl", "-m", "immediate", "-w", "stop")
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    @contextmanager
+    def database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        execute(self.url(), f"create database {name}")
+        try:
+            yield self.url(name)
+        finally:
+            execute(self.url(), f"drop database {name} with (force)")
+
+    def _call(self, program, *arguments):
+        command = [self._programs / program, "-D", self.folder, *arguments]
+        subprocess.run(command, user=self._user, cwd=self.folder, check=True, capture_output=True)
+
+
+def execute(url, sql):
+    """Act as the database's owner would."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        result = connection.execute(sql)
+        return result.fetchall() if result.description else None

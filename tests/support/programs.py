@@ -1,0 +1,34 @@
+"""Finding the server programs that tests start."""
+
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+
+def require(program, package, *folders):
+    """The path of a program. Without it the test is skipped, with what to install."""
+    found = shutil.which(program, path=os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"]))
+    return found or pytest.skip(f"{program} is missing: install it, on Debian with `apt-get install {package}`")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=120):
+    """The first true value of a condition. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return value
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
