@@ -23,7 +23,7 @@ _LONGEST_SHOWN = 200
 
 def connect(database: Path | str, timezone: str, spill_to: Path, *, read_only: bool = False) -> Session:
     """A session that downloads nothing, and spills to disk past its memory limit."""
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     session = duckdb.connect(str(database), read_only=read_only, config=offline)
     memory = os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY)
     session.execute(
@@ -34,8 +34,10 @@ def connect(database: Path | str, timezone: str, spill_to: Path, *, read_only: b
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with TemporaryDirectory(prefix="loadstone-", ignore_cleanup_errors=True) as folder:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="loadstone-", dir=parent, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

@@ -1,12 +1,10 @@
 """The ledger: for each table or file output, who owns it, which deliveries it holds and how far it has read."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Literal
+from datetime import datetime
 
 from loadstone.errors import Invalid
-from loadstone.records import Stored
+from loadstone.records import Position, Stored
 from loadstone.spec.outputs import Mode
 from loadstone.spec.sources import Feed
 from loadstone.windows import Window
@@ -14,32 +12,13 @@ from loadstone.windows import Window
 LEDGER_FORMAT = 1
 
 
-class Position(Stored):
-    """The greatest value of a cursor that has been read."""
-
-    column: str
-    kind: Literal["number", "time", "text"]
-    value: str
-    """A time is written in ISO 8601."""
-
-    @property
-    def order(self) -> tuple[Decimal, str]:
-        if self.kind == "time":
-            moment = datetime.fromisoformat(self.value)
-            return Decimal((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()), ""
-        return (Decimal(self.value), "") if self.kind == "number" else (Decimal(), self.value)
-
-
 class Delivery(Stored):
     """One window of a windowed source, or one file of an `only_new` source."""
 
     id: str
     """What its rows hold in `_delivery`. A correction keeps it."""
-    batch: str
-    """The attempt at `transform` that built its rows."""
     read_at: datetime
-    rows: int
-    window: Window | None = None
+    window: Window
     path: str | None = None
     digest: str | None = None
     """The SHA-256 of the file."""
@@ -54,17 +33,19 @@ class Head(Stored):
     owner: str
     revision: str
     """Changes with every commit, so that a plan made for an earlier state is never applied."""
-    batch: str
+    batches: list[str]
+    """The latest batches that were committed, so that one which is loaded again is known."""
     read_at: datetime
+    """When the freshest rows were read from their source."""
     mode: Mode
     feed: Feed
     key: list[str] = []
     window: Window
     """The newest window that was published."""
     replaced: Window | None = None
-    """The newest window that replaced all rows."""
-    produced: int = 0
-    """How many rows the last run built."""
+    """For a table that `replace` and `merge` share: the newest window that replaced its rows."""
+    produced: dict[str, int] = {}
+    """How many rows each of its outputs last built."""
     has_rows: bool = False
     position: Position | None = None
     columns: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """The run record: what one run read, rejected and published. The terminal, the report and alerts all show this."""
 
-from datetime import datetime
+from datetime import UTC, datetime
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from loadstone.errors import Problem
 from loadstone.windows import Window
 
 RECORD_FORMAT = 1
+PREVIEW_ROWS = 10
 
 
 class Stored(BaseModel):
@@ -28,6 +30,22 @@ class Status(StrEnum):
     @property
     def good(self) -> bool:
         return self in (Status.PUBLISHED, Status.UNCHANGED)
+
+
+class Position(Stored):
+    """The greatest value of a cursor that has been read."""
+
+    column: str
+    kind: Literal["number", "time", "text"]
+    value: str
+    """A time is written in ISO 8601."""
+
+    @property
+    def order(self) -> tuple[Decimal, str]:
+        if self.kind == "time":
+            moment = datetime.fromisoformat(self.value)
+            return Decimal((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()), ""
+        return (Decimal(self.value), "") if self.kind == "number" else (Decimal(), self.value)
 
 
 class Reject(Stored):
@@ -71,6 +89,8 @@ class SourceReport(Stored):
     filtered: int = 0
     skipped: str | None = None
     """Why there was nothing to read."""
+    since: Position | None = None
+    """Where its cursor stood."""
     parts: list[PartReport] = []
     reasons: list[RejectGroup] = []
     """The commonest reasons first."""
@@ -122,6 +142,8 @@ class RunRecord(Stored):
     outputs: dict[str, OutputReport] = {}
     problems: list[Problem] = []
     warnings: list[Problem] = []
+    reject_files: list[str] = []
+    """The Parquet files in the run's folder that hold every reject."""
     committed: bool = False
     """Whether data was published. A run can still fail after that, in a file or a `then` step."""
 
@@ -132,3 +154,8 @@ class RunRecord(Stored):
     @property
     def published(self) -> int:
         return sum(output.published for output in self.outputs.values())
+
+    @property
+    def counts_as_good(self) -> bool:
+        """Whether its window is done."""
+        return self.status.good and not self.dry_run

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ class RunContext:
     """Airflow's connections by name, as in `run.connections["shop"].password`."""
     root: Path
     """The project's folder, which is also the working folder."""
+    warn: Callable[[str], None] = field(default=warnings.warn, repr=False)
+    """Adds a warning to the run's record and alerts."""
     record: RunRecord | None = None
     """What the run read and published. Only `then` steps have it."""
     rows: Callable[[str], Any] | None = field(default=None, repr=False)

@@ -141,6 +141,10 @@ class Calendar:
             yield window
             window = self.after(window)
 
+    def within(self, stretch: Window) -> Iterator[Window]:
+        """The windows that a stretch of time touches."""
+        return self.between(stretch.start, stretch.end - _INSTANT)
+
     def pick(self, moment: date | datetime | None, now: datetime) -> Window:
         """The window that `--date` means. An open one is refused, since its data is not complete."""
         window = self.holding(moment) if moment else self.latest_closed(now)

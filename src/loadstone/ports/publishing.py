@@ -1,6 +1,6 @@
 """What a destination is asked to do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -93,6 +93,8 @@ class Derive:
     sql: str
     checks: Mapping[str, Check]
     window: Window
+    where: Callable[..., str]
+    """Gives the file and line of one of the output's keys."""
     reshape: bool = False
 
 
@@ -134,6 +136,9 @@ class Destination(Protocol):
 
     def name_of(self, table: str) -> str:
         """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""
+
+    def select_all(self, table: str) -> str:
+        """A query for all rows of a table."""
 
     def survey(self, tables: Sequence[str]) -> dict[str, TableState]: ...
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from loadstone.ledger import Position
+from loadstone.records import Position
 from loadstone.spec.project import Project
 from loadstone.user_code import RunContext
 

@@ -104,6 +104,8 @@ class Output(Model):
             raise ValueError("has both `file` and `table`. Make a second output that selects from this one.")
         if not self.publish and (self.file or self.table or self.mode or self.warehouse_sql):
             raise ValueError("`publish: false` leaves no use for `table`, `file`, `mode` or `warehouse_sql`.")
+        if not self.publish and any(check.max_change is not None for check in self.checks.values()):
+            raise ValueError("`max_change` compares published runs. Move it to an output that is published.")
         if self.warehouse_sql and self.file:
             raise ValueError("`warehouse_sql` builds a table. Use `sql` to write a file.")
         if self.file and self.file_format is None:

@@ -129,6 +129,9 @@ class Rules:
         if flow.feed is Feed.CURSOR:
             message = f"`{flow.name}` would repeat rows from file to file, since a cursor reads some rows again."
             yield place, message, "Merge into a table, or select the window's rows with $start and $end."
+        elif any(getattr(self.pipeline.sources[name], "on_change", None) == "correction" for name in flow.sources):
+            message = f"A corrected file could not take back the rows that `{flow.name}` has written."
+            yield place, message, "Load a table, or use `on_change: new_delivery`."
         elif self._repeats(file, each_day=False):
             message = f"`{flow.name}` sees {_SEES[flow.feed]}, so each run would overwrite the last one's {file}."
             yield place, message, f"Put {'{date}' if self.calendar.whole_days else '{start}'} in the file's name."

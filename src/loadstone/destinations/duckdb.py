@@ -1,0 +1,136 @@
+"""A DuckDB file. Whoever has it open locks out everyone else, so it is held only for one transaction at a time."""
+
+import os
+import random
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from loadstone import engine
+from loadstone.connections import Connection, Connections
+from loadstone.destinations.sql.database import Access, SqlDatabase
+from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.errors import Failed
+from loadstone.ports.publishing import Result, Rows
+from loadstone.sqltext import literal, quote
+from loadstone.storage.local import LocalFiles
+
+WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
+_DEFAULT_WAIT_SECONDS = 120
+_FETCHED_ROWS = 10_000
+
+
+def open_destination(connection: Connection, _: Connections, root: Path, timezone: str) -> "DuckDB":
+    return DuckDB(connection.id, connection.file(root), timezone)
+
+
+@dataclass
+class DuckDB(SqlDatabase):
+    connection_id: str
+    file: Path
+    timezone: str
+    dialect = Dialect("DuckDB", type_of=str, text_type="VARCHAR")
+
+    def default_schema(self) -> str:
+        return "main"
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator["_Link"]:
+        with engine.scratch_folder() as scratch, _translated(), self._open(access, scratch) as session:
+            session.execute("begin")
+            yield _Link(session)
+            if access is Access.WRITE:
+                session.execute("commit")
+
+    def _open(self, access: Access, scratch: Path) -> engine.Session:
+        if not self.file.exists():
+            if access is not Access.WRITE:
+                return engine.connect(":memory:", self.timezone, scratch)
+            self._create(scratch)
+        return open_file(self.file, self.timezone, scratch, read_only=access is Access.READ)
+
+    def _create(self, scratch: Path) -> None:
+        """DuckDB cannot open a file whose maker was killed before the header was written, so it appears whole."""
+        empty = scratch / "empty.duckdb"
+        engine.connect(empty, self.timezone, scratch).close()
+        with suppress(FileExistsError):
+            LocalFiles(self.file.parent).write(self.file.name, empty.read_bytes(), only_if_absent=True)
+
+
+def open_file(file: Path, timezone: str, scratch: Path, *, read_only: bool) -> engine.Session:
+    """Wait for whoever holds the file."""
+    patience = float(os.environ.get(WAIT_SETTING, _DEFAULT_WAIT_SECONDS))
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return engine.connect(file, timezone, scratch, read_only=read_only)
+        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
+            cause = engine.cause(error).partition(" See also")[0]
+            if not any(sign in cause for sign in ("Could not set lock", "already open", "used by another process")):
+                raise Failed(f"{file} cannot be opened: {cause}") from error
+            if time.monotonic() > deadline:
+                hint = "Close that program. For a warehouse that others read while it loads, use PostgreSQL."
+                raise Failed(f"{file.name} is still in use after {patience:g} s. {cause}", hint=hint) from error
+            time.sleep(random.uniform(0.02, 0.15))
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        by_data = isinstance(error, duckdb.DataError | duckdb.IntegrityError)
+        by_types = isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.DependencyException)
+        raise StatementError(engine.cause(error), by_data=by_data, by_types=by_types) from error
+
+
+class _Link:
+    def __init__(self, session: engine.Session) -> None:
+        self._session = session
+        self._catalog: str = engine.value_of(session, "select current_database()")
+
+    def name(self, table: Table) -> str:
+        return ".".join(map(quote, (self._catalog, *table.parts)))
+
+    def execute(self, sql: str) -> int:
+        with _translated():
+            changed = engine.value_of(self._session, sql)
+        return changed if isinstance(changed, int) else 0
+
+    def query(self, sql: str) -> Result:
+        with _translated():
+            result = self._session.execute(sql)
+        return Result([column[0] for column in result.description or ()], self._rows(result))
+
+    def columns(self, table: Table | str) -> dict[str, str]:
+        place = (self._catalog, *table.parts) if isinstance(table, Table) else ("temp", "main", table)
+        catalog, schema, name = (literal(part.lower()) for part in place)
+        is_there = (
+            f"select 1 from duckdb_tables() where lower(database_name) = {catalog} "
+            f"and lower(schema_name) = {schema} and lower(table_name) = {name}"
+        )
+        with _translated():
+            if not engine.value_of(self._session, is_there):
+                return {}
+            return engine.columns_of(self._session, f"from {'.'.join(map(quote, place))}")
+
+    def create_schema(self, schema: str) -> None:
+        self.execute(f"create schema if not exists {quote(self._catalog)}.{quote(schema)}")
+
+    def stage(self, name: str, rows: Rows) -> str:
+        return f"({rows.sql})"
+
+    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
+        self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, names.values()))}) {rows.sql}")
+
+    def cascades(self, table: Table) -> Collection[Table]:
+        return ()  # DuckDB's foreign keys cannot cascade
+
+    def _rows(self, result: engine.Session) -> Iterator[tuple[object, ...]]:
+        with _translated():
+            while rows := result.fetchmany(_FETCHED_ROWS):
+                yield from rows

@@ -1,0 +1,222 @@
+"""PostgreSQL, through psycopg. Rows go in by COPY."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.copy import QueuedLibpqWriter
+
+from loadstone import engine
+from loadstone.connections import Connection, Connections
+from loadstone.destinations.sql.database import Access, SqlDatabase
+from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.errors import Failed
+from loadstone.ports.publishing import Result, Rows
+from loadstone.sqltext import literal, quote
+
+_LOCK = int.from_bytes(b"loadston")
+_BATCH_ROWS = 20_000
+_TYPES = {
+    "BOOLEAN": "boolean",
+    "TINYINT": "smallint",
+    "UTINYINT": "smallint",
+    "SMALLINT": "smallint",
+    "USMALLINT": "integer",
+    "INTEGER": "integer",
+    "UINTEGER": "bigint",
+    "BIGINT": "bigint",
+    "UBIGINT": "numeric(20,0)",
+    "FLOAT": "real",
+    "DOUBLE": "double precision",
+    "DATE": "date",
+    "TIME": "time without time zone",
+    "TIME WITH TIME ZONE": "time with time zone",
+    "TIMESTAMP": "timestamp without time zone",
+    "TIMESTAMP WITH TIME ZONE": "timestamp with time zone",
+    "INTERVAL": "interval",
+    "UUID": "uuid",
+    "BLOB": "bytea",
+    "JSON": "jsonb",
+}
+_WRONG_TYPES = (
+    errors.CannotCoerce,
+    errors.DatatypeMismatch,
+    errors.UndefinedFunction,
+    errors.FeatureNotSupported,
+    errors.DependentObjectsStillExist,
+)
+
+
+def open_destination(connection: Connection, _: Connections, root: Path, timezone: str) -> "Postgres":
+    return Postgres(connection, timezone)
+
+
+def _type_of(kind: str) -> str:
+    return kind.replace("DECIMAL", "numeric") if kind.startswith("DECIMAL") else _TYPES.get(kind, "text")
+
+
+@dataclass
+class Postgres(SqlDatabase):
+    connection: Connection
+    timezone: str
+    dialect = Dialect("PostgreSQL", _type_of, text_type="text", longest_name=63, case_sensitive=True)
+
+    def __post_init__(self) -> None:
+        self.connection_id = self.connection.id
+
+    def default_schema(self) -> str:
+        return self._current_schema
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator["PostgresLink"]:
+        with translated(), connect(self.connection) as session:
+            link = PostgresLink(session)
+            # A load must see what was committed while it waited for the lock, whatever the server's default level.
+            level = "repeatable read read only" if access is Access.READ else "read committed"
+            link.execute(
+                f"begin isolation level {level}; set local timezone = {literal(self.timezone)};"
+                "set local standard_conforming_strings = on; set local extra_float_digits = 1;"
+                "set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
+            )
+            if access is not Access.READ:
+                link.execute(f"select pg_advisory_xact_lock({_LOCK})")
+            yield link
+            link.execute("commit" if access is Access.WRITE else "rollback")
+
+    @cached_property
+    def _current_schema(self) -> str:
+        with self.query("select current_schema()") as result:
+            [(schema,)] = result.rows
+        if schema is None:
+            hint = "Grant its user the use of a schema, or set its search_path."
+            raise Failed(f"The connection `{self.connection_id}` has no schema to keep the ledger in.", hint=hint)
+        return str(schema)
+
+
+def connect(connection: Connection) -> psycopg.Connection[Any]:
+    """A session that sends no statement of its own, so that it also suits a transaction pooler."""
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    settings: dict[str, Any] = {
+        "host": connection.host,
+        "port": connection.port,
+        "user": connection.login,
+        "password": connection.password,
+        "dbname": connection.schema,
+        "connect_timeout": 30,
+        "keepalives_idle": 60,
+        "application_name": "loadstone",
+        **{key: value for key, value in connection.extra.items() if key in known},
+        "client_encoding": "utf8",
+    }
+    try:
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
+    except psycopg.Error as error:
+        message = f"Cannot connect to `{connection.id}`: {' '.join(str(error).split())}"
+        raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        found = error.diag
+        column = re.search(r"column (\w+)", found.context or "")
+        parts = [found.message_primary or str(error), found.message_detail, column and f"(column {column[1]})"]
+        raise StatementError(
+            " ".join(" ".join(filter(None, parts)).split()),
+            by_data=isinstance(error, psycopg.DataError | psycopg.IntegrityError),
+            by_types=isinstance(error, _WRONG_TYPES),
+        ) from error
+
+
+class PostgresLink:
+    def __init__(self, session: psycopg.Connection[Any]) -> None:
+        self._session = session
+
+    def name(self, table: Table) -> str:
+        return ".".join(map(quote, table.parts))
+
+    def execute(self, sql: str) -> int:
+        with translated():
+            return max(self._session.execute(sql).rowcount, 0)
+
+    def query(self, sql: str) -> Result:
+        # A pipeline takes one statement only, so a query cannot end the read-only transaction and go on.
+        with translated(), self._session.pipeline():
+            cursor = self._session.execute(sql)
+        columns = [column.name for column in cursor.description or ()]
+        return Result(columns, iter(cursor) if columns else iter(()))
+
+    def columns(self, table: Table | str) -> dict[str, str]:
+        name = self.name(table) if isinstance(table, Table) else f"pg_temp.{quote(table)}"
+        found = self.query(
+            "select attname, format_type(atttypid, atttypmod) from pg_attribute "
+            f"where attrelid = to_regclass({literal(name)}) and attnum > 0 and not attisdropped order by attnum"
+        )
+        return {row[0]: row[1] for row in found.rows}
+
+    def create_schema(self, schema: str) -> None:
+        # `if not exists` would still need the right to create schemas.
+        if not list(self.query(f"select 1 from pg_namespace where nspname = {literal(schema)}").rows):
+            self.execute(f"create schema {quote(schema)}")
+
+    def stage(self, name: str, rows: Rows) -> str:
+        columns = ", ".join(f"{quote(column)} {_type_of(kind)}" for column, kind in rows.columns.items())
+        self.execute(f"create temporary table {name} ({columns}) on commit drop")
+        self._copy(name, rows)
+        self.execute(f"analyze {name}")
+        return name
+
+    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
+        self._copy(f"{self.name(table)} ({', '.join(map(quote, names.values()))})", rows)
+
+    def cascades(self, table: Table) -> Collection[Table]:
+        found = self.query(
+            "select nspname, relname from pg_constraint join pg_class on pg_class.oid = conrelid "
+            "join pg_namespace on pg_namespace.oid = relnamespace where confdeltype in ('c', 'n', 'd') "
+            f"and confrelid = to_regclass({literal(self.name(table))}) and conrelid <> confrelid"
+        )
+        return [Table(*row) for row in found.rows]
+
+    def _copy(self, into: str, rows: Rows) -> None:
+        """A thread sends one batch while the next is encoded."""
+        cursor = self._session.cursor()
+        with (
+            translated(),
+            cursor.copy(f"copy {into} from stdin (format csv)", writer=QueuedLibpqWriter(cursor)) as copy,
+        ):
+            for block in _as_csv(rows):
+                copy.write(block)
+        if cursor.rowcount != rows.count:
+            message = f"PostgreSQL took {cursor.rowcount:,} of {rows.count:,} rows."
+            raise Failed(message, hint="Look for a trigger on the table that leaves rows out.")
+
+
+def _as_csv(rows: Rows) -> Iterator[memoryview]:
+    """Text is always quoted and null never is, so the two cannot be confused."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    values = ", ".join(_spelt_for_copy(quote(name), kind) for name, kind in rows.columns.items())
+    options = csv.WriteOptions(include_header=False, batch_size=_BATCH_ROWS)
+    with engine.session() as session:
+        batches: Any = session.execute(f"select {values} from ({rows.sql})").to_arrow_reader(_BATCH_ROWS)
+        for batch in batches:
+            sink = pa.BufferOutputStream()
+            csv.write_csv(batch, sink, options)
+            yield memoryview(sink.getvalue())
+
+
+def _spelt_for_copy(column: str, kind: str) -> str:
+    if kind == "BLOB":
+        return rf"'\x' || hex({column})"
+    if kind.startswith("DECIMAL") or kind.endswith(("INT", "INTEGER")) or kind in ("VARCHAR", "BOOLEAN"):
+        return column
+    return f"cast({column} as varchar)"

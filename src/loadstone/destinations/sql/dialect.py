@@ -1,0 +1,101 @@
+"""What differs from one SQL database to the next."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from loadstone import sqltext
+from loadstone.errors import Invalid
+from loadstone.ports.publishing import Result, Rows
+
+_NAME = r'"(?:[^"]|"")+"|[^."]+'
+_PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        """The spelling that the ledger knows it by, and that `Dialect.table` reads back."""
+        return ".".join(it if re.fullmatch(r"[a-z_][a-z0-9_]*", it) else sqltext.quote(it) for it in self.parts)
+
+    @property
+    def parts(self) -> tuple[str, str]:
+        return self.schema, self.name
+
+
+@dataclass(frozen=True)
+class Dialect:
+    title: str
+    type_of: Callable[[str], str]
+    """The type for a DuckDB type, spelt as `Link.columns` spells it."""
+    text_type: str
+    longest_name: int | None = None
+    """In bytes."""
+    case_sensitive: bool = False
+    """Whether quoted names that differ in case are different names."""
+    quote: Callable[[str], str] = sqltext.quote
+    literal: Callable[[sqltext.Scalar], str] = sqltext.literal
+
+    def table(self, written: str, default_schema: Callable[[], str]) -> Table:
+        found = re.fullmatch(rf"(?:({_NAME})\.)?({_NAME})", written.strip())
+        if not found:
+            raise Invalid(f"`{written}` is no table name.", hint="Write it as table or schema.table.")
+        schema, name = (self._unquoted(part) if part else None for part in found.groups())
+        return Table(schema or default_schema(), name or "")
+
+    def fold(self, name: str) -> str:
+        """A plain name goes to lower case, as it would in SQL, so that queries need no quotes for it."""
+        self.check_length(name)
+        return name.lower() if self.case_sensitive and _PLAIN_NAME.fullmatch(name) else name
+
+    def check_length(self, name: str) -> None:
+        if self.longest_name and len(name.encode()) > self.longest_name:
+            message = f"The name `{name}` is too long: {self.title} would cut it to {self.longest_name} bytes."
+            raise Invalid(message, hint="Give the column a shorter name with `as`, or the table with `table`.")
+
+    def _unquoted(self, part: str) -> str:
+        name = part[1:-1].replace('""', '"') if part.startswith('"') else self.fold(part)
+        self.check_length(name)
+        return name if self.case_sensitive else name.lower()
+
+
+class StatementError(Exception):
+    """The database refused a statement. A link raises this in place of its driver's errors."""
+
+    def __init__(self, cause: str, *, by_data: bool = False, by_types: bool = False) -> None:
+        super().__init__(cause)
+        self.by_data = by_data
+        """A value or a constraint was at fault."""
+        self.by_types = by_types
+        """Two types did not go together, or something depends on a column's type."""
+
+
+class Link(Protocol):
+    """One open transaction."""
+
+    def name(self, table: Table) -> str:
+        """The table as SQL."""
+
+    def execute(self, sql: str) -> int:
+        """Gives the number of rows that the statement changed."""
+
+    def query(self, sql: str) -> Result: ...
+
+    def columns(self, table: Table | str) -> dict[str, str]:
+        """The types of the columns of a table, or of a temporary one by its name. A missing table has none."""
+
+    def create_schema(self, schema: str) -> None:
+        """Does nothing if it is there."""
+
+    def stage(self, name: str, rows: Rows) -> str:
+        """Make the rows readable under a name, for this transaction, and give that name as SQL."""
+
+    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
+        """Add rows whose types are the table's. `names` gives the table's column for each of theirs."""
+
+    def cascades(self, table: Table) -> Collection[Table]:
+        """The tables whose rows would change if rows of this one were deleted."""

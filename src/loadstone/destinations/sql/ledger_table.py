@@ -1,0 +1,64 @@
+"""The ledger as a table: one row for each target's head, and one for each of its deliveries."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from loadstone.destinations.sql.dialect import Dialect
+from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Entry, Head, check_format
+
+LEDGER_TABLE = "_loadstone_ledger"
+HEAD = "head"
+_ROWS_PER_STATEMENT = 1000
+
+
+@dataclass(frozen=True)
+class LedgerTable:
+    """Builds the statements, and reads their results."""
+
+    dialect: Dialect
+    name: str
+    """The table as SQL."""
+
+    def create(self) -> str:
+        text = self.dialect.text_type
+        return f"create table {self.name} (target {text} not null, item {text} not null, body {text} not null)"
+
+    def select(self, targets: Collection[str], *, heads_only: bool = False) -> str:
+        only_heads = f" and item = {self.dialect.literal(HEAD)}" if heads_only else ""
+        return f"select target, item, body from {self.name} where target in ({self._list(targets)}){only_heads}"
+
+    def amend(self, target: str, amendment: Amendment) -> Iterator[str]:
+        for items in _in_batches([HEAD, *amendment.put, *amendment.drop]):
+            of_target = f"target = {self.dialect.literal(target)}"
+            yield f"delete from {self.name} where {of_target} and item in ({self._list(items)})"
+        bodies = {name: each.model_dump_json(exclude_defaults=True) for name, each in amendment.put.items()}
+        bodies[HEAD] = amendment.head.model_dump_json()
+        for items in _in_batches(bodies):
+            values = ", ".join(f"({self._list([target, item, bodies[item]])})" for item in items)
+            yield f"insert into {self.name} (target, item, body) values {values}"
+
+    def _list(self, texts: Iterable[str]) -> str:
+        return ", ".join(map(self.dialect.literal, texts))
+
+
+def read_entries(targets: Collection[str], rows: Iterable[Sequence[str]]) -> dict[str, Entry]:
+    bodies: dict[str, dict[str, str]] = {target: {} for target in targets}
+    for target, item, body in rows:
+        bodies[target][item] = body
+    return {target: _entry(target, items) for target, items in bodies.items()}
+
+
+def _entry(target: str, items: Mapping[str, str]) -> Entry:
+    if HEAD not in items:
+        return Entry()
+    check_format(json.loads(items[HEAD])["format"], LEDGER_FORMAT, f"The ledger of {target}")
+    deliveries = {item: Delivery.model_validate_json(body) for item, body in items.items() if item != HEAD}
+    return Entry(Head.model_validate_json(items[HEAD]), deliveries)
+
+
+def _in_batches(items: Iterable[str]) -> Iterator[list[str]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, _ROWS_PER_STATEMENT)):
+        yield batch

@@ -1,0 +1,70 @@
+"""How a table must change to take new rows: the columns to add, to widen and to convert into."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from loadstone.destinations.sql.dialect import Dialect
+from loadstone.errors import Invalid
+
+_LADDERS = (
+    ("tinyint", "smallint", "integer", "bigint"),
+    ("real", "double precision"),
+    ("float", "double"),
+)
+_DECIMAL = re.compile(r"(numeric|decimal)(?:\((\d+),\s*(\d+)\))?", re.I)
+_MOST_DIGITS = 38
+
+
+@dataclass
+class Shape:
+    names: dict[str, str] = field(default_factory=dict)
+    """The table's column for each staged one."""
+    types: dict[str, str] = field(default_factory=dict)
+    """The type that each of those columns has once the table is changed."""
+    add: list[str] = field(default_factory=list)
+    retype: list[str] = field(default_factory=list)
+    convert: list[str] = field(default_factory=list)
+    """The staged columns whose type is not the table's. Each value must be shown to survive the conversion."""
+    own: dict[str, str] = field(default_factory=dict)
+    """The columns that Loadstone made, for the ledger."""
+
+
+def plan_shape(
+    dialect: Dialect, staged: Mapping[str, str], stored: Mapping[str, str], own: Mapping[str, str], *, reshape: bool
+) -> Shape:
+    """All types are the destination's. A column whose type the user chose or changed is never altered."""
+    shape = Shape(own={name: kind for name, kind in own.items() if stored.get(name) == kind})
+    by_lower_name = {name.lower(): name for name in stored}
+    for source, kind in staged.items():
+        name = source if source in stored else by_lower_name.get(source.lower()) or dialect.fold(source)
+        if name in shape.types:
+            raise Invalid(f"Two columns would both be named `{name}`.", hint="Rename one with `as`.")
+        wanted = stored.get(name, kind)
+        if name not in stored:
+            shape.add.append(name)
+            shape.own[name] = kind
+        elif name in shape.own:
+            wanted = shape.own[name] = kind if reshape else wider(stored[name], kind)
+            if wanted != stored[name]:
+                shape.retype.append(name)
+        if wanted != kind:
+            shape.convert.append(source)
+        shape.names[source], shape.types[name] = name, wanted
+    return shape
+
+
+def wider(stored: str, staged: str) -> str:
+    """The narrowest type of the same family that holds both, or else the stored one."""
+    for ladder in _LADDERS:
+        if stored.lower() in ladder and staged.lower() in ladder:
+            return max(stored, staged, key=lambda kind: ladder.index(kind.lower()))
+    old, new = _DECIMAL.fullmatch(stored), _DECIMAL.fullmatch(staged)
+    if not (old and new and old[2]):
+        return stored
+    if not new[2]:
+        return staged
+    scale = max(int(old[3]), int(new[3]))
+    digits = scale + max(int(old[2]) - int(old[3]), int(new[2]) - int(new[3]))
+    # Past the limit, the change itself fails if a stored value is too large. It never rounds.
+    return f"{old[1]}({min(digits, _MOST_DIGITS)},{scale})"

@@ -1,0 +1,1 @@
+"""What a load does to a table, planned once for every destination."""

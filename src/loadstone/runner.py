@@ -1,0 +1,124 @@
+"""Runs a pipeline's steps one after another in this process."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+from loadstone.connections import Connections
+from loadstone.errors import Blocked, LoadstoneError
+from loadstone.history import History, keeps_each_window
+from loadstone.records import RunRecord, Status
+from loadstone.spec import templates
+from loadstone.spec.pipeline import Pipeline
+from loadstone.spec.project import Job, Project
+from loadstone.spec.sources import Feed
+from loadstone.steps.begin import begin, opening_record
+from loadstone.steps.extract import extract
+from loadstone.steps.follow_up import follow_up
+from loadstone.steps.load import load_together
+from loadstone.steps.manifests import LOAD, Manifest, Request
+from loadstone.steps.retention import clean_store, joined
+from loadstone.steps.run import Run, plainly
+from loadstone.steps.transform import transform
+from loadstone.steps.validate import validate
+from loadstone.windows import Window
+
+
+def run(
+    pipeline: str | Pipeline, *, project: Path | str = ".", date: date | None = None, dry_run: bool = False
+) -> RunRecord:
+    """Run a pipeline, given by its name or built in Python, with the connections of the environment and .env.
+
+    A wrong pipeline raises `loadstone.errors.Invalid`. How the run ended is in the record's `status`.
+    """
+    job = Project.find(project).job(pipeline)
+    request = Request(window=job.calendar.pick(date, datetime.now(UTC)), dry_run=dry_run)
+    return Runner(job, Connections()).run(request)
+
+
+@dataclass(frozen=True)
+class Runner:
+    job: Job
+    connections: Connections
+    on_step: Callable[[Window, str], None] = lambda window, step: None
+    """Is told what is about to happen."""
+
+    def run(self, request: Request) -> RunRecord:
+        [record] = self.run_together([request])
+        return record
+
+    def run_together(self, requests: Iterable[Request]) -> list[RunRecord]:
+        """Stage each window, and publish them all or none. If none, the last record has the cause."""
+        runs: list[Run] = []
+        try:
+            for request in requests:
+                runs.append(Run(self.job, self.connections))
+                self._stage(runs[-1], request)
+            self.on_step(request.window, "loading")
+            records = load_together(runs)
+            for index in range(0 if request.dry_run else len(self.job.pipeline.then)):
+                self.on_step(request.window, f"running `then` step {index + 1}")
+                records[-1] = follow_up(runs[-1], index)
+        except (LoadstoneError, OSError) as error:
+            return [self._failure(runs, request, plainly(error))]
+        return records
+
+    def windows_to_refresh(self, chosen: Window | None) -> list[Window]:
+        """Every window that the tables hold, and the chosen one. A table is never refilled by half."""
+        run, calendar = Run(self.job, self.connections), self.job.calendar
+        states = run.destination.survey([each.table for each in run.targets.values()]) if run.targets else {}
+        held = []
+        for target in run.targets.values():
+            entry = states[target.table].entry
+            if keeps_each_window(self.job, target.leader):
+                held += [delivery.window for delivery in entry.deliveries.values()]
+            if entry.head and target.leader.feed is Feed.WINDOWED:
+                held.append(entry.head.window)
+        now = datetime.now(UTC)
+        windows = {it for stretch in joined(held) for it in calendar.within(stretch) if it.end <= now}
+        return sorted(windows | {chosen} if chosen else windows) or [calendar.latest_closed(now)]
+
+    def missing(self, windows: Iterable[Window]) -> Iterator[Window]:
+        """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
+        run = Run(self.job, self.connections)
+        tables = [target.table for target in run.targets.values() if target.keeps_windows]
+        states = run.destination.survey(tables) if tables else {}
+        held = [joined(each.window for each in state.entry.deliveries.values()) for state in states.values()]
+        files = [
+            flow.output for flow in self.job.flows.values() if flow.output.file and keeps_each_window(self.job, flow)
+        ]
+        if not held and not files:
+            held = [History.read(self.job, run.store).covered]
+        for window in windows:
+            places = [run.files.locate(templates.render(it.file or "", window), it.connection) for it in files]
+            in_tables = all(any(stretch.covers(window) for stretch in stretches) for stretches in held)
+            if not (in_tables and all(place.files.find(place.path) for place in places)):
+                yield window
+
+    def _stage(self, run: Run, request: Request) -> None:
+        self.on_step(request.window, "reading the ledger")
+        begin(run, request)
+        for name in self.job.pipeline.sources:
+            self.on_step(request.window, f"reading {name}")
+            extract(run, name)
+        self.on_step(request.window, "validating")
+        validate(run)
+        self.on_step(request.window, "transforming")
+        transform(run)
+
+    def _failure(self, runs: list[Run], request: Request, error: LoadstoneError) -> RunRecord:
+        """The record of the run that failed, also when the store cannot give one."""
+        for earlier in runs[:-1]:
+            if earlier.manifest(LOAD, Manifest) is None:
+                earlier.fail(LOAD, error)
+        record = opening_record(runs[-1], request)
+        with suppress(OSError, LoadstoneError):
+            record = runs[-1].store.record(runs[-1].id)
+            clean_store(runs[-1].store, self.job.project.settings.keep)
+        if record.exit_code:
+            return record
+        status = Status.BLOCKED if isinstance(error, Blocked) else Status.FAILED
+        ending = {"status": status, "exit_code": error.exit_code, "problems": error.problems}
+        return record.model_copy(update=ending | {"finished": datetime.now(UTC)})

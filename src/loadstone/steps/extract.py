@@ -1,0 +1,106 @@
+"""Reads one source, and types its rows under the contract."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from loadstone import engine
+from loadstone.contract import apply_contract
+from loadstone.ledger import Entry
+from loadstone.masking import mask
+from loadstone.modes import intake
+from loadstone.modes.batch import NOTHING_NEW
+from loadstone.modes.intake import Intake
+from loadstone.ports.reading import Part, Reading
+from loadstone.ports.staged import LINE, PART
+from loadstone.records import Position, SourceReport
+from loadstone.sources import open_source
+from loadstone.spec import templates
+from loadstone.spec.sources import BaseSource, Feed, FileSource, QuerySource
+from loadstone.steps.manifests import Begun, Extracted, Request, extract_step
+from loadstone.steps.relation import Relation, visible
+from loadstone.steps.run import Attempt, Run
+
+
+def extract(run: Run, name: str) -> Extracted:
+    with run.step(extract_step(name), Extracted()) as attempt:
+        begun, request = attempt.begun()
+        spec = source_spec(run, name, request)
+        earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
+        since = earlier.since if earlier else _least_position(run, name, begun, request)
+        reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
+        source = open_source(spec, reading)
+        parts = source.parts()
+        digests: dict[str, str] = {}
+        if isinstance(spec, FileSource) and spec.only_new:
+            digests = {part.name: part.digest() for part in parts if part.digest}
+            attempt.manifest.intakes = _intakes(attempt, name, spec, digests, earlier)
+            wanted = {arrival.path for each in attempt.manifest.intakes.values() for arrival in each.arrivals}
+            parts = [part for part in parts if part.name in wanted or not attempt.manifest.intakes]
+        report = _stage(attempt, spec, parts, reading)
+        for part in report.parts:
+            part.digest = digests.get(part.name)
+            part.name = part.name if isinstance(spec, FileSource) else mask(part.name)
+        if not parts or (spec.feed is Feed.CURSOR and not report.read):
+            report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
+        report.since = since
+        attempt.manifest.sources[name] = report
+        attempt.manifest.position = source.position()
+    return attempt.manifest
+
+
+def source_spec(run: Run, name: str, request: Request) -> BaseSource:
+    """The source, or the file that `--source` puts in its place under the same contract."""
+    spec = run.job.pipeline.sources[name]
+    if name not in request.files:
+        return spec
+    if isinstance(spec, FileSource):
+        return spec.model_copy(update={"file": request.files[name], "if_missing": "fail"})
+    shared = {key: getattr(spec, key) for key in BaseSource.model_fields if key != "connection"}
+    return FileSource(file=request.files[name], records=getattr(spec, "records", None), **shared)
+
+
+def _stage(attempt: Attempt[Extracted], spec: BaseSource, parts: Sequence[Part], reading: Reading) -> SourceReport:
+    typed = apply_contract(spec, parts, reading)
+    manifest = attempt.manifest
+    manifest.warnings += typed.warnings
+    if typed.accepted:
+        with engine.session() as session:
+            columns = visible(engine.columns_of(session, f"from {engine.parquet([typed.accepted])}"))
+        files = [attempt.keep(typed.accepted)]
+        manifest.rows = Relation(files=files, columns=columns, count=typed.report.accepted, hidden=[PART, LINE])
+    if typed.rejects:
+        manifest.reject_files = [attempt.keep(typed.rejects)]
+    return typed.report
+
+
+def _entries(run: Run, source: str, begun: Begun) -> dict[str, Entry]:
+    """The ledger's entry for each published output that reads a source."""
+    return {name: entry for name, entry in begun.ledger.items() if source in run.job.flows[name].sources}
+
+
+def _least_position(run: Run, source: str, begun: Begun, request: Request) -> Position | None:
+    """Tables can stand at different positions. All get the rows from the least one, as merging twice does no harm."""
+    spec = run.job.pipeline.sources[source]
+    if not isinstance(spec, QuerySource) or request.full_refresh:
+        return None
+    held = [entry.head.position if entry.head else None for entry in _entries(run, source, begun).values()]
+    usable = [position for position in held if position and position.column == spec.cursor]
+    return min(usable, key=lambda position: position.order) if usable and len(usable) == len(held) else None
+
+
+def _intakes(
+    attempt: Attempt[Extracted], source: str, spec: FileSource, digests: dict[str, str], earlier: SourceReport | None
+) -> dict[str, Intake]:
+    (begun, request), run, now = attempt.begun(), attempt.run, datetime.now(UTC)
+
+    def take(output: str, entry: Entry) -> Intake:
+        if earlier is not None:
+            return intake.take_again(entry, digests, {part.name: part.digest for part in earlier.parts}, now)
+        if not request.full_refresh or run.job.flows[output].output.file:
+            return intake.take_new(entry, digests, spec.on_change, now)
+        # Where the path names the window, each window is refreshed with its own files.
+        others = [it for it in entry.deliveries.values() if not it.window.overlaps(request.window)]
+        taken = {each.digest for each in others} if templates.window_names(spec.file) else set()
+        return intake.take_all(entry, {path: digest for path, digest in digests.items() if digest not in taken}, now)
+
+    return {output: take(output, entry) for output, entry in _entries(run, source, begun).items()}

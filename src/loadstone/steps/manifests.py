@@ -1,0 +1,88 @@
+"""What each step leaves in the store for the steps after it. A manifest is written last, and vouches for the rest."""
+
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from loadstone.errors import Problem
+from loadstone.ledger import Entry
+from loadstone.modes.intake import Intake
+from loadstone.records import OutputReport, Position, SourceReport, Stored
+from loadstone.steps.relation import Relation
+from loadstone.windows import Window
+
+BEGIN, VALIDATE, TRANSFORM, LOAD = "begin", "validate", "transform", "load"
+
+
+def extract_step(source: str) -> str:
+    return f"extract.{source}"
+
+
+def follow_up_step(index: int) -> str:
+    return f"then.{index + 1}"
+
+
+class Request(Stored):
+    """What a run is asked to do."""
+
+    window: Window
+    dry_run: bool = False
+    adopt: bool = False
+    full_refresh: bool = False
+    redo: str | None = None
+    """The run whose deliveries are loaded again."""
+    files: dict[str, str] = {}
+    """A file to read in place of a source, by the source's name."""
+    airflow_run_id: str | None = None
+
+
+class Manifest(Stored):
+    attempt: str = ""
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    """When the attempt began."""
+    inputs: dict[str, str] = {}
+    """The attempt of each earlier step that this one built on."""
+    exit_code: int = 0
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    sources: dict[str, SourceReport] = {}
+    outputs: dict[str, OutputReport] = {}
+    reject_files: list[str] = []
+    committed: bool = False
+
+
+class Begun(Manifest):
+    request: Request | None = None
+    is_latest: bool = False
+    ledger: dict[str, Entry] = {}
+    """What the ledger held for each published output. Only those that read `only_new` files have deliveries here."""
+    previous_counts: dict[str, int] = {}
+
+
+class Extracted(Manifest):
+    rows: Relation | None = None
+    intakes: dict[str, Intake] = {}
+    """The files that each output needs of an `only_new` source."""
+    position: Position | None = None
+
+
+class Staged(Stored):
+    """An output that is ready to be published."""
+
+    rows: Relation | None = None
+    """None if nothing is new."""
+    tags: list[str] = []
+    """What `_delivery` holds: one value for all rows, one for each part, or none if there is no such column."""
+    intake: Intake | None = None
+    position: Position | None = None
+    file: str | None = None
+    """For a file output, the finished file in the run's folder."""
+
+
+class Transformed(Manifest):
+    definition: str = ""
+    """A digest of the outputs as they were defined."""
+    built: dict[str, Relation] = {}
+    """The rows of each output that was built, in the order of its query."""
+    staged: dict[str, Staged] = {}
+    """The published outputs that were not skipped. One with `warehouse_sql` has no rows here."""

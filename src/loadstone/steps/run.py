@@ -1,0 +1,201 @@
+"""One run of a pipeline, as each of its steps sees it."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from loadstone import engine
+from loadstone.connections import Connections
+from loadstone.destinations import open_destination
+from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
+from loadstone.masking import mask_all
+from loadstone.modes.targets import Target, group_by_table
+from loadstone.ports.publishing import Destination
+from loadstone.records import RunRecord, Status
+from loadstone.spec.project import Job
+from loadstone.steps import manifests
+from loadstone.steps.file_ledger import FilePublisher
+from loadstone.steps.manifests import Begun, Manifest, Request
+from loadstone.storage import locate
+from loadstone.store import Folder, Store, new_run_id
+from loadstone.user_code import RunContext
+
+M = TypeVar("M", bound=Manifest)
+Earlier = TypeVar("Earlier", bound=Manifest)
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    connections: Connections
+    id: str = field(default_factory=new_run_id)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store.of(self.job.project, self.job.name, self.connections)
+
+    @cached_property
+    def folder(self) -> Folder:
+        return self.store.runs / self.id
+
+    @cached_property
+    def destination(self) -> Destination:
+        return open_destination(
+            self.job.pipeline.to, self.connections, self.job.project.root, self.job.pipeline.timezone
+        )
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        """The table of each output that has one."""
+        flows = [flow for flow in self.job.flows.values() if flow.output.loads_table]
+        return group_by_table(self.job.name, flows, [self.destination.name_of(flow.table) for flow in flows])
+
+    @cached_property
+    def files(self) -> FilePublisher:
+        root = self.job.project.root
+        return FilePublisher(self.store, lambda path, connection: locate(path, root, self.connections, connection))
+
+    def manifest(self, step: str, kind: type[M]) -> M | None:
+        return self.folder.read(_manifest_name(step), kind)
+
+    @contextmanager
+    def step(self, name: str, manifest: M) -> Iterator["Attempt[M]"]:
+        """One try of a step. Its manifest is stored when the block ends, also when it ends in an error."""
+        manifest.attempt = f"{name}-{secrets.token_hex(8)}"
+        try:
+            # What an earlier try vouched for must not outlive a try that is killed.
+            self.folder.remove(_manifest_name(name))
+            with engine.scratch_folder(self.folder.local_path) as scratch:
+                yield Attempt(self, manifest, scratch)
+            self._store(name, manifest)
+        except Exception as error:
+            raise self.fail(name, error, manifest) from error
+        except BaseException as error:
+            self.fail(name, Failed(f"The step was stopped: {str(error) or type(error).__name__}"), manifest)
+            raise
+
+    def fail(self, step: str, error: Exception, manifest: Manifest | None = None) -> LoadstoneError:
+        """Record that a step has failed, and give the error as it may be shown."""
+        told = plainly(error)
+        failure = (manifest or Manifest()).model_copy(update={"problems": told.problems, "exit_code": told.exit_code})
+        with suppress(OSError, LoadstoneError):  # the store itself may be what failed
+            self._store(step, failure)
+            self.update_record()
+        return told
+
+    def update_record(self) -> RunRecord:
+        """Put the record together from the manifests, and store it."""
+        opening = self.store.record(self.id)
+        found = {step: each for step in self._steps() if (each := self.manifest(step, Manifest))}
+        failures = {step: each for step, each in found.items() if each.exit_code}
+        # Bad data is the cause when the other steps trip over it too.
+        failed_step = max(failures, key=lambda step: failures[step].exit_code, default=None)
+        exit_code = failures[failed_step].exit_code if failed_step else 0
+        outputs = {name: report for each in found.values() for name, report in each.outputs.items()}
+        if exit_code:
+            status = Status.BLOCKED if exit_code == Blocked.exit_code else Status.FAILED
+        elif manifests.LOAD in found:
+            published = any(report.status == "published" for report in outputs.values())
+            status = Status.PUBLISHED if published else Status.UNCHANGED
+        else:
+            status = Status.RUNNING
+        record = opening.model_copy(
+            update={
+                "status": status,
+                "exit_code": exit_code,
+                "failed_step": failed_step,
+                "finished": None if status is Status.RUNNING else datetime.now(UTC),
+                "sources": {name: report for each in found.values() for name, report in each.sources.items()},
+                "outputs": outputs,
+                "problems": [it for each in failures.values() if each.exit_code == exit_code for it in each.problems],
+                "warnings": [warning for each in found.values() for warning in each.warnings],
+                "reject_files": [name for each in found.values() for name in each.reject_files],
+                "committed": opening.committed or any(each.committed for each in found.values()),
+            }
+        )
+        self.store.save(record)
+        return record
+
+    def _steps(self) -> list[str]:
+        pipeline = self.job.pipeline
+        return [
+            manifests.BEGIN,
+            *map(manifests.extract_step, pipeline.sources),
+            manifests.VALIDATE,
+            manifests.TRANSFORM,
+            manifests.LOAD,
+            *map(manifests.follow_up_step, range(len(pipeline.then))),
+        ]
+
+    def _store(self, step: str, manifest: Manifest) -> None:
+        manifest.warnings = [*map(_masked, manifest.warnings)]
+        for report in manifest.outputs.values():
+            report.preview = mask_all(report.preview)
+        self.folder.write(_manifest_name(step), manifest)
+
+
+@dataclass
+class Attempt(Generic[M]):
+    run: Run
+    manifest: M
+    scratch: Path
+    _fetched: dict[str, Path] = field(default_factory=dict)
+
+    def needs(self, step: str, kind: type[Earlier]) -> Earlier:
+        """The manifest of an earlier step, which must have ended well and built on what this attempt builds on."""
+        found = self.run.manifest(step, kind)
+        again = "Run that step first, or start a new run."
+        if found is None:
+            raise Refused(f"`{step}` has not run, or what it staged is no longer in the store.", hint=again)
+        if found.exit_code == Blocked.exit_code:
+            raise Blocked(*found.problems)
+        if found.exit_code:
+            raise Refused(f"`{step}` has not succeeded.", hint=again)
+        for earlier, attempt in (found.inputs | {step: found.attempt}).items():
+            if self.manifest.inputs.setdefault(earlier, attempt) != attempt:
+                message = f"`{step}` worked on rows that `{earlier}` has since replaced."
+                raise Refused(message, hint=again)
+        return found
+
+    def begun(self) -> tuple[Begun, Request]:
+        begun = self.needs(manifests.BEGIN, Begun)
+        assert begun.request
+        return begun, begun.request
+
+    def context(self, request: Request) -> RunContext:
+        run = self.run
+        return RunContext(run.job.name, run.id, request.window, run.connections, run.job.project.root, self.warn)
+
+    def warn(self, message: str) -> None:
+        self.manifest.warnings.append(Problem(message))
+
+    def keep(self, local: Path) -> str:
+        """Move a file into the store, under this attempt's own prefix, and give its name in the run's folder."""
+        return self.run.folder.put(local, f"{self.manifest.attempt}/{secrets.token_hex(4)}-{local.name}")
+
+    def fetch(self, name: str) -> Path:
+        if name not in self._fetched:
+            self._fetched[name] = self.run.folder.get(name, self.scratch)
+        return self._fetched[name]
+
+
+def plainly(error: Exception) -> LoadstoneError:
+    """Any error as one of ours, with its secrets masked."""
+    if isinstance(error, LoadstoneError):
+        return type(error)(*map(_masked, error.problems))
+    if isinstance(error, OSError) and error.strerror:
+        return plainly(Failed(f"{error.strerror}.", where=str(error.filename or "")))
+    return plainly(Failed(f"{type(error).__name__}: {engine.cause(error)}"))
+
+
+def _masked(problem: Problem) -> Problem:
+    return Problem(**mask_all(asdict(problem)))
+
+
+def _manifest_name(step: str) -> str:
+    return f"steps/{step}.json"

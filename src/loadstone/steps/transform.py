@@ -1,0 +1,185 @@
+"""Builds the outputs, runs their checks, and stages what is to be published."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from loadstone import checks, engine
+from loadstone.destinations.file_formats import write_file
+from loadstone.errors import Blocked, Problem
+from loadstone.modes.batch import NOTHING_NEW
+from loadstone.modes.intake import Intake
+from loadstone.modes.targets import Target
+from loadstone.ports.publishing import Rows
+from loadstone.records import PREVIEW_ROWS, OutputReport
+from loadstone.spec import templates
+from loadstone.spec.lineage import Flow
+from loadstone.spec.outputs import Mode
+from loadstone.spec.project import Job
+from loadstone.spec.rules import target_of
+from loadstone.spec.sources import Feed
+from loadstone.sqltext import literal
+from loadstone.steps.builder import Builder, Scope
+from loadstone.steps.fitting import Fitting
+from loadstone.steps.manifests import TRANSFORM, Begun, Extracted, Staged, Transformed, extract_step
+from loadstone.steps.relation import Relation
+from loadstone.steps.run import Attempt, Run
+from loadstone.windows import Window
+
+
+def transform(run: Run) -> Transformed:
+    job = run.job
+    with (
+        run.step(TRANSFORM, Transformed(definition=definition_of(job))) as attempt,
+        engine.session(job.pipeline.timezone) as session,
+    ):
+        begun, request = attempt.begun()
+        sources = {name: attempt.needs(extract_step(name), Extracted) for name in job.pipeline.sources}
+        session.execute(f"set file_search_path = {literal(str(job.project.root))}")
+        builder = Builder(session, attempt, sources, attempt.context(request))
+        _Transformation(attempt, builder, begun, sources, request.window).perform()
+    return attempt.manifest
+
+
+def definition_of(job: Job) -> str:
+    return hashlib.sha256(job.pipeline.model_dump_json(include={"outputs"}).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class _Transformation:
+    attempt: Attempt[Transformed]
+    builder: Builder
+    begun: Begun
+    sources: dict[str, Extracted]
+    window: Window
+
+    @property
+    def _job(self) -> Job:
+        return self.attempt.run.job
+
+    def perform(self) -> None:
+        flows, manifest = self._job.flows, self.attempt.manifest
+        manifest.outputs = {name: self._blank_report(flow) for name, flow in flows.items()}
+        scopes = {name: self._scope(flow) for name, flow in flows.items() if flow.output.publish}
+        for name, scope in scopes.items():
+            if scope is None or scope.groups:
+                self.builder.build(name, scope)
+        for name in flows:
+            if name not in scopes and name not in dict(self.builder.built()):
+                self.builder.build(name, None)
+        # A published output may also have been built for another's files, and is judged only on its own.
+        judged = [(name, scope) for name, scope in self.builder.built() if scopes.get(name, scope) == scope]
+        if failures := [problem for name, scope in judged for problem in self._inspect(flows[name], scope)]:
+            raise Blocked(*failures)
+        for name, scope in scopes.items():
+            self._stage(flows[name], scope)
+
+    def _blank_report(self, flow: Flow) -> OutputReport:
+        if not flow.output.publish:
+            return OutputReport()
+        if flow.output.file:
+            return OutputReport(target=templates.render(flow.output.file, self.window), mode="file")
+        return OutputReport(target=flow.table, mode="warehouse_sql" if flow.output.warehouse_sql else flow.mode)
+
+    def _target(self, flow: Flow) -> Target:
+        """Told by the pipeline alone, as this step does not connect to the destination."""
+        same = [it for it in self._job.flows.values() if it.output.publish and target_of(it) == target_of(flow)]
+        return Target(self._job.name, target_of(flow), same)
+
+    def _intake(self, flow: Flow) -> tuple[str, Intake] | None:
+        found = ((name, it.intakes[flow.name]) for name, it in self.sources.items() if flow.name in it.intakes)
+        return next(found, None)
+
+    def _tags_by_part(self, flow: Flow, source: str, intake: Intake) -> dict[int, str]:
+        """An appended row is known by its file. A merged one is ranked by when its file first came."""
+        index = {part.name: index for index, part in enumerate(self.sources[source].sources[source].parts)}
+        if flow.output.file:
+            return {index[each.path]: "" for each in intake.arrivals}
+        return {index[each.path]: each.id if flow.mode is Mode.APPEND else each.stamp for each in intake.arrivals}
+
+    def _scope(self, flow: Flow) -> Scope | None:
+        if not (found := self._intake(flow)):
+            return None
+        groups = defaultdict(list)
+        for part, tag in sorted(self._tags_by_part(flow, *found).items()):
+            groups[tag].append(part)
+        return Scope(found[0], tuple(map(tuple, groups.values())))
+
+    def _inspect(self, flow: Flow, scope: Scope | None) -> list[Problem]:
+        """Fill in the output's report, and give the checks that it fails."""
+        built, report = self.builder.build(flow.name, scope), self.attempt.manifest.outputs[flow.name]
+        if built.skipped:
+            report.status, report.note = "skipped", built.skipped
+        if built.skipped or built.rows is None:
+            return []
+        self.attempt.manifest.built[flow.name] = built.rows
+        sql = built.rows.sql(self.attempt.fetch)
+        report.produced, report.preview = built.rows.count, engine.sample(self.builder.session, sql, PREVIEW_ROWS)
+        if not flow.output.checks:
+            return []
+        self.builder.expose(flow, scope)
+        self.builder.view(flow.name, sql)
+        rules = checks.Subject(flow.name, self.window, self.begun.previous_counts.get(flow.name)).rules(
+            flow.output.checks
+        )
+        with self.builder.users_sql(f"A check of `{flow.name}`", flow.name, "checks"):
+            verdict = checks.judge(
+                flow.name, rules, self._probe, lambda check: self._job.where("outputs", flow.name, "checks", check)
+            )
+        report.checks = verdict.reports
+        self.attempt.manifest.warnings += verdict.warnings
+        return verdict.failures
+
+    def _probe(self, sql: str) -> tuple[int, list[dict[str, Any]]]:
+        count = engine.value_of(self.builder.session, f"select count(*) from ({sql})")
+        return count, engine.sample(self.builder.session, sql, checks.SAMPLE_ROWS) if count else []
+
+    def _stage(self, flow: Flow, scope: Scope | None) -> None:
+        manifest, intake = self.attempt.manifest, self._intake(flow)
+        staged = Staged(intake=intake[1] if intake else None)
+        if scope and not scope.groups:
+            manifest.staged[flow.name] = staged
+            manifest.outputs[flow.name].note = NOTHING_NEW
+            return
+        built = self.builder.build(flow.name, scope)
+        if built.skipped:
+            return
+        self._refuse_second_writer(flow)
+        manifest.staged[flow.name] = staged
+        if built.rows is None:
+            return
+        staged.rows = built.rows
+        if flow.output.file:
+            path = self.attempt.scratch / f"output{PurePosixPath(flow.output.file).suffix}"
+            rows = Rows(built.rows.sql(self.attempt.fetch), built.rows.columns, built.rows.count)
+            write_file(self.builder.session, flow.name, flow.output, rows, path)
+            staged.file = self.attempt.keep(path)
+        else:
+            self._fit(flow, staged, built.rows)
+
+    def _fit(self, flow: Flow, staged: Staged, rows: Relation) -> None:
+        leader, intake = self._target(flow).leader, self._intake(flow)
+        fitting = Fitting(self._job, flow, rows, self.builder, self.attempt.fetch)
+        if leader.mode is Mode.WINDOW:
+            fitting.check_window(self.window)
+        if leader.mode in (Mode.APPEND, Mode.MERGE):
+            fitting.check_room_for_tag()
+            staged.tags = [self.window.id]
+        if intake:
+            tags = self._tags_by_part(flow, *intake)
+            distinct = sorted(set(tags.values()))
+            staged.tags = distinct if len(distinct) == 1 else [tags.get(part, "") for part in range(max(tags) + 1)]
+        if leader.mode is Mode.MERGE:
+            staged.rows = fitting.one_row_per_key(leader.output, staged.tags)
+        if flow.feed is Feed.CURSOR:
+            staged.position = next(filter(None, (self.sources[name].position for name in flow.sources)), None)
+
+    def _refuse_second_writer(self, flow: Flow) -> None:
+        manifest = self.attempt.manifest
+        for other in self._target(flow).flows:
+            if other.name in manifest.staged and manifest.outputs[other.name].note != NOTHING_NEW:
+                message = f"The `when`s of `{other.name}` and `{flow.name}` are both true, and they share a target."
+                hint = "Make the conditions exclude each other."
+                raise Blocked(message, hint=hint, where=self._job.where("outputs", flow.name, "when"))

@@ -1,0 +1,70 @@
+"""Judges the sources: the reject budget, `unique`, and having no rows."""
+
+from collections.abc import Iterator
+
+from loadstone import engine
+from loadstone.checks import SAMPLE_ROWS
+from loadstone.errors import Blocked, Problem, counted
+from loadstone.ports.staged import LINE, PART
+from loadstone.records import SourceReport
+from loadstone.spec.project import Job
+from loadstone.spec.values import allowed_rows
+from loadstone.sqltext import quote
+from loadstone.steps.manifests import VALIDATE, Extracted, Manifest, extract_step
+from loadstone.steps.run import Attempt, Run
+
+
+def validate(run: Run) -> Manifest:
+    with run.step(VALIDATE, Manifest()) as attempt:
+        attempt.begun()
+        problems: list[Problem] = []
+        for name in run.job.pipeline.sources:
+            extracted = attempt.needs(extract_step(name), Extracted)
+            if not extracted.sources[name].skipped:
+                problems += [*_counts(run.job, name, extracted.sources[name]), *_repeats(attempt, name, extracted)]
+        if problems:
+            raise Blocked(*problems)
+    return attempt.manifest
+
+
+def _counts(job: Job, name: str, report: SourceReport) -> Iterator[Problem]:
+    spec = job.pipeline.sources[name]
+    if report.rejected > allowed_rows(spec.max_rejected, report.read):
+        reasons = "; ".join(
+            f"{f'{group.column}: ' if group.column else ''}{group.reason} ({group.count:,})"
+            for group in report.reasons[:3]
+        )
+        yield Problem(
+            f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
+            f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
+            f"See them all with `loadstone rejects {job.name}`. Mend the data or the contract, or raise `max_rejected`.",
+            job.where("sources", name, "max_rejected"),
+            [each.model_dump(exclude={"source", "record"}) for each in report.worst[:SAMPLE_ROWS]],
+        )
+    elif not report.accepted and not spec.allow_empty and not spec.feed.incremental:
+        fate = f": {report.rejected:,} were rejected and {report.filtered:,} filtered" if report.read else ""
+        hint = "See why the source is empty. If it may be, set `allow_empty: true`."
+        yield Problem(f"`{name}` has no rows to load{fate}.", hint, job.where("sources", name))
+
+
+def _repeats(attempt: Attempt[Manifest], name: str, extracted: Extracted) -> Iterator[Problem]:
+    job, parts = attempt.run.job, extracted.sources[name].parts
+    for column in (column for column, rules in job.pipeline.sources[name].columns.items() if rules.unique):
+        if not extracted.rows:
+            return
+        rows = f"select {quote(column)} as value, {PART}, {LINE} from ({extracted.rows.sql(attempt.fetch, PART, LINE)})"
+        repeated = f"select value from ({rows}) where value is not null group by value having count(*) > 1"
+        with engine.session(job.pipeline.timezone) as session:
+            if not (count := engine.value_of(session, f"select count(*) from ({repeated})")):
+                continue
+            worst = f"{rows} where value in ({repeated} order by count(*) desc, value limit {SAMPLE_ROWS})"
+            found = engine.sample(session, f"from ({worst}) order by value, {PART}, {LINE}", 2 * SAMPLE_ROWS)
+        yield Problem(
+            f"`{column}` of `{name}` must be unique, but has {counted(count, 'value')} on several rows.",
+            "Mend the data. If later rows correct earlier ones, drop `unique` and merge with `latest_by`.",
+            job.where("sources", name, "columns", column),
+            [
+                {"file": parts[row[PART]].name, "line": row[LINE], "column": column, "value": row["value"]}
+                for row in found
+            ],
+        )

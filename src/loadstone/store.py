@@ -1,0 +1,125 @@
+"""The store: each run's manifests, staged rows, rejects and record."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from loadstone.connections import Connections
+from loadstone.errors import Invalid
+from loadstone.ledger import check_format
+from loadstone.records import RECORD_FORMAT, RunRecord, Stored
+from loadstone.spec import templates
+from loadstone.spec.project import Project
+from loadstone.storage import Location, locate
+from loadstone.storage.local import LocalFiles
+
+S = TypeVar("S", bound=Stored)
+_ID_TIME = "%Y%m%d-%H%M%S-%f"
+_RECORD = "record.json"
+
+
+def new_run_id() -> str:
+    """Later runs sort later."""
+    return f"{datetime.now(UTC):{_ID_TIME}}{secrets.token_hex(1)}"
+
+
+def first_id_at(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):{_ID_TIME}}"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder of the store. Names are relative to it."""
+
+    location: Location
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.location / name)
+
+    @property
+    def local_path(self) -> Path | None:
+        """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
+        files = self.location.files
+        return files.root / self.location.path if isinstance(files, LocalFiles) else None
+
+    def names(self) -> list[str]:
+        return self.location.files.children(self.location.path)
+
+    def read(self, name: str, model: type[S]) -> S | None:
+        text = self.read_bytes(name)
+        return None if text is None else model.model_validate_json(text)
+
+    def read_bytes(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.location.files.read(self._path(name))
+        return None
+
+    def write(self, name: str, value: Stored, *, only_if_absent: bool = False) -> None:
+        self.location.files.write(self._path(name), value.model_dump_json().encode(), only_if_absent=only_if_absent)
+
+    def put(self, local: Path, name: str) -> str:
+        """Move a local file in, and give its name back."""
+        self.location.files.put(local, self._path(name), move=True)
+        return name
+
+    def get(self, name: str, scratch: Path) -> Path:
+        return self.location.files.get(self._path(name), scratch)
+
+    def remove(self, name: str) -> None:
+        self.location.files.remove(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return (self.location / name).path
+
+
+@dataclass(frozen=True)
+class Store:
+    """One pipeline's part of the store."""
+
+    pipeline: str
+    folder: Folder
+
+    @classmethod
+    def of(cls, project: Project, pipeline: str, connections: Connections) -> "Store":
+        settings = project.settings
+        root = locate(templates.render(settings.store), project.root, connections, settings.store_connection)
+        return cls(pipeline, Folder(root / pipeline))
+
+    @property
+    def runs(self) -> Folder:
+        return self.folder / "runs"
+
+    def save(self, record: RunRecord) -> None:
+        (self.runs / record.id).write(_RECORD, record)
+
+    def find(self, run_id: str) -> RunRecord | None:
+        text = (self.runs / run_id).read_bytes(_RECORD)
+        if text is None:
+            return None
+        check_format(json.loads(text)["format"], RECORD_FORMAT, f"The record of run {run_id}")
+        return RunRecord.model_validate_json(text)
+
+    def records(self) -> Iterator[RunRecord]:
+        """The newest first."""
+        return filter(None, map(self.find, reversed(self.runs.names())))
+
+    def record(self, run_id: str | None = None) -> RunRecord:
+        """A run by its id or the end of it, or else the latest run."""
+        if run_id and run_id.replace("-", "").isalnum() and (exact := self.find(run_id)):
+            return exact
+        ids = (each for each in reversed(self.runs.names()) if each.endswith(run_id or ""))
+        if found := next(filter(None, map(self.find, ids)), None):
+            return found
+        if run_id:
+            hint = f"`loadstone status {self.pipeline}` lists the runs that are kept."
+            raise Invalid(f"`{self.pipeline}` has no run {run_id}.", hint=hint)
+        raise Invalid(f"`{self.pipeline}` has not run yet.", hint=f"Start it with `loadstone run {self.pipeline}`.")
+
+    def rejects(self, record: RunRecord, scratch: Path) -> list[Path]:
+        """Local Parquet files with all of a run's rejects."""
+        return [(self.runs / record.id).get(name, scratch) for name in record.reject_files]
