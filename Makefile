@@ -1,0 +1,52 @@
+# Needs only Python 3.11 or later, and make. Everything else is set up in .venv.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
+STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
+
+.PHONY: demo test lint install standins constraints
+
+demo: .venv/.installed
+	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
+	@cd demo && "$(BIN)/loadstone" run daily_sales --airflow
+	@echo && cd demo && "$(BIN)/loadstone" rejects daily_sales
+	@printf '\n%s\n' 'Try next:' && printf '  %s\n' 'source .venv/bin/activate && cd demo' \
+		'cat README.md pipelines/daily_sales.yaml     # what just ran' \
+		'loadstone add YOUR_FILE.csv                  # a pipeline for a file of your own' \
+		"loadstone up                                 # the scheduler and Airflow's UI"
+
+test: lint standins
+	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+
+lint: .venv/.developing
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-logo
+
+install: .venv/.installed
+
+# The stand-ins for cloud services pin versions that clash with ours, so each has an environment of its own.
+standins: $(STANDINS)
+
+constraints: .venv/bin/uv
+	"$(BIN)/uv" pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-annotate --no-header --quiet --output-file constraints.txt
+
+.venv/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Loadstone needs Python 3.11: set PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	"$(BIN)/pip" install --quiet uv
+
+.venv/.installed: pyproject.toml constraints.txt | .venv/bin/uv
+	$(INSTALL) --python .venv --constraints constraints.txt --editable .
+	@touch $@
+
+.venv/.developing: pyproject.toml constraints.txt | .venv/bin/uv
+	$(INSTALL) --python .venv --constraints constraints.txt --editable . --all-extras --requirements pyproject.toml --group dev
+	@touch $@ .venv/.installed
+
+.venv/standins/%/.installed: tests/standins/%.txt | .venv/bin/uv
+	"$(BIN)/uv" venv --quiet --clear --python .venv/bin/python $(@D)
+	$(INSTALL) --python $(@D) --requirements $<
+	@touch $@

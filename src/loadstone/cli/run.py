@@ -1,0 +1,101 @@
+"""`loadstone run`."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loadstone.cli.common import AsJson, PipelineName, connections_of, console, print_json, progress
+from loadstone.errors import Invalid, suggest
+
+if TYPE_CHECKING:
+    from loadstone.spec.project import Job
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be inserted, updated and deleted.")]
+Adopt = Annotated[bool, typer.Option("--adopt", help="Take over tables that have another owner, or none.")]
+Notify = Annotated[bool, typer.Option("--notify", help="Send the pipeline's alerts.")]
+
+
+def run(
+    name: PipelineName,
+    date: Annotated[
+        str | None,
+        typer.Option(metavar="D", help="A day or a time in the window. The default is the latest closed one."),
+    ] = None,
+    airflow: Annotated[bool, typer.Option("--airflow", help="Run the DAG once through Airflow.")] = False,
+    dry_run: DryRun = False,
+    source: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="Read this file in place of a source.")
+    ] = None,
+    redo: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Load a run's deliveries again, after a mend.")
+    ] = None,
+    adopt: Adopt = False,
+    full_refresh: Annotated[
+        bool,
+        typer.Option("--full-refresh", help="Rebuild the tables from all that the sources hold, in one transaction."),
+    ] = False,
+    notify: Notify = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a pipeline once, now, with no waiting and no retries."""
+    from loadstone.report.terminal import print_problems, print_record, print_windows
+    from loadstone.runner import Runner
+    from loadstone.spec.project import Project
+    from loadstone.steps.manifests import Request
+    from loadstone.steps.run import Run
+    from loadstone.windows import parse_moment
+
+    if redo and (date or full_refresh):
+        raise Invalid("--redo takes its window and its files from that run.", hint="Drop --date and --full-refresh.")
+    if full_refresh and (airflow or source):
+        raise Invalid("--full-refresh reads every window in this process.", hint="Drop --airflow and --source.")
+    job = Project.find().job(name)
+    connections = connections_of(job.project)
+    earlier = Run(job, connections).store.record(redo) if redo else None
+    request = Request(
+        window=earlier.window
+        if earlier
+        else job.calendar.pick(parse_moment(date) if date else None, datetime.now(UTC)),
+        dry_run=dry_run,
+        adopt=adopt,
+        full_refresh=full_refresh,
+        redo=earlier.id if earlier else None,
+        files=dict(_stand_in(job, each) for each in source or ()),
+    )
+    with progress(lambda window: f"{job.name}, {window}") as on_step:
+        runner = Runner(job, connections, on_step)
+        if airflow:
+            from loadstone.airflow.once import run_through_airflow
+
+            records = [run_through_airflow(job, request, connections, notify=notify, on_step=on_step)]
+        else:
+            windows = runner.windows_to_refresh(request.window if date else None) if full_refresh else [request.window]
+            records = runner.run_together(request.model_copy(update={"window": window}) for window in windows)
+    record = records[-1]
+    if as_json:
+        print_problems(console(errors=True), record.problems)
+        print_json(record.model_dump(mode="json"))
+    else:
+        if len(records) > 1:
+            print_windows(console(), records)
+        print_record(console(errors=not record.status.good), record)
+    if notify and not airflow and not dry_run:
+        from loadstone.alerts import alert
+
+        print_problems(console(errors=True), alert(Run(job, connections, record.id), record), warning=True)
+    raise typer.Exit(record.exit_code)
+
+
+def _stand_in(job: "Job", given: str) -> tuple[str, str]:
+    name, has_file, file = given.partition("=")
+    if not has_file or not file:
+        raise Invalid(f"--source {given} names no source and file.", hint="Write it as --source sales=march.csv.")
+    if name not in job.pipeline.sources:
+        raise Invalid(f"`{job.name}` has no source `{name}`.", hint=suggest(name, job.pipeline.sources))
+    if "://" in file:
+        return name, file
+    path = Path(os.path.normpath(Path(file).expanduser().absolute()))
+    return name, (path.relative_to(job.project.root) if path.is_relative_to(job.project.root) else path).as_posix()

@@ -1,0 +1,1 @@
+"""One run record, shown in the terminal and as a page."""

@@ -1,0 +1,147 @@
+"""Runs and problems, as the terminal and a task's log show them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from loadstone.errors import Problem, counted
+from loadstone.masking import mask
+from loadstone.records import OutputReport, RunRecord, SourceReport, Status
+
+STYLES = {
+    Status.RUNNING: "cyan",
+    Status.PUBLISHED: "green",
+    Status.UNCHANGED: "green",
+    Status.BLOCKED: "red",
+    Status.FAILED: "red",
+}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_NUMBER = re.compile(r"-?[\d,]+(\.\d+)?")
+_NARROWEST_COLUMN = 14
+
+
+def plain(value: Any, style: str = "") -> Text:
+    """Data as text that can neither style nor steer the terminal."""
+    if value is None:
+        return Text("null", "dim")
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return Text(_CONTROL.sub(lambda found: repr(found[0])[1:-1], text), style)
+
+
+def print_rows(console: Console, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, indent: int = 0) -> None:
+    """A table of as many columns as fit."""
+    fitting = max(console.width // _NARROWEST_COLUMN, 6)
+    cells = [[each if isinstance(each, Text) else plain(each) for each in row[:fitting]] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(columns[:fitting]):
+        numbers = all(_NUMBER.fullmatch(row[index].plain) or row[index].plain in ("null", "") for row in cells)
+        table.add_column(plain(name), justify="right" if numbers and cells else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    console.print(Padding(table, (0, 0, 0, indent), expand=False))
+    if len(columns) > fitting:
+        _line(console, " " * indent + f"and {counted(len(columns) - fitting, 'more column')}", "dim")
+
+
+def print_problems(console: Console, problems: Iterable[Problem], *, warning: bool = False) -> None:
+    for problem in problems:
+        place = f"{problem.where}: " if problem.where else ""
+        label = Text("warning: ", "yellow") if warning else Text("error: ", "bold red")
+        console.print(label + plain(mask(place), "bold") + plain(mask(problem.message)), soft_wrap=True)
+        _print_mappings(console, problem.rows, indent=2)
+        if problem.hint:
+            _line(console, f"  {mask(problem.hint)}")
+
+
+def print_record(console: Console, record: RunRecord) -> None:
+    """What was read, rejected and published, the first rows of each output, and how the run ended."""
+    for name, source in record.sources.items():
+        _line(console, f"{name}: {describe_source(source)}")
+        for group in source.reasons[:3] if record.status.good else ():
+            _line(console, f"  {group.count:,} rejected: {f'{group.column}: ' if group.column else ''}{group.reason}")
+    for name, output in record.outputs.items():
+        if record.status.good or output.status == "published":
+            arrow = f" -> {output.target}" if output.target and output.target != name else ""
+            _line(console, f"{name}{arrow}: {describe_output(output, dry_run=record.dry_run)}")
+            _print_preview(console, output)
+    print_problems(console, record.warnings, warning=True)
+    print_problems(console, record.problems)
+    console.print(Text(verdict(record), f"bold {STYLES[record.status]}"), soft_wrap=True)
+    if record.rejected and record.status.good:
+        _line(console, f"See the rejected rows with `loadstone rejects {record.pipeline}`.", "dim")
+
+
+def print_windows(console: Console, records: Sequence[RunRecord]) -> None:
+    """One line for each run."""
+    columns = ["window", "status", "read", "rejected", "published", "note"]
+    print_rows(console, columns, [[str(each.window), *run_cells(each)] for each in records])
+
+
+def run_cells(record: RunRecord) -> list[Any]:
+    """A run's status, its rows read, rejected and published, and a note."""
+    read = sum(source.read for source in record.sources.values())
+    notes = [problem.message for problem in record.problems]
+    if record.status is Status.UNCHANGED:
+        notes += [output.note for output in record.outputs.values() if output.note]
+    counts = (f"{count:,}" for count in (read, record.rejected, record.published))
+    return [Text(record.status, STYLES[record.status]), *counts, notes[0] if notes else ""]
+
+
+def describe_source(source: SourceReport) -> str:
+    if source.skipped:
+        return f"skipped, as {source.skipped}"
+    counts = f"{source.accepted:,} accepted, {source.rejected:,} rejected, {source.filtered:,} filtered"
+    files = f" from {len(source.parts):,} files" if len(source.parts) > 1 else ""
+    return f"{counted(source.read, 'row')} read{files}: {counts}"
+
+
+def describe_output(output: OutputReport, *, dry_run: bool = False) -> str:
+    if output.status in ("skipped", "unchanged"):
+        return f"{output.status}: {output.note}"
+    if output.status == "built":
+        return f"{counted(output.produced, 'row')} built"
+    published = f"{counted(output.published, 'row')} {'would be published' if dry_run else 'published'}"
+    if output.mode == "file":
+        return published
+    changes = {"inserted": output.inserted, "updated": output.updated, "deleted": output.deleted}
+    changes |= {"superseded": output.superseded} if output.superseded else {}
+    return f"{published} by {output.mode}: {', '.join(f'{count:,} {what}' for what, count in changes.items())}"
+
+
+def verdict(record: RunRecord) -> str:
+    took = f" in {(record.finished - record.started).total_seconds():.1f} s" if record.finished else ""
+    subject = f"{record.pipeline}, window {record.window}"
+    if record.status is Status.RUNNING:
+        return f"{subject}: running."
+    if record.status.good:
+        ending = "dry run. Nothing was changed" if record.dry_run else f"{record.status}{took}"
+        return f"{subject}: {ending}."
+    step = f" at {record.failed_step}" if record.failed_step else ""
+    if record.committed:
+        return f"{subject}: {record.status}{step}, after its data was published."
+    if record.failed_step == "load" and record.status is Status.FAILED:
+        return f"{subject}: failed at load. Each table and file is whole, and it is safe to run again."
+    return f"{subject}: {record.status}{step}. Nothing was changed."
+
+
+def _print_preview(console: Console, output: OutputReport) -> None:
+    if output.status == "published" and output.preview:
+        _print_mappings(console, output.preview, indent=2)
+        if output.produced > len(output.preview):
+            _line(console, f"  and {counted(output.produced - len(output.preview), 'more row')}", "dim")
+        console.print()
+
+
+def _print_mappings(console: Console, rows: Sequence[Mapping[str, Any]], *, indent: int) -> None:
+    if rows:
+        print_rows(console, list(rows[0]), [list(row.values()) for row in rows], indent=indent)
+
+
+def _line(console: Console, text: str, style: str = "") -> None:
+    console.print(plain(text, style), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Writes projects and pipelines for the user: `init`, `add` and the examples."""

@@ -1,0 +1,56 @@
+"""Makes a project's folders, and copies an example into them."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from loadstone.errors import Invalid, suggest
+
+_EXAMPLES = Path(__file__).with_name("examples")
+_DAY = re.compile(r"\{today([+-]\d+)?\}")
+"""In an example's file names and contents, `{today-1}` becomes yesterday, so that it runs on any day."""
+_STARTERS = {
+    ".gitignore": ".env\n.loadstone/\nwarehouse.duckdb*\n__pycache__/\n",
+    ".env": (
+        "# Connections and ${NAME} settings. Keep this file out of version control.\n"
+        "# Tables go to warehouse.duckdb until you define `warehouse`:\n"
+        "# AIRFLOW_CONN_WAREHOUSE=postgresql://user:password@localhost:5432/database\n"
+    ),
+}
+
+
+def example_names() -> list[str]:
+    return sorted(each.name for each in _EXAMPLES.iterdir() if (each / "pipelines").is_dir())
+
+
+def make_project(folder: Path, example: str | None) -> list[Path]:
+    """Gives the files that were written. One that is there already stays as it is."""
+    if example and example not in example_names():
+        raise Invalid(f"There is no example `{example}`.", hint=suggest(example, example_names()))
+    (folder / "pipelines").mkdir(parents=True, exist_ok=True)
+    files = _STARTERS | dict(_example_files(example) if example else ())
+    written = []
+    for name, text in files.items():
+        path = folder / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600 if name == ".env" else 0o666)
+            path.write_text(text, encoding="utf-8", newline="\n")
+            written.append(path)
+    return written
+
+
+def _example_files(example: str) -> Iterator[tuple[str, str]]:
+    from loadstone.scaffold.schema import MODELINE
+
+    today = datetime.now(UTC).date()
+    for path in sorted((_EXAMPLES / example).rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            name = path.relative_to(_EXAMPLES / example).as_posix()
+            head = f"{MODELINE}\n" if name == f"pipelines/{example}.yaml" else ""
+            yield _dated(name, today), head + _dated(path.read_text(encoding="utf-8"), today)
+
+
+def _dated(text: str, today: date) -> str:
+    return _DAY.sub(lambda found: str(today + timedelta(int(found[1] or 0))), text)
