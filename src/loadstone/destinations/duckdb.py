@@ -1,8 +1,5 @@
 """A DuckDB file. Whoever has it open locks out everyone else, so it is held only for one transaction at a time."""
 
-import os
-import random
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,13 +11,11 @@ from loadstone import engine
 from loadstone.connections import Connection, Connections
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
-from loadstone.errors import Failed
+from loadstone.drivers.duckdb import open_file
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import literal, quote
 from loadstone.storage.local import LocalFiles
 
-WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
-_DEFAULT_WAIT_SECONDS = 120
 _FETCHED_ROWS = 10_000
 
 
@@ -59,23 +54,6 @@ class DuckDB(SqlDatabase):
         engine.connect(empty, self.timezone, scratch).close()
         with suppress(FileExistsError):
             LocalFiles(self.file.parent).write(self.file.name, empty.read_bytes(), only_if_absent=True)
-
-
-def open_file(file: Path, timezone: str, scratch: Path, *, read_only: bool) -> engine.Session:
-    """Wait for whoever holds the file."""
-    patience = float(os.environ.get(WAIT_SETTING, _DEFAULT_WAIT_SECONDS))
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return engine.connect(file, timezone, scratch, read_only=read_only)
-        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
-            cause = engine.cause(error).partition(" See also")[0]
-            if not any(sign in cause for sign in ("Could not set lock", "already open", "used by another process")):
-                raise Failed(f"{file} cannot be opened: {cause}") from error
-            if time.monotonic() > deadline:
-                hint = "Close that program. For a warehouse that others read while it loads, use PostgreSQL."
-                raise Failed(f"{file.name} is still in use after {patience:g} s. {cause}", hint=hint) from error
-            time.sleep(random.uniform(0.02, 0.15))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from loadstone import engine
 from loadstone.connections import Connection, Connections
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.drivers.postgres import connect
 from loadstone.errors import Failed
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import literal, quote
@@ -97,28 +98,6 @@ class Postgres(SqlDatabase):
             hint = "Grant its user the use of a schema, or set its search_path."
             raise Failed(f"The connection `{self.connection_id}` has no schema to keep the ledger in.", hint=hint)
         return str(schema)
-
-
-def connect(connection: Connection) -> psycopg.Connection[Any]:
-    """A session that sends no statement of its own, so that it also suits a transaction pooler."""
-    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
-    settings: dict[str, Any] = {
-        "host": connection.host,
-        "port": connection.port,
-        "user": connection.login,
-        "password": connection.password,
-        "dbname": connection.schema,
-        "connect_timeout": 30,
-        "keepalives_idle": 60,
-        "application_name": "loadstone",
-        **{key: value for key, value in connection.extra.items() if key in known},
-        "client_encoding": "utf8",
-    }
-    try:
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
-    except psycopg.Error as error:
-        message = f"Cannot connect to `{connection.id}`: {' '.join(str(error).split())}"
-        raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
 
 
 @contextmanager

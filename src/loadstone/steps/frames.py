@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from loadstone.dataframes import arrow_stream
 from loadstone.spec.lineage import RUN_PARAMETER
 from loadstone.user_code import RunContext
 
@@ -36,15 +37,8 @@ def _as_wanted(table: pa.Table, annotation: Any) -> Any:
 
 
 def _as_arrow(result: Any) -> pa.Table:
-    if hasattr(result, "reset_index"):
-        flat = result.reset_index(drop=not any(result.index.names))
-        return pa.Table.from_pandas(flat, preserve_index=False)
-    if hasattr(result, "collect"):
-        result = result.collect()
-    if hasattr(result, "to_arrow"):
-        return result.to_arrow()
-    if hasattr(result, "__arrow_c_stream__"):
-        return pa.table(result)
+    if (frame := arrow_stream(result)) is not None:
+        return frame.read_all()
     records = list(result) if isinstance(result, Iterable) else []
     if not records or not all(isinstance(record, Mapping) for record in records):
         found = "no records, so its columns are unknown" if result == [] else f"a {type(result).__name__}"

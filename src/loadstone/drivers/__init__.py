@@ -1,0 +1,1 @@
+"""How to reach a database, for sources and destinations alike."""

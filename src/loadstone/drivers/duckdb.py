@@ -1,0 +1,31 @@
+"""Opens a DuckDB file, which whoever writes to it holds alone."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import duckdb
+
+from loadstone import engine
+from loadstone.errors import Failed
+
+WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
+_DEFAULT_WAIT_SECONDS = 120
+
+
+def open_file(file: Path, timezone: str, scratch: Path, *, read_only: bool) -> engine.Session:
+    """Wait for whoever holds the file."""
+    patience = float(os.environ.get(WAIT_SETTING, _DEFAULT_WAIT_SECONDS))
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return engine.connect(file, timezone, scratch, read_only=read_only)
+        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
+            cause = engine.cause(error).partition(" See also")[0]
+            if not any(sign in cause for sign in ("Could not set lock", "already open", "used by another process")):
+                raise Failed(f"{file} cannot be opened: {cause}") from error
+            if time.monotonic() > deadline:
+                hint = "Close that program. For a warehouse that others read while it loads, use PostgreSQL."
+                raise Failed(f"{file.name} is still in use after {patience:g} s. {cause}", hint=hint) from error
+            time.sleep(random.uniform(0.02, 0.15))
