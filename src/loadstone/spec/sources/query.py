@@ -1,5 +1,9 @@
 """A source that is a query on a database."""
 
+from typing import Self
+
+from pydantic import NonNegativeInt, model_validator
+
 from loadstone import sqltext
 from loadstone.spec.sources.base import BaseSource, Feed
 from loadstone.spec.values import Duration
@@ -14,8 +18,14 @@ class QuerySource(BaseSource):
     """The Airflow connection of the database."""
     cursor: str | None = None
     """A column that grows when a row changes. Each run reads on from where the last one ended."""
-    lookback: Duration | int | None = None
-    """How far before that position to start again. The default is 10m for times."""
+    lookback: Duration | NonNegativeInt | None = None
+    """How far before that position to start again: 10m for times and 0 for numbers, unless given."""
+
+    @model_validator(mode="after")
+    def _lookback_needs_a_cursor(self) -> Self:
+        if self.lookback is not None and not self.cursor:
+            raise ValueError("`lookback` has no effect without `cursor`. Add it, or remove the key.")
+        return self
 
     @property
     def feed(self) -> Feed:
