@@ -110,7 +110,7 @@ def _first_arrival(path: str, digest: str, now: datetime, before: Delivery | Non
 def _changed(paths: list[str]) -> Problem:
     return Problem(
         f"{_some(paths)} changed after being loaded.",
-        "Say what that means: `on_change: correction` replaces the file's rows, `on_change: new_delivery` adds to them.",
+        "Set `on_change: correction` to replace the file's rows, or `on_change: new_delivery` to add to them.",
     )
 
 

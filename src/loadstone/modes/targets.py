@@ -58,7 +58,7 @@ class Target:
         loaded_otherwise = (head.mode, head.feed) != (Mode.APPEND, self.leader.feed)
         if self.leader.mode is Mode.APPEND and loaded_otherwise and state.has_rows and not adopt:
             raise Blocked(
-                f"The table {name} was loaded by `{head.mode}` from a {head.feed} source, so appending could double rows.",
+                f"The table {name} was loaded by `{head.mode}` ({head.feed}), so appending could double its rows.",
                 hint=f"Rebuild it with `{command} --full-refresh`, or keep its rows as they are with --adopt.",
             )
         return state.entry

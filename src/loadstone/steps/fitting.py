@@ -68,7 +68,7 @@ class Fitting:
         winners = self.builder.keep(f"select {columns}{part} from ({ranked}) group by {columns}", by_part=by_part)
         tie = f" and the same `{merge.latest_by}`" if merge.latest_by else ""
         self._forbid(
-            f"select * from ({winners.sql(self.fetch)}) qualify count(*) over (partition by {keys}) > 1 order by {keys}",
+            f"from ({winners.sql(self.fetch)}) qualify count(*) over (partition by {keys}) > 1 order by {keys}",
             f"with the same key ({named}){tie}, but different values",
             "Name a column whose greater value wins in `latest_by`, or add a column to `key`.",
             "key",

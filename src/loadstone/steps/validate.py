@@ -37,7 +37,7 @@ def _counts(job: Job, name: str, report: SourceReport) -> Iterator[Problem]:
         yield Problem(
             f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
             f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
-            f"See them all with `loadstone rejects {job.name}`. Mend the data or the contract, or raise `max_rejected`.",
+            f"See them with `loadstone rejects {job.name}`. Mend the data or the contract, or raise `max_rejected`.",
             job.where("sources", name, "max_rejected"),
             [each.model_dump(exclude={"source", "record"}) for each in report.worst[:SAMPLE_ROWS]],
         )

@@ -47,7 +47,8 @@ class Statements:
 
     def insert(self, stage: str) -> str:
         names = ", ".join(map(self._column, self.shape.names))
-        return f"insert into {self.table} ({names}) select {', '.join(map(self._value, self.shape.names))} from {stage} as s"
+        values = ", ".join(map(self._value, self.shape.names))
+        return f"insert into {self.table} ({names}) select {values} from {stage} as s"
 
     def update_known(self, stage: str, merge: Merge) -> str:
         """An update, not a delete and an insert, so that users' own columns and child rows stay."""

@@ -1,0 +1,170 @@
+"""A wrong pipeline is told with its line, its cause and the right way."""
+
+import json
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define
+from support.project import INVALID
+
+from loadstone.scaffold.project import example_names
+from loadstone.scaffold.schema import pipeline_schema
+
+SUMS = "select id, sum(n) as n from s group by id"
+
+
+def test_all_mistakes_are_told_at_once(project):
+    project.pipeline("""
+        timezone: Europe/Londn
+        schedule: 61 * * * *
+        sources:
+          s:
+            file: in/{dat}.csv
+            max_rejcted: 1%
+            columns:
+              a: {type: intger, requird: true}
+          other: {fiel: x.csv}
+        outputs:
+          t: {sql: select 1, checks: {some: {min_row: 1}}}
+        retries: {delay: 5 minutes}
+    """)
+    lines = project.call("lint", code=INVALID).err.splitlines()
+    told = " ".join(lines).split("error: pipelines/p.yaml:")[1:]
+    expected = [
+        (1, "`Europe/London`"),
+        (2, "five cron fields"),
+        (5, "`date`"),
+        (6, "`max_rejected`"),
+        (8, "`integer`"),
+        (8, "`required`"),
+        (9, "`file`"),
+        (11, "`min_rows`"),
+        (12, "5m"),
+    ]
+    assert len(told) == len(expected)
+    for problem, (line, mend) in zip(told, expected, strict=True):
+        assert problem.startswith(f"{line}: ")
+        assert mend in problem
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("sources: [", "not valid YAML"),
+        ("- a list", "no pipeline"),
+        ("", "`outputs` is missing"),
+        ("outputs:\n  t: {sql: select 1}\n  t: {sql: select 2}", "p.yaml:3: `t` is given twice"),
+        ("outputs:\n  t: {sql: totals.sql}", "no totals.sql"),
+        ("outputs:\n  t: {python: 'mine.py:rows'}", "no mine.py"),
+        ("outputs:\n  t: {sql: select $data}", "`$date`"),
+        ("outputs:\n  t:\n    sql: select '{date}'", "$date, with no quotes"),
+        ("outputs:\n  t: {sql: select 1; select 2}", "several statements"),
+        ("outputs:\n  t: {sql: selec 1}", "p.yaml:2"),
+        ("outputs:\n  t: {sql: select 1, file: '{{ ds }}.csv'}", "no templating"),
+        ("outputs:\n  t: {sql: select 1, file: out.xlsx}", ".parquet"),
+        ("outputs:\n  t: {sql: from u}\n  u: {sql: select 1}", "above it"),
+        ("outputs:\n  t: {warehouse_sql: select 1}\n  u: {sql: from t}", "only in the warehouse"),
+        ("schedule: {after: p}\noutputs:\n  t: {sql: select 1}", "wait for each other"),
+        ("schedule: {after: q}\noutputs:\n  t: {sql: select 1}", "no pipeline `q`"),
+        ("description: " + "[" * 5000, "nested more than"),
+        ("a: &a [*a]", "nested more than"),
+        ("a0: &a0 [1, 1]\n" + "\n".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(40)), "aliases expand"),
+        ("#" * 2_000_000, "larger than"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_wrong_file(project, text, says):
+    project.pipeline(text)
+    project.call("lint", code=INVALID, says=[says])
+
+
+@pytest.mark.parametrize(
+    ("shape", "alternative"),
+    [
+        ({"source": DAILY}, "`mode: window`"),
+        ({"source": NEW_FILES, "output": "mode: replace"}, "`mode: append` or `mode: merge`"),
+        ({"source": NEW_FILES, "output": WINDOW}, "`mode: append` or `mode: merge`"),
+        ({"source": SNAPSHOT, "output": APPEND}, "only_new"),
+        ({"source": SNAPSHOT, "output": WINDOW}, "{date}"),
+        ({"source": DAILY, "output": MERGE, "sql": SUMS}, "warehouse_sql"),
+        ({"source": DAILY, "output": MERGE, "sql": f"with x as ({SUMS}) select * from x"}, "warehouse_sql"),
+        ({"source": DAILY, "output": MERGE, "sql": "select id, sum(n) over () as n from s"}, "warehouse_sql"),
+        (
+            {"source": DAILY, "output": "publish: false", "sql": SUMS, "more": f"u: {{sql: from t, {MERGE}}}"},
+            "warehouse_sql",
+        ),
+        ({"source": DAILY, "output": "file: out.csv"}, "Put {date}"),
+        ({"source": DAILY, "output": "file: 'out/{date:%Y-%m}.csv'"}, "Put {date}"),
+        ({"source": DAILY, "output": APPEND, "top": "schedule: '@hourly'"}, "{start}"),
+        ({"source": "file: 'in/{date:%Y-%m}.csv'", "output": APPEND}, "coarser"),
+        ({"source": "file: 'in/{date:%d}.csv'", "output": "mode: merge"}, "`key`"),
+        ({"output": "key: [id]"}, "mode: merge"),
+        ({"output": "mode: merge, key: [idd]"}, "Did you mean `id`"),
+        ({"sql": "select * from ss"}, "Did you mean `s`"),
+        ({"sql": "select dy from s"}, "day"),
+        ({"more": "u: {sql: from s, table: t}"}, "`when`"),
+        ({"more": "S: {sql: from s}"}, "table: S"),
+    ],
+)
+def test_what_would_go_wrong_in_silence_is_refused(project, shape, alternative):
+    define(project, **shape)
+    project.call("lint", code=INVALID, says=["p.yaml:", alternative])
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"source": DAILY, "output": MERGE, "sql": "from s qualify row_number() over (partition by id order by n) = 1"},
+        {"source": DAILY, "output": WINDOW, "sql": "select day, sum(n) as n from s group by day"},
+        {"source": SNAPSHOT, "output": MERGE, "sql": SUMS},
+        {"source": SNAPSHOT, "output": WINDOW, "sql": "select * from s where day = $date; -- one day"},
+        {"source": "file: 'in/{date:%Y-%m}.csv'", "output": APPEND, "top": "schedule: '@monthly'"},
+        {"source": "file: '${FOLDER}/s.csv'", "sql": "with s2 as (from s) select '$5; --' as price from s2, range(2)"},
+    ],
+)
+def test_what_is_safe_passes(project, shape):
+    define(project, **shape)
+    project.call("lint", says=["no problem"])
+
+
+def test_two_increments_cannot_be_joined(project):
+    project.pipeline("""
+        sources:
+          a: {file: a/*.csv, only_new: true}
+          b: {query: select 1, connection: shop, cursor: changed}
+        outputs:
+          t: {sql: select * from a join b using (id), mode: merge, key: id}
+    """)
+    project.call("lint", code=INVALID, says=["joins a and b", "warehouse_sql"])
+
+
+def test_two_pipelines_cannot_share_a_table(project):
+    define(project)
+    define(project, name="q")
+    project.call("lint", code=INVALID, says=["q.yaml", "`p` and `q`"])
+    define(project, name="q", top="to: other")
+    project.call("lint")
+
+
+def test_defaults_fill_in_and_a_wrong_one_is_told(project):
+    project.write("loadstone.yaml", "defaults: {timezone: Asia/Tokyo}\n")
+    project.pipeline("outputs:\n  t: {sql: select 1 as n}")
+    assert project.run("--date", "2026-03-02")["window"]["start"] == "2026-03-01T15:00:00Z"
+    project.write("loadstone.yaml", "kep: 3d\n")
+    project.call("lint", code=INVALID, says=["loadstone.yaml:1", "`keep`"])
+
+
+@pytest.mark.parametrize("example", example_names())
+def test_the_examples_pass_lint_and_the_editors_schema(project, example):
+    project.call("init", "--example", example)
+    project.call("lint")
+    text = (project.root / f"pipelines/{example}.yaml").read_text()
+    schema = json.loads((project.root / "pipelines" / text.splitlines()[0].partition("$schema=")[2]).read_text())
+    jsonschema.validate(YAML(typ="safe").load(text), schema)
+
+
+@pytest.mark.parametrize("source", [{"file": "x", "max_rejcted": 1}, {"file": "x", "columns": {"a": "intger"}}, {}])
+def test_the_schema_refuses_what_lint_refuses(source):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"sources": {"s": source}, "outputs": {"t": {"sql": "from s"}}}, pipeline_schema())
