@@ -23,14 +23,29 @@ class Malformed:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How a table lies in its grid."""
+
+    separator: str | None
+    """What stands between the fields of a text file that has several."""
+    titles: int = 0
+    """How many rows above the header were left out."""
+    header_line: int = 1
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Some records of one part, in order."""
 
     rows: "pa.Table"
-    """Columns under the source's own headers: raw text, or values of the source's own types."""
+    """Columns under the source's own headers: raw text, values of one Arrow type, or `cells.CELLS`."""
     lines: "pa.Array | int"
     """The line of each record, or that of the first when they follow one another."""
     malformed: Sequence[Malformed] = ()
+    layout: Layout | None = None
+    """Set if the rows come from a grid that people lay out: a CSV file or a sheet."""
+    repeated_headers: int = 0
+    """How many rows only repeated the header. They count as filtered."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,8 @@ class Part:
     chunks: Callable[[], Iterator[Chunk]]
     digest: Callable[[], str] | None = None
     """Gives the SHA-256 of a file. If the file changes between this and the end of `chunks`, `chunks` fails."""
+    rereadable: bool = False
+    """Whether `chunks` may be called again, and is quicker than keeping a copy."""
 
 
 @dataclass(frozen=True)

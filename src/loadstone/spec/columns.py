@@ -1,7 +1,8 @@
 """A column of a source's contract."""
 
-from datetime import date, datetime
-from decimal import Decimal
+import re
+from datetime import date, datetime, time
+from decimal import Decimal, InvalidOperation
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -10,6 +11,11 @@ from loadstone.spec.values import Model
 
 ColumnType = Literal["text", "integer", "decimal", "float", "boolean", "date", "timestamp", "timestamptz", "json"]
 Value = bool | int | Decimal | float | datetime | date | str
+NUMERIC = ("integer", "decimal", "float")
+TEMPORAL = ("date", "timestamp", "timestamptz")
+COUNTED_FORMATS = ("excel", "epoch", "%s", "epoch_ms", "epoch_us")
+"""The formats of dates and times that are written as one number."""
+_BEYOND_RE2 = re.compile(r"\(\?(?:[=!>]|<[=!]|P=)|(?<!\\)\\[1-9Z]")
 
 
 class Column(Model):
@@ -34,13 +40,19 @@ class Column(Model):
     pattern: str | None = None
     """A regular expression that the whole value must match."""
     format: str | None = None
-    """How a date or time is spelt, in strptime's notation."""
+    """How a date or time is spelt: in strptime's notation, or `excel`, `epoch`, `epoch_ms` or `epoch_us`."""
+    decimal_mark: Literal[".", ","] | None = None
+    """What stands before the fraction in this column, if not what the source says."""
+    currency: str | None = None
+    """The one currency sign that numbers may carry, or `any`. The default is the column's commonest."""
+    nulls: list[str] = []
+    """Values that mean null in this column, besides those of the source."""
     from_: str | None = Field(None, alias="from")
-    """The header, or the dotted JSON path, to read this from."""
+    """The header, or the dotted JSON path, to read this from. `Notes#2` is the second header `Notes`."""
     default: Value | None = None
-    """The value for files that lack this column."""
+    """The value for files and records that lack this column. An empty text stands for null."""
     parse: str | None = None
-    """SQL over `value`, run before typing."""
+    """SQL over the text `value`, run before typing."""
 
     @model_validator(mode="before")
     @classmethod
@@ -53,4 +65,59 @@ class Column(Model):
             raise ValueError(f"`precision` and `scale` are for decimals, not {self.type}. Use `type: decimal`.")
         if self.scale > self.precision:
             raise ValueError(f"`scale` ({self.scale}) cannot exceed `precision` ({self.precision}). Raise `precision`.")
+        if self.type not in NUMERIC and (self.decimal_mark or self.currency):
+            raise ValueError(f"`decimal_mark` and `currency` are for numbers, not {self.type}. Check `type`.")
+        if self.type not in NUMERIC + TEMPORAL and (self.min is not None or self.max is not None):
+            raise ValueError(f"`min` and `max` are for numbers and dates, not {self.type}. Check `type`.")
+        if self.format is not None:
+            _check_format(self.format, self.type)
+        if self.pattern is not None:
+            _check_pattern(self.pattern)
+        for value in (self.min, self.max, self.default or None, *(self.allowed or ())):
+            if value is not None:
+                self.plain(value)
         return self
+
+    def plain(self, value: Value) -> str:
+        """The value of an option, in the plain spelling of this column's type."""
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        try:
+            if self.type in NUMERIC:
+                if not Decimal(text).is_finite() or abs(Decimal(text).adjusted()) > 308:
+                    raise InvalidOperation
+                return format(Decimal(text), "f")
+            if self.type in TEMPORAL:
+                moment = datetime.fromisoformat(text)
+                if (moment.tzinfo and self.type != "timestamptz") or (self.type == "date" and moment.time() != time()):
+                    raise ValueError
+                return moment.date().isoformat() if self.type == "date" else moment.isoformat(sep=" ")
+            if self.type == "boolean" and text not in ("true", "false"):
+                raise ValueError
+        except (ValueError, InvalidOperation):
+            raise ValueError(f"`{text}` is no {self.type}. Write it plainly, as in 12.5, true or 2026-03-25.") from None
+        return text
+
+
+def _check_format(spelling: str, kind: str) -> None:
+    if kind not in TEMPORAL:
+        raise ValueError(f"`format` is for dates and times, not {kind}. Check `type`, or use `pattern` or `parse`.")
+    if spelling in COUNTED_FORMATS:
+        return
+    directives = re.findall(r"%(.?)", spelling.replace("%%", ""))
+    known = all(each and each in "aAbBdfGHIjmMpSuUVwWyYzZ" for each in directives)
+    if not known or len(set(directives)) < len(directives) or not set(directives) & set("YyG"):
+        examples = "%d/%m/%Y or %Y-%m-%d %H:%M, or as excel, epoch, epoch_ms or epoch_us"
+        raise ValueError(f"`{spelling}` is no format of a date. Write it with a year, as in {examples}.")
+    if "I" in directives and "p" not in directives:
+        raise ValueError(f"`{spelling}` has the 12-hour %I without %p. Use %H, or add %p.")
+    if "M" in directives and not set(directives) & set("HI"):
+        raise ValueError(f"`{spelling}` has %M, the minute, but no hour. The month is %m.")
+
+
+def _check_pattern(pattern: str) -> None:
+    if _BEYOND_RE2.search(pattern):
+        raise ValueError(f"`{pattern}` looks ahead, behind or back, which a pattern cannot. Use a check in SQL.")
+    try:
+        re.compile(re.sub(r"\\[pP](\{\w+\}|\w)", r"\\w", pattern))
+    except re.error as error:
+        raise ValueError(f"`{pattern}` is no regular expression: {error}.") from None

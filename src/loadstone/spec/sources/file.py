@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from loadstone.spec import templates
 from loadstone.spec.sources.base import BaseSource, Feed
@@ -19,11 +19,15 @@ class FileSource(BaseSource):
     encoding: str | None = None
     """The code page of files that are not Unicode, such as cp1252."""
     delimiter: str | None = None
-    """The separator between fields."""
-    header_row: int | None = Field(None, ge=1)
-    """The line or sheet row that holds the headers, counted from 1."""
+    """The separator between fields. The default finds a comma, semicolon, tab or bar in each file."""
+    quotes: Literal["checked", "multiline", "none"] = "checked"
+    """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
+    header_row: int | None = Field(None, ge=0)
+    """The line or sheet row that holds the headers, counted from 1. With 0 there is none, and columns go by order."""
+    member: str | None = None
+    """The name or glob of the file to read in a zip archive that holds several."""
     sheet: str | int | None = None
-    """The sheet of a workbook. The default is the first."""
+    """The sheet of a workbook, by its name or its number from 1. The default is the first."""
     decimal_mark: Literal[".", ","] | None = None
     """What stands before the fraction of a number."""
     nulls: list[str] = []
@@ -38,6 +42,23 @@ class FileSource(BaseSource):
     """Load each file once. Files are known by their content."""
     on_change: Literal["block", "correction", "new_delivery"] = "block"
     """What it means when a file that `only_new` has loaded has new content."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"`{name}` is no encoding. Use a name like cp1252, latin-1 or shift_jis.") from None
+        return name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        separator = "\t" if given in ("tab", r"\t") else given
+        if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
+            raise ValueError(f"`{given}` cannot separate fields. Use one ASCII character, or `tab`.")
+        return separator
 
     @model_validator(mode="after")
     def _on_change_needs_only_new(self) -> Self:

@@ -1,0 +1,76 @@
+"""Arrow arrays from Python values. `pa.array` and `pa.scalar` import pandas, which takes longer than a small run."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def texts(values: Sequence[str | None]) -> pa.Array:
+    present = [value or "" for value in values]
+    joined = "".join(present)
+    sizes = map(len, present if joined.isascii() else map(str.encode, present))
+    offsets = array("i", accumulate(sizes, initial=0))
+    validity = flags(value is not None for value in values).buffers()[1] if None in values else None
+    buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(joined.encode())]
+    return pa.Array.from_buffers(pa.string(), len(present), buffers)
+
+
+def integers(values: Iterable[int]) -> pa.Array:
+    packed = array("q", values)
+    return pa.Array.from_buffers(pa.int64(), len(packed), [None, pa.py_buffer(packed)])
+
+
+def octets(values: Iterable[int]) -> pa.Array:
+    packed = bytes(values)
+    return pa.Array.from_buffers(pa.uint8(), len(packed), [None, pa.py_buffer(packed)])
+
+
+def flags(values: Iterable[bool]) -> pa.Array:
+    return octets(values).cast(pa.bool_())
+
+
+def counting(first: int, count: int) -> pa.Array:
+    return pa.arange(first, first + count)
+
+
+@lru_cache(maxsize=1024)
+def text(value: str | None) -> pa.Scalar:
+    return texts([value])[0]
+
+
+@lru_cache(maxsize=1024)
+def integer(value: int) -> pa.Scalar:
+    return integers([value])[0]
+
+
+def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    return joined(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
+
+
+def holds(mask: pa.Array) -> pa.Array:
+    """The mask, with false for null."""
+    return pc.and_kleene(pc.is_valid(mask), mask) if mask.null_count else mask
+
+
+def only(mask: pa.Array, values: pa.Array | pa.Scalar) -> pa.Array:
+    """The values where the mask holds, and null elsewhere."""
+    return pc.if_else(mask, values, pa.nulls(1, values.type)[0])
+
+
+def spread(mask: pa.Array, values: pa.Array) -> pa.Array:
+    """The reverse of a filter: the values in the places where the mask holds, and null elsewhere."""
+    places = pc.subtract(pc.cumulative_sum(mask.cast(pa.int64())), integer(1))
+    return values.take(only(mask, places))
+
+
+def matches(values: pa.Array, pattern: str) -> pa.Array:
+    """Whether each whole value matches. A null does not."""
+    return holds(pc.match_substring_regex(values, f"^(?:{pattern})$"))

@@ -1,0 +1,50 @@
+"""Which files a source names."""
+
+import glob
+import re
+from pathlib import PurePosixPath
+
+from loadstone.ports.reading import Reading
+from loadstone.spec import templates
+from loadstone.spec.sources import FileSource
+from loadstone.storage import FileInfo, Files, locate
+
+_NOT_DATA = re.compile(
+    r"(\.|~\$).*|_(SUCCESS|started_.*|committed_.*)|thumbs\.db|desktop\.ini|.*(~|\.(part|filepart|crdownload|tmp))",
+    re.IGNORECASE,
+)
+_EXTENSIONS = re.compile(r"(\.[A-Za-z0-9]+)+$")
+
+
+def is_data(path: str) -> bool:
+    """Hidden files, lock files and unfinished uploads are not."""
+    return not _NOT_DATA.fullmatch(path.rpartition("/")[2])
+
+
+def listing(spec: FileSource, reading: Reading) -> tuple[list[FileInfo], list[str]]:
+    """The data files that are there now, and the paths or globs that have none."""
+    found, missing = located(spec, reading)
+    return [info for _, info in found], missing
+
+
+def located(spec: FileSource, reading: Reading) -> tuple[list[tuple[Files, FileInfo]], list[str]]:
+    found: dict[str, tuple[Files, FileInfo]] = {}
+    missing = []
+    for address in templates.render_each_day(spec.file, reading.run.window, escape=glob.escape):
+        place = locate(address, reading.project.root, reading.run.connections, spec.connection)
+        infos = _find(place.files, place.path)
+        found |= {info.path: (place.files, info) for info in infos}
+        missing += [] if infos else [str(place)]
+    return list(found.values()), missing
+
+
+def _find(files: Files, pattern: str) -> list[FileInfo]:
+    if not re.search(r"[*?]", pattern) and (exact := files.find(pattern)):
+        return exact
+    found = files.find(_EXTENSIONS.sub(_in_any_case, pattern))
+    asked_for = not is_data(PurePosixPath(pattern).name)
+    return [info for info in found if asked_for or is_data(info.path)]
+
+
+def _in_any_case(extensions: re.Match[str]) -> str:
+    return "".join(f"[{each.lower()}{each.upper()}]" if each.isalpha() else each for each in extensions[0])

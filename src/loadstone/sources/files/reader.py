@@ -1,0 +1,69 @@
+"""Reads a local file with the reader that its format needs."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from loadstone.errors import Blocked
+from loadstone.ports.reading import Chunk
+from loadstone.sources.files.unpack import ZIP, unpacked
+from loadstone.spec.sources import FileSource
+
+_BY_EXTENSION = {
+    **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
+    **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    ".json": "json",
+}
+_BINARY = {"excel": (*ZIP, b"\xd0\xcf\x11\xe0"), "parquet": (b"PAR1\x15",)}
+_OTHERS = {
+    "a PDF document": rb"%PDF-",
+    "an image": rb"\x89PNG|\xff\xd8\xff|GIF8[79]a",
+    "an archive of a kind that is not unpacked": rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|(?s:.{257})ustar[ \0]",
+    "a SQLite database": rb"SQLite format 3\0",
+    "a web page or XML": rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table|head|body)\b)",
+}
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\]\s*$)')
+
+
+def read_file(path: Path, name: str, spec: FileSource, scratch: Path) -> Iterator[Chunk]:
+    """The chunks of a file. Its format comes from `format`, or its name, or else its first bytes."""
+    with unpacked(path, name, spec.member, scratch) as (path, name, head):
+        match _format(name, head, spec):
+            case "excel":
+                from loadstone.sources.formats.sheets import read_sheet
+
+                yield from read_sheet(path, spec)
+            case "parquet":
+                from loadstone.sources.formats.parquet import read_parquet
+
+                yield from read_parquet(path)
+            case "json" | "jsonl" as kind:
+                from loadstone.sources.formats.json_text import read_json, read_json_lines
+
+                with path.open("rb") as stream:
+                    yield from (read_json if kind == "json" else read_json_lines)(stream, spec)
+            case _:
+                from loadstone.sources.formats.delimited import read_delimited
+
+                with path.open("rb") as stream:
+                    yield from read_delimited(stream, spec)
+
+
+def _format(name: str, head: bytes, spec: FileSource) -> str:
+    claimed = spec.format or _BY_EXTENSION.get(PurePosixPath(name).suffix.lower())
+    if not head:
+        if not spec.allow_empty and claimed != "jsonl":
+            raise Blocked("The file is empty.", hint="Ask for it again, or set `allow_empty: true`.")
+        return "jsonl"
+    for what, signature in _OTHERS.items():
+        if re.match(signature, head):
+            raise Blocked(f"This is {what}, not {claimed or 'a table'}.", hint="Ask for the data file again.")
+    found = next((kind for kind, signatures in _BINARY.items() if head.startswith(signatures)), None)
+    found = found or ("json" if _JSON.match(head) else "csv")
+    as_text = claimed not in _BINARY and found not in _BINARY and not (found == "json" and claimed in ("csv", "tsv"))
+    if claimed and claimed != found and not as_text:
+        content = "text" if found == "csv" else found
+        raise Blocked(f"The content is {content}, not {claimed}.", hint=f"Set `format: {found}`, or ask for it again.")
+    return claimed or found

@@ -1,0 +1,1 @@
+"""Readers that turn one file's bytes into chunks. They raise Blocked without a place, which the caller knows."""

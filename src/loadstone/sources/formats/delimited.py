@@ -1,0 +1,151 @@
+"""CSV and its kin. Arrow splits the fields, once `quotes` has made sure where each record ends."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from loadstone.errors import Blocked, counted
+from loadstone.ports.arrays import counting, flags, integers, whole
+from loadstone.ports.reading import Chunk, Layout, Malformed
+from loadstone.sources.formats.dialect import LONGEST_RECORD, NO_SEPARATOR, Dialect, sniff
+from loadstone.sources.formats.grid import data_rows, rows_equal_to
+from loadstone.sources.formats.quotes import Quoting, Records
+from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
+from loadstone.spec.sources import FileSource
+
+
+def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
+    """The rows of CSV or TSV, as text. If there is a header, there is at least one chunk."""
+    blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
+    head = b"".join(islice(blocks, 2))
+    dialect = sniff(head.decode(), spec)
+    if dialect is None:
+        if next(blocks, None):
+            raise Blocked("The file starts with megabytes of blank rows.", hint="Remove them.")
+        if not spec.allow_empty:
+            raise Blocked("The file has no header and no rows.", hint="Ask for it again, or set `allow_empty: true`.")
+        return
+    reader = _Reader(dialect, spec)
+    line, pending = 1, b""
+    if header := dialect.header:
+        lines = _first_lines(head, header.last_line)
+        reader.records(b"".join(lines[header.line - 1 : header.last_line]), header.line, final=True)
+        line, head = header.last_line + 1, head[sum(map(len, lines[: header.last_line])) :]
+    for block in chain([head], blocks):
+        pending += block
+        records = reader.records(pending, line, final=False)
+        count = line_count(pending, 0, records.used)
+        yield reader.chunk(records, pending, line, count)
+        line, pending = line + count, pending[records.used :]
+        if len(pending) > LONGEST_RECORD:
+            message = f"The quote that opens on line {line:,} is not closed within {LONGEST_RECORD >> 20} MB."
+            raise Blocked(message, hint="Close or remove that quote. No record may be longer.")
+    reader.records(pending, line, final=True)
+
+
+def _first_lines(head: bytes, count: int) -> list[bytes]:
+    size = 4096
+    while len(lines := head[:size].splitlines(keepends=True)) <= count and size < len(head):
+        size *= 4
+    return lines
+
+
+@dataclass(frozen=True)
+class _Reader:
+    dialect: Dialect
+    spec: FileSource
+
+    def records(self, data: bytes, line: int, *, final: bool) -> Records:
+        if self.spec.quotes == "none" or b'"' not in data:
+            return Records(data, len(data))
+        quoting = Quoting(self.dialect.separator.encode(), self.dialect.fields, self.spec.quotes == "multiline")
+        return quoting.records(data, line, final=final)
+
+    def chunk(self, records: Records, original: bytes, first_line: int, line_total: int) -> Chunk:
+        dialect, width = self.dialect, len(self.dialect.headers)
+        columns, uneven = self._split(records.data, dialect.fields)
+        lines, malformed = first_line, []
+        if len(columns[0]) != line_total or records.broken or dialect.fields > width:
+            columns, lines, malformed = self._sort_out(columns, uneven, records, original, first_line)
+        keep, copies = data_rows(columns, dialect.headers)
+        if keep is not None:
+            lines = (counting(lines, len(keep)) if isinstance(lines, int) else lines).filter(keep)
+            columns = [column.filter(keep) for column in columns]
+        separator = None if dialect.separator == NO_SEPARATOR else dialect.separator
+        layout = Layout(separator, dialect.titles, dialect.header.line if dialect.header else 0)
+        return Chunk(pa.Table.from_arrays(columns, names=dialect.headers), lines, malformed, layout, copies)
+
+    def _split(self, data: bytes, fields: int) -> tuple[list[pa.Array], dict[int, tuple[int, str]]]:
+        """The records that have this many fields; and the count and text of the others, by their index."""
+        uneven: dict[int, tuple[int, str]] = {}
+
+        def note(row: csv.InvalidRow) -> str:
+            uneven[row.number - 1] = (row.actual_columns, row.text)
+            return "skip"
+
+        names = [str(place) for place in range(fields)]
+        table = csv.read_csv(
+            pa.BufferReader(data or b"\n"),
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
+            csv.ParseOptions(
+                delimiter=self.dialect.separator,
+                quote_char=self.spec.quotes != "none" and '"',
+                newlines_in_values=True,
+                invalid_row_handler=note,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        return [whole(column) for column in table.columns], uneven
+
+    def _sort_out(
+        self, columns: list[pa.Array], uneven: dict[int, tuple[int, str]], records: Records, original: bytes, first: int
+    ) -> tuple[list[pa.Array], pa.Array, list[Malformed]]:
+        """Gives each record its line, and sets aside those that do not have the header's fields."""
+        dialect, width = self.dialect, len(self.dialect.headers)
+        texts = original[: records.used].splitlines()
+        starts = [line for line, text in enumerate(texts) if text and line not in records.continued]
+        faults = dict.fromkeys(records.broken, "has a quote inside a quoted value that is not doubled")
+        groups = {dialect.fields: (columns, [line for index, line in enumerate(starts) if index not in uneven])}
+        padded: dict[int, list[int]] = {}
+        for index, (count, text) in uneven.items():
+            if not text.replace(dialect.separator, "").replace('""', "").strip():
+                continue
+            # Where rows end with a separator, one that is a field short has just as many as the header.
+            short = count == width < dialect.fields and text.rstrip().endswith(dialect.separator)
+            if width <= count <= dialect.most_fields and not short:
+                padded.setdefault(count, []).append(index)
+            else:
+                faults.setdefault(starts[index], _uneven(count - (dialect.fields - width if short else 0), width))
+        for count, indexes in padded.items():
+            data = "".join(uneven[index][1] + "\n" for index in indexes).encode()
+            groups[count] = (self._split(data, count)[0], [starts[index] for index in indexes])
+        tables = []
+        for count, (fields, lines) in groups.items():
+            if count > width:
+                empty = rows_equal_to(fields[width:], [""] * (count - width))
+                fits = [False] * len(lines) if empty is None else empty.to_pylist()
+                faults |= {line: _uneven(count, width) for line, fit in zip(lines, fits, strict=True) if not fit}
+            table = pa.Table.from_arrays([*fields[:width], integers(lines)], names=[*map(str, range(width)), "line"])
+            tables.append(table.filter(flags(line not in faults for line in lines)) if faults else table)
+        table = pa.concat_tables(tables)
+        if padded:
+            table = table.take(pc.sort_indices(table["line"]))
+        *columns, numbers = (whole(column) for column in table.columns)
+        malformed = [Malformed(first + line, _text_at(texts, line, records), faults[line]) for line in sorted(faults)]
+        return columns, pc.add(numbers, integers([first])[0]), malformed
+
+
+def _uneven(count: int, width: int) -> str:
+    return f"has {counted(count, 'field')}, but the header has {width:,}"
+
+
+def _text_at(texts: list[bytes], line: int, records: Records) -> str:
+    end = line + 1
+    while end in records.continued:
+        end += 1
+    return b"\n".join(texts[line : min(end, len(texts))]).decode()

@@ -1,0 +1,106 @@
+"""Learns from the head of delimited text how it is laid out."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from loadstone.errors import Blocked
+from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
+from loadstone.spec.sources import FileSource
+
+LONGEST_RECORD = 16 << 20
+NO_SEPARATOR = "\x1f"
+"""Splits nothing in a file of one column."""
+_SEPARATORS = "\t;,|"
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    headers: list[str]
+    fields: int
+    """How many fields most rows have. Those beyond the headers are empty."""
+    most_fields: int
+    """How many fields a row may have, if those beyond the headers are empty."""
+    header: Row | None
+    titles: int = 0
+
+
+def sniff(head: str, spec: FileSource) -> Dialect | None:
+    """The dialect of a file that starts with these lines, unless they are all blank."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
+    told = _SEP_LINE.match(head)
+    if told:
+        head = head[told.end() :]
+    given = spec.delimiter or (told and told[1]) or (spec.format == "tsv" and "\t" in head and "\t")
+    separator, rows = (given, _rows(head, given, spec)) if given else _best_split(head, spec)
+    if not rows:
+        return None
+    index = find_header(rows, spec)
+    header, body = rows[index], rows[index + 1 :]
+    if any("\0" in name for name in header.fields):
+        hint = "If it is UTF-16 text without a byte-order mark, set `encoding: utf-16-le`."
+        raise Blocked("The header holds NUL characters, so this is no CSV file.", hint=hint)
+    if len(header.fields) == 1 and not given and separator != NO_SEPARATOR:
+        separator, body = NO_SEPARATOR, []
+    if spec.header_row == 0:
+        width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
+        check_width(width)
+        return Dialect(separator, [""] * width, width, width, None)
+    width = header.extent
+    if width < len(header.fields):
+        # A separator behind the header starts a column only if the rows keep to it.
+        ragged = any(len(row.fields) > len(header.fields) for row in body)
+        width = (
+            width if ragged else max([width, *(row.extent for row in body if len(row.fields) == len(header.fields))])
+        )
+    counts = Counter(
+        len(row.fields) for row in body if len(row.fields) == width or row.extent <= width < len(row.fields)
+    )
+    fields = min(counts, key=lambda count: (-counts[count], count), default=width)
+    check_width(fields)
+    return Dialect(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
+
+
+def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:
+    quoting = csv.QUOTE_NONE if spec.quotes == "none" else csv.QUOTE_MINIMAL
+    lines = io.StringIO(head, newline="")
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=separator != " ")
+    rows: list[Row] = []
+    line = 1
+    for fields in reader:
+        if any(trimmed := [each.strip() for each in fields]):
+            rows.append(Row(line, trimmed, reader.line_num))
+        line = reader.line_num + 1
+        if len(rows) >= SAMPLED_ROWS and line > (spec.header_row or 0):
+            break
+    return rows
+
+
+def _best_split(head: str, spec: FileSource) -> tuple[str, list[Row]]:
+    splits = {}
+    for separator in (each for each in _SEPARATORS if each in head):
+        splits[separator] = rows = _rows(head, separator, spec)
+        if len(spec.columns) > 1 and declared_header(rows[:1], spec) == 0 and rows[0].filled > 1:
+            return separator, rows
+    if not splits:
+        return NO_SEPARATOR, _rows(head, NO_SEPARATOR, spec)
+    best = max(splits, key=lambda separator: _merit(splits[separator], spec))
+    return best, splits[best]
+
+
+def _merit(rows: list[Row], spec: FileSource) -> tuple[bool, bool, float, int]:
+    """The right separator finds the contract's columns, splits the header, and gives the rows as many fields."""
+    if not rows:
+        return True, True, 1, 0
+    declared = declared_header(rows, spec)
+    told = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]
+    index = told[0] if told else likely_header(rows) if declared is None else declared
+    header, table = rows[index], rows[index:]
+    even = sum(
+        row.extent <= len(header.fields) <= len(row.fields) + (header.extent < len(header.fields)) for row in table
+    )
+    return declared is not None, len(header.fields) > 1, round(even / len(table), 1), len(header.fields)

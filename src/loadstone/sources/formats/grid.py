@@ -1,0 +1,155 @@
+"""Finds the table in a grid of text, as in a CSV file or a sheet: its header, and the rows that are no data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median_low
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.errors import Blocked
+from loadstone.ports.arrays import holds, text
+from loadstone.ports.headers import MOST_COLUMNS, header_key, nth
+from loadstone.spec.sources import FileSource
+
+SAMPLED_ROWS = 200
+_NUMBER = re.compile(r"[-+($€£¥ ]*\d[\d.,' ]*[-)%€ ]*")
+_DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*")
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row that is not blank."""
+
+    line: int
+    fields: list[str]
+    """Trimmed."""
+    last_line: int
+
+    @property
+    def filled(self) -> int:
+        return len(self.fields) - self.fields.count("")
+
+    @property
+    def extent(self) -> int:
+        return next(count for count in range(len(self.fields), 0, -1) if self.fields[count - 1])
+
+    def shape(self, place: int) -> str:
+        value = self.fields[place] if place < len(self.fields) else ""
+        return "date" if _DATE.fullmatch(value) else "number" if _NUMBER.fullmatch(value) else value and "text"
+
+
+def declared_header(rows: Sequence[Row], spec: FileSource) -> int | None:
+    """The first row that names every column that the contract needs."""
+    needed = [_keys(column.from_ or name) for name, column in spec.columns.items() if column.default is None]
+    needed = [keys for keys in needed if not any(re.fullmatch(r"column\d+", key) for key in keys)]
+    for index, row in enumerate(rows if needed else ()):
+        present = set(map(header_key, row.fields))
+        if not any(present.isdisjoint(keys) for keys in needed):
+            return index
+    return None
+
+
+def _keys(wanted: str) -> set[str]:
+    return {header_key(each) for each in (wanted, nth(wanted)[0], wanted.partition(".")[0])}
+
+
+def find_header(rows: Sequence[Row], spec: FileSource) -> int:
+    """The index of the header among a grid's first rows."""
+    if spec.header_row is not None:
+        found = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]
+        if not found:
+            raise Blocked(f"Row {spec.header_row} is empty, so it holds no headers.", hint="Check `header_row`.")
+        return found[0]
+    if (index := declared_header(rows, spec)) is not None:
+        # A line of details like `Amount,100` can name all of a short contract.
+        if all(rows[index].shape(place) in ("text", "") for place in range(len(rows[index].fields))):
+            return index
+        likely = likely_header(rows)
+        return likely if likely > index and declared_header([rows[likely]], spec) == 0 else index
+    index = likely_header(rows)
+    if not spec.columns and is_data(rows[index], _typed_columns(rows[index + 1 :])):
+        hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {rows[index].line}`."
+        raise Blocked(f"Row {rows[index].line} looks like data, not like headers.", hint=hint)
+    return index
+
+
+def likely_header(rows: Sequence[Row]) -> int:
+    """The first row that spans the table and holds labels, unless it is a title with a header below it."""
+    body = rows[len(rows) // 2 :]
+    typed = _typed_columns(body)
+    filled = median_low(row.filled for row in body)
+    for index, row in enumerate(rows):
+        if is_data(row, typed):
+            rows = rows[:index]
+            break
+    # A table of text alone shows no edge between its header and its rows.
+    spanning = [index for index, row in enumerate(rows) if _spans(row, filled, typed)]
+    labelled = [index for index in spanning if _is_labels(rows[index])]
+    if not labelled:
+        return spanning[-1] if spanning and typed else 0
+    behind_a_gap = [index for index in labelled if index and rows[index].line > rows[index - 1].last_line + 1]
+    if typed and behind_a_gap and all(rows[behind_a_gap[-1]].shape(place) for place in typed if place):
+        return behind_a_gap[-1]
+    return labelled[0]
+
+
+def _spans(row: Row, filled: int, typed: dict[int, str]) -> bool:
+    """A header may lack a few names, as over a row index. A row of group names lacks many."""
+    if row.filled < min(filled, 2) and not (row.extent == 2 and typed):
+        return False
+    return row.filled >= filled - (not row.fields[0]) or row.filled > 0.75 * filled
+
+
+def _is_labels(row: Row) -> bool:
+    shapes = [row.shape(place) for place, value in enumerate(row.fields) if value and not _YEAR.fullmatch(value)]
+    return shapes.count("text") > 0.75 * len(shapes)
+
+
+def _typed_columns(body: Sequence[Row]) -> dict[int, str]:
+    """The columns that mostly hold numbers or dates."""
+    typed = {}
+    sample = body[-20:]
+    for place in range(max((len(row.fields) for row in sample), default=0)):
+        shapes = Counter(filter(None, (row.shape(place) for row in sample)))
+        typed |= {place: each for each in ("number", "date") if 2 * shapes[each] > len(sample)}
+    return typed
+
+
+def is_data(row: Row, typed: dict[int, str]) -> bool:
+    """Whether a row has numbers and dates where the table has them. Years may be headers."""
+    alike = [row.fields[place] for place, shape in typed.items() if row.shape(place) == shape]
+    return 2 * len(alike) > len(typed) and not all(map(_YEAR.fullmatch, alike))
+
+
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        message = f"The table has {columns:,} columns, and the limit is {MOST_COLUMNS:,}."
+        raise Blocked(message, hint="Check the separator, or save it with fewer columns.")
+
+
+def rows_equal_to(columns: Sequence[pa.Array], values: Sequence[str]) -> pa.Array | None:
+    """Which rows hold just these values, if any do. Most tables are ruled out by their first column."""
+    mask = None
+    for column, value in zip(columns, values, strict=True):
+        trimmed = pc.utf8_trim(column, ' \t"\ufeff') if value and mask is not None else pc.utf8_trim_whitespace(column)
+        if value:
+            same = holds(pc.ends_with(trimmed, value) if mask is None else pc.equal(trimmed, text(value)))
+        else:
+            same = pc.invert(holds(pc.not_equal(trimmed, text(""))))
+        mask = same if mask is None else pc.and_(mask, same)
+        if not mask.true_count:
+            return None
+    return mask
+
+
+def data_rows(columns: Sequence[pa.Array], headers: Sequence[str]) -> tuple[pa.Array | None, int]:
+    """Which rows are neither blank nor a copy of the header, unless all are; and how many copies there are."""
+    blank = rows_equal_to(columns, [""] * len(columns))
+    copies = rows_equal_to(columns, headers) if len(headers) - headers.count("") > 1 else None
+    if copies is None:
+        return (None if blank is None else pc.invert(blank)), 0
+    return pc.invert(copies if blank is None else pc.or_(blank, copies)), copies.true_count
