@@ -5,8 +5,9 @@ import os
 import pytest
 from support.postgres import PostgresServer
 from support.project import ScratchProject
+from support.standins import OFFLINE
 
-OFFLINE = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "DO_NOT_TRACK": "1"}
+pytest_plugins = ["support.gcs", "support.s3", "support.sftp"]
 
 
 @pytest.fixture(autouse=True)
