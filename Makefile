@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 
-.PHONY: demo test lint install standins constraints
+.PHONY: demo test lint faults install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -23,6 +23,9 @@ lint: .venv/.developing
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
+
+faults: .venv/.developing
+	"$(BIN)/pytest" tests/faults/long_run.py --capture=no --verbose
 
 install: .venv/.installed
 
