@@ -94,7 +94,7 @@ class Project:
                 jobs[name] = self.job(name)
             except Invalid as error:
                 problems[name] = error.problems
-        problems |= _contested_targets(jobs.values())
+        problems |= contested_targets(jobs.values())
         return {name: job for name, job in jobs.items() if name not in problems}, problems
 
     def _read(self, name: str) -> tuple[Pipeline, Document]:
@@ -134,7 +134,8 @@ class Project:
         return Calendar(pipeline.schedule or DAILY, pipeline.timezone)
 
 
-def _contested_targets(jobs: Iterable[Job]) -> dict[str, list[Problem]]:
+def contested_targets(jobs: Iterable[Job]) -> dict[str, list[Problem]]:
+    """The problem of each pipeline that writes what an earlier one writes."""
     owners: dict[tuple[str, str], str] = {}
     problems: dict[str, list[Problem]] = {}
     for job in jobs:

@@ -11,7 +11,7 @@ from loadstone.records import OutputReport, Position, SourceReport, Stored
 from loadstone.steps.relation import Relation
 from loadstone.windows import Window
 
-BEGIN, VALIDATE, TRANSFORM, LOAD = "begin", "validate", "transform", "load"
+WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
 
 
 def extract_step(source: str) -> str:

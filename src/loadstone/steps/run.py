@@ -124,6 +124,7 @@ class Run:
     def _steps(self) -> list[str]:
         pipeline = self.job.pipeline
         return [
+            manifests.WAIT,
             manifests.BEGIN,
             *map(manifests.extract_step, pipeline.sources),
             manifests.VALIDATE,
