@@ -1,0 +1,134 @@
+"""Builds a pipeline's DAG. Airflow parses this again and again, so it imports no data library."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Param, TaskGroup, TriggerRule
+
+from loadstone.airflow.assets import pipeline_asset, table_assets
+from loadstone.airflow.operators import DATE, Setup, StepOperator
+from loadstone.airflow.timetable import WindowTimetable
+from loadstone.errors import Invalid
+from loadstone.history import every_window_counts
+from loadstone.spec.pipeline import After, Pipeline
+from loadstone.spec.project import Job, Project
+
+_DATE_HELP = "A day (2026-03-01) or a time in the window to run. Leave it empty for the latest closed window."
+
+
+def dag(pipeline: str | Path | Pipeline, *, project: str | Path | None = None, **options: Any) -> DAG:
+    """The DAG of a pipeline, given by its name, by its file or built in Python.
+
+    The project is the one that holds the calling file, unless `project` names its folder. `options` go to `DAG`.
+    """
+    return build_dag(Setup(_job(pipeline, project)), **options)
+
+
+def task_group(
+    pipeline: str | Path | Pipeline, *, project: str | Path | None = None, group_id: str | None = None
+) -> TaskGroup:
+    """A pipeline's tasks, inside the DAG that is being written. That DAG's schedule says when they run."""
+    job = _job(pipeline, project)
+    with TaskGroup(group_id or job.name.replace(".", "_"), tooltip=job.pipeline.description) as group:
+        _add_tasks(Setup(job, has_own_dag=False))
+    return group
+
+
+def build_dag(setup: Setup, **options: Any) -> DAG:
+    job, pipeline = setup.job, setup.job.pipeline
+    ours = {
+        "dag_id": job.name,
+        "description": pipeline.description or None,
+        "doc_md": _documentation(job),
+        "schedule": None if setup.request else _schedule(job),
+        "catchup": False,  # the timetable decides
+        "max_active_runs": 1,
+        "tags": pipeline.tags,
+        "params": {DATE: Param(None, type=["null", "string"], title="Date of the data", description=_DATE_HELP)},
+    }
+    with DAG(**ours | options) as built:
+        _add_tasks(setup)
+    if file := _calling_file():
+        built.fileloc = str(file)
+    return built
+
+
+def _add_tasks(setup: Setup) -> None:
+    job, pipeline = setup.job, setup.job.pipeline
+    is_unattended = setup.request is None
+    shared: dict[str, Any] = {
+        "retries": pipeline.retries.count if is_unattended else 0,
+        "retry_delay": pipeline.retries.delay,
+        "retry_exponential_backoff": 2.0 if pipeline.retries.backoff else 0,
+        **({"execution_timeout": pipeline.timeout} if pipeline.timeout else {}),
+        **({"owner": pipeline.owner} if pipeline.owner else {}),
+    }
+
+    def task(step: str, subject: str = "", **options: Any) -> StepOperator:
+        return StepOperator(setup=setup, step=step, subject=subject, **shared | options)
+
+    follows = pipeline.schedule if isinstance(pipeline.schedule, After) and setup.has_own_dag else None
+    inlets = [pipeline_asset(follows.after)] if follows else []
+    waits = is_unattended and any(getattr(source, "wait", None) for source in pipeline.sources.values())
+    wait = [task("wait", inlets=inlets)] if waits else []
+    begin = task("begin", inlets=inlets)
+    extracts = [task("extract", name) for name in pipeline.sources]
+    validate, transform = task("validate"), task("transform")
+    conditions = [task("when", name) for name, output in pipeline.outputs.items() if output.when]
+    load = task(
+        "load",
+        trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
+        max_active_tis_per_dag=1,  # a second one would hold a worker while it waits for the lock
+        outlets=[pipeline_asset(job.name), *dict.fromkeys(table_assets(job).values())],
+    )
+    wait >> begin >> extracts
+    for judge in (validate, transform):
+        (extracts or begin) >> judge >> load
+    transform >> conditions >> load
+    last = load
+    for index in range(len(pipeline.then) if is_unattended or not (setup.request and setup.request.dry_run) else 0):
+        last.set_downstream(last := task("then", str(index + 1)))
+    # Teardowns run however the others ended, and Airflow leaves them out when it judges the run.
+    last >> task("notify", max_active_tis_per_dag=1, execution_timeout=None).as_teardown()
+    if is_unattended and setup.has_own_dag and isinstance(pipeline.schedule, str) and every_window_counts(job):
+        load >> task("catch_up").as_teardown()
+
+
+def _schedule(job: Job) -> Any:
+    pipeline = job.pipeline
+    if isinstance(pipeline.schedule, After):
+        return pipeline_asset(pipeline.schedule.after)
+    if pipeline.schedule is None:
+        return None
+    first_day = pipeline.start.isoformat() if pipeline.start else None
+    return WindowTimetable(job.calendar.cron, job.calendar.timezone, first_day, every_window_counts(job))
+
+
+def _documentation(job: Job) -> str:
+    file = job.project.root / job.document.name
+    text = file.read_text(encoding="utf-8-sig") if job.document.lines else ""
+    text = text or job.pipeline.model_dump_json(indent=2, exclude_defaults=True)
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"`{job.document.name}`\n\n{fence}yaml\n{text.rstrip()}\n{fence}\n"
+
+
+def _job(pipeline: str | Path | Pipeline, project: str | Path | None) -> Job:
+    start = Path(project) if project else (_calling_file() or Path.cwd() / "_").parent
+    if not isinstance(pipeline, Pipeline) and len(Path(pipeline).parts) > 1:
+        path = start / pipeline if (start / pipeline).exists() else Project.find(start).root / pipeline
+        start, pipeline = path.parent, path.name
+    try:
+        return Project.find(start).job(pipeline if isinstance(pipeline, Pipeline) else str(pipeline))
+    except Invalid as error:
+        problems = error.problems
+    raise Invalid(*problems)  # Airflow shows the traceback, and this one is short
+
+
+def _calling_file() -> Path | None:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("loadstone.airflow."):
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__")
+    return Path(file) if file else None

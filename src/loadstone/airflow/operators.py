@@ -1,0 +1,55 @@
+"""The one operator behind all of a pipeline's tasks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator, Context
+
+from loadstone.spec.project import Job
+
+if TYPE_CHECKING:
+    from loadstone.connections import Lookup
+    from loadstone.records import RunRecord
+    from loadstone.steps.manifests import Request
+
+DATE = "date"
+"""The parameter by which a run that is started by hand names its window."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the tasks of one pipeline share. All but the first two fields are for `run --airflow`."""
+
+    job: Job
+    has_own_dag: bool = True
+    request: "Request | None" = None
+    lookup: "Lookup | None" = None
+    """Finds the connections that the Airflow in which the tasks run lacks."""
+    notifies: bool = True
+    on_step: Callable[[str], None] = lambda task: None
+    on_end: "Callable[[RunRecord], None]" = lambda record: None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Setup":
+        return self
+
+
+class StepOperator(BaseOperator):
+    """It has no templated field, so no text of a pipeline goes through Jinja."""
+
+    custom_operator_name = "Loadstone"
+
+    def __init__(self, *, setup: Setup, step: str, subject: str = "", **options: Any) -> None:
+        self.local_id = f"{step}_{subject}" if subject else step
+        super().__init__(**options | {"task_id": self.local_id})
+        self.setup, self.step, self.subject = setup, step, subject
+
+    def execute(self, context: Context) -> Any:
+        from loadstone.airflow.tasks import perform
+
+        return perform(self, context)
+
+    def siblings(self) -> dict[str, "StepOperator"]:
+        """The pipeline's tasks in their order, by their ids within it."""
+        ours = (task for task in self.dag.tasks if isinstance(task, StepOperator) and task.setup is self.setup)
+        return {task.local_id: task for task in ours}

@@ -1,0 +1,35 @@
+"""Gives Airflow the timetable and the report. Every Airflow process imports this, so the web part is loaded late."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.configuration import conf
+from airflow.plugins_manager import AirflowPlugin
+
+from loadstone.airflow.timetable import WindowTimetable
+
+_PREFIX = "/loadstone"
+_PAGE = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + _PREFIX
+
+
+class _Report:
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from loadstone.airflow.report_app import app
+
+        await app(scope, receive, send)
+
+
+class LoadstonePlugin(AirflowPlugin):
+    name = "loadstone"
+    timetables = [WindowTimetable]
+    fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
+    external_views = [
+        {"name": "Data", "destination": "nav", "url_route": "loadstone", "href": f"{_PAGE}/", "nav_top_level": True},
+        {"name": "Data", "destination": "dag", "url_route": "loadstone_dag", "href": f"{_PAGE}/?dag={{DAG_ID}}"},
+        {
+            "name": "Data",
+            "destination": "dag_run",
+            "url_route": "loadstone_run",
+            "href": f"{_PAGE}/run?dag={{DAG_ID}}&run={{RUN_ID}}",
+        },
+    ]

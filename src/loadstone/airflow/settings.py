@@ -1,0 +1,34 @@
+"""How Loadstone sets Airflow up, as environment variables. This module imports no Airflow."""
+
+PROJECT = "LOADSTONE_PROJECT"
+"""Names the project's folder, where it is not the one that holds Airflow's DAG folder."""
+DATABASE = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"
+FERNET_KEY = "AIRFLOW__CORE__FERNET_KEY"
+JWT_SECRET = "AIRFLOW__API_AUTH__JWT_SECRET"
+API_SECRET = "AIRFLOW__API__SECRET_KEY"
+
+EVERYWHERE = {
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+    "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
+    "AIRFLOW__DAG_PROCESSOR__REFRESH_INTERVAL": "2",
+    "AIRFLOW__DAG_PROCESSOR__BUNDLE_REFRESH_CHECK_INTERVAL": "1",
+    "AIRFLOW__DAG_PROCESSOR__PRINT_STATS_INTERVAL": "0",
+    "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.1",
+    "AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "30",
+    "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "120",
+    "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
+}
+"""What suits any deployment: a laptop, Compose or a cluster."""
+
+ON_ONE_MACHINE = {
+    "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+    "AIRFLOW__CORE__PARALLELISM": "4",
+    # Airflow's own choice asks DNS for the machine's full name, which can take seconds on a laptop.
+    "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
+    # `up` has a file parsed as soon as it changes, so idle pipelines need cost nothing.
+    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
+    "AIRFLOW__API__HOST": "127.0.0.1",
+    "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "30",
+}
+"""What `loadstone up` adds."""

@@ -1,0 +1,80 @@
+"""What each task does. These modules run on workers only, so they may import the data libraries."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+)
+
+from loadstone.airflow.home import DAGS
+from loadstone.airflow.operators import StepOperator
+from loadstone.airflow.tasks import ending, other_runs, steps, waiting
+from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
+from loadstone.errors import Failed, LoadstoneError
+from loadstone.masking import mask, mask_all
+from loadstone.report.terminal import print_problems
+from loadstone.spec.project import Project
+from loadstone.steps.run import plainly
+
+_ACTIONS: dict[str, Callable[[Task], Any]] = {
+    "wait": waiting.wait,
+    "begin": steps.begin,
+    "extract": steps.extract,
+    "validate": steps.validate,
+    "transform": steps.transform,
+    "when": steps.when,
+    "load": steps.load,
+    "then": steps.then,
+    "notify": ending.notify,
+    "catch_up": other_runs.catch_up,
+}
+
+
+def perform(operator: StepOperator, context: Context) -> Any:
+    task, started = Task(operator, context), time.monotonic()
+    operator.setup.on_step(operator.local_id)
+    _prefer_pipeline_modules(task.job.project)
+    hand_secrets_to_airflow()
+    try:
+        return mask_all(_ACTIONS[operator.step](task))
+    except (AirflowSkipException, AirflowRescheduleException):
+        raise
+    except (Exception, AirflowTaskTimeout) as error:
+        limit = operator.execution_timeout
+        # A library that the alarm interrupts may raise an error of its own in its place.
+        if isinstance(error, Exception) and not (limit and time.monotonic() - started >= limit.total_seconds()):
+            failure = plainly(error)
+        else:
+            message = f"`{operator.local_id}` took longer than the `timeout` of {limit}."
+            failure = Failed(message, hint="See what it waits for, or raise it.", where=task.job.where("timeout"))
+        _print_origin(task, error)
+    finally:
+        hand_secrets_to_airflow()
+    print_problems(task.console, failure.problems)
+    task.push(ERROR, {"exit_code": failure.exit_code, "problems": [*map(asdict, failure.problems)]})
+    # Raised out here, it has no chain of causes, whose text is not masked.
+    raise failure if failure.retryable else AirflowFailException(str(failure))
+
+
+def _print_origin(task: Task, error: BaseException) -> None:
+    """The traceback of the error that started it, for whoever mends the code."""
+    while isinstance(error, LoadstoneError) and error.__cause__:
+        error = error.__cause__
+    if not isinstance(error, LoadstoneError):
+        task.say(f"::group::Traceback\n{mask(''.join(traceback.format_exception(error)))}::endgroup::")
+
+
+def _prefer_pipeline_modules(project: Project) -> None:
+    """Otherwise `import sales` in a user's function would find dags/sales.py before pipelines/sales.py."""
+    dags = str(project.root / DAGS)
+    if dags in sys.path:
+        sys.path.insert(sys.path.index(dags), str(project.pipelines_folder))

@@ -1,0 +1,126 @@
+"""The `notify` task: completes the run's record, and sends its one alert."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.execution_time.comms import GetDagRun
+
+from loadstone.airflow.operators import StepOperator
+from loadstone.airflow.tasks.task import ERROR, RUN, Task, ask_supervisor
+from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
+from loadstone.records import RunRecord, Status
+from loadstone.report.terminal import print_record
+from loadstone.steps import manifests
+from loadstone.steps.begin import opening_record
+from loadstone.steps.manifests import Manifest, Request
+from loadstone.steps.run import Run
+
+_ERRORS = {kind.exit_code: kind for kind in (Failed, Invalid, Blocked)}
+_NEARBY_WINDOWS = 10
+
+
+def notify(task: Task) -> dict[str, Any]:
+    siblings, setup = task.operator.siblings(), task.operator.setup
+    run_id = task.dag_run.run_id
+    found = task.instance.get_task_states(task.instance.dag_id, run_ids=[run_id])[run_id]
+    states = {name: found.get(each.task_id) for name, each in siblings.items() if not each.is_teardown}
+    failed = [siblings[name] for name, state in states.items() if state == "failed"]
+    if not failed and states["load"] != "success":
+        raise AirflowSkipException("The pipeline did not run.")
+    run, record = _conclude_failure(task, failed) if failed else (task.run, task.run.update_record())
+    setup.on_end(record)
+    print_record(task.console, record)
+    if not setup.notifies or record.dry_run:
+        unsent = []
+    elif task.dag_run.run_type == "backfill":
+        unsent = _sum_up_backfill(task, run, record)
+    else:
+        from loadstone.alerts import alert
+
+        cause = next((each for each in failed if _step_of(each) == record.failed_step), siblings["load"])
+        log_url = f"{_dag_url(task)}/runs/{quote(run_id)}/tasks/{quote(cause.task_id)}"
+        unsent = alert(run, record, log_url=None if setup.request else log_url)
+    if unsent:
+        setup.on_end(record.model_copy(update={"warnings": [*record.warnings, *unsent]}))
+        raise Refused(*unsent)  # another try would tell the other recipients twice
+    return {"status": record.status.value, RUN: record.id}
+
+
+def _conclude_failure(task: Task, failed: list[StepOperator]) -> tuple[Run, RunRecord]:
+    """A task that was killed has left no manifest, and one that could not reach the store no record either."""
+    run_id = None if failed[0].step == "wait" else task.pull("begin", RUN)
+    run = Run(task.job, task.connections, run_id) if run_id else Run(task.job, task.connections)
+    errors = {_step_of(each): _error_of(task, each) for each in failed}
+    try:
+        request = task.request()
+    except Invalid:  # the date that it was given is what failed
+        window = task.job.calendar.latest_closed(task.dag_run.run_after)
+        request = Request(window=window, airflow_run_id=task.dag_run.run_id)
+    record = opening_record(run, request)
+    with suppress(OSError, LoadstoneError):
+        if not run.store.find(run.id):
+            run.store.save(record)
+        for step, error in errors.items():
+            run.fail(step, error, run.manifest(step, Manifest))
+        record = run.store.record(run.id)
+    if record.exit_code:
+        return run, record
+    step, error = max(errors.items(), key=lambda each: each[1].exit_code)
+    status = Status.BLOCKED if isinstance(error, Blocked) else Status.FAILED
+    ending = {"status": status, "exit_code": error.exit_code, "failed_step": step, "problems": error.problems}
+    return run, record.model_copy(update=ending | {"finished": datetime.now(UTC)})
+
+
+def _error_of(task: Task, failed: StepOperator) -> LoadstoneError:
+    if told := task.pull(failed.local_id, ERROR):
+        return _ERRORS[told["exit_code"]](*(Problem(**each) for each in told["problems"]))
+    message = f"The task `{failed.local_id}` was killed, or marked as failed, before it could tell why."
+    return Failed(message, hint="Look at its log, and see whether the machine ran out of memory.")
+
+
+def _step_of(operator: StepOperator) -> str:
+    if operator.step == "when":
+        return manifests.LOAD
+    return f"{operator.step}.{operator.subject}" if operator.subject else operator.step
+
+
+def _sum_up_backfill(task: Task, run: Run, record: RunRecord) -> list[Problem]:
+    """Each run leaves its record, and the last one sends them all. Only one `notify` of a DAG runs at a time."""
+    from loadstone.alerts import alert_backfill
+
+    folder = run.store.folder / "backfill"
+    folder.write(f"{record.window.start:%Y%m%dT%H%M}.json", record)
+    if _backfill_goes_on(task, record):
+        task.say("The backfill sends one summary when its last run has ended.")
+        return []
+    names = folder.names()
+    records = [each for name in names if (each := folder.read(name, RunRecord))]
+    unsent = alert_backfill(task.job, task.connections, records, url=f"{_dag_url(task)}/runs")
+    for name in names:
+        folder.remove(name)
+    return unsent
+
+
+def _backfill_goes_on(task: Task, record: RunRecord) -> bool:
+    """A task cannot ask for a backfill, so this looks for its runs: among the neighbours, before the whole history."""
+    instance, calendar, dag_id = task.instance, task.job.calendar, task.instance.dag_id
+    if instance.get_dr_count(dag_id, states=["queued", "running"]) <= 1:
+        return False
+    nearby = [record.window]
+    for _ in range(_NEARBY_WINDOWS):
+        nearby = [calendar.before(nearby[0]), *nearby, calendar.after(nearby[-1])]
+    for dates in ([window.start for window in nearby], None):
+        states = instance.get_task_states(dag_id, task_ids=[instance.task_id], logical_dates=dates)
+        for run_id, state in states.items():
+            if run_id != instance.run_id and state[instance.task_id] not in ("success", "failed", "skipped"):
+                other = ask_supervisor(GetDagRun(dag_id=dag_id, run_id=run_id))
+                if other.run_type == "backfill" and other.state in ("queued", "running"):
+                    return True
+    return False
+
+
+def _dag_url(task: Task) -> str:
+    return f"{task.instance.log_url.rpartition('/dags/')[0]}/dags/{quote(task.instance.dag_id)}"

@@ -1,0 +1,108 @@
+"""The tasks that call the steps. Each tells its counts in its log, and returns them as its XCom."""
+
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowSkipException
+
+from loadstone.airflow.assets import pipeline_asset, table_assets
+from loadstone.airflow.tasks.other_runs import run_coalesced_windows
+from loadstone.airflow.tasks.task import RUN, WINDOW, Task
+from loadstone.errors import Refused
+from loadstone.records import OutputReport
+from loadstone.report import terminal
+from loadstone.steps import begin as begin_step
+from loadstone.steps import extract as extract_step
+from loadstone.steps import follow_up, manifests
+from loadstone.steps import load as load_step
+from loadstone.steps import transform as transform_step
+from loadstone.steps import validate as validate_step
+from loadstone.steps.run import Run
+from loadstone.store import new_run_id
+
+
+def begin(task: Task) -> dict[str, Any]:
+    run = Run(task.job, task.connections, task.recall(RUN) or new_run_id())
+    task.keep(RUN, run.id)
+    task.push(RUN, run.id)
+    run_coalesced_windows(task)
+    request = task.request()
+    task.say(f"{task.job.name}, window {request.window}: run {run.id}")
+    begin_step.begin(run, request)
+    return {RUN: run.id, WINDOW: str(request.window)}
+
+
+def extract(task: Task) -> dict[str, Any]:
+    name = task.operator.subject
+    manifest = extract_step.extract(task.run, name)
+    source = manifest.sources[name]
+    task.say(f"{name}: {terminal.describe_source(source)}")
+    if source.worst:
+        columns = ["file", "line", "column", "value", "reason"]
+        terminal.print_rows(task.console, columns, [[getattr(it, each) for each in columns] for it in source.worst])
+        task.say(f"See all rejected rows with `loadstone rejects {task.job.name} --run {task.run.id}`.")
+    terminal.print_problems(task.console, manifest.warnings, warning=True)
+    return source.model_dump(include={"read", "accepted", "rejected", "filtered", "skipped"}, exclude_none=True)
+
+
+def validate(task: Task) -> dict[str, Any]:
+    validate_step.validate(task.run)
+    verdicts = {}
+    for name, spec in task.job.pipeline.sources.items():
+        manifest = task.run.manifest(manifests.extract_step(name), manifests.Manifest)
+        assert manifest
+        source = manifest.sources[name]
+        task.say(f"{name} passed, with `max_rejected` at {spec.max_rejected}. {terminal.describe_source(source)}")
+        verdicts[name] = {"read": source.read, "rejected": source.rejected, "max_rejected": spec.max_rejected}
+    return verdicts
+
+
+def transform(task: Task) -> dict[str, Any]:
+    manifest = transform_step.transform(task.run)
+    for name, output in manifest.outputs.items():
+        task.say(f"{name}: {_describe_built(output)}")
+        if output.preview:
+            terminal.print_rows(task.console, [*output.preview[0]], [[*row.values()] for row in output.preview])
+        for check in output.checks:
+            task.say(f"  check {check.name}: {check.outcome}")
+    terminal.print_problems(task.console, manifest.warnings, warning=True)
+    return {name: _summary(output, "produced") for name, output in manifest.outputs.items()}
+
+
+def when(task: Task) -> None:
+    """Shows in the graph what `transform` has decided."""
+    manifest = task.run.manifest(manifests.TRANSFORM, manifests.Manifest)
+    if not manifest or manifest.exit_code:
+        raise Refused("`transform` has not succeeded.", hint="Clear that task.")
+    output = manifest.outputs[task.operator.subject]
+    if output.status == "skipped":
+        raise AirflowSkipException(output.note or "")
+    task.say(f"The `when` of {task.operator.subject} is true.")
+
+
+def load(task: Task) -> dict[str, Any]:
+    record = load_step.load(task.run)
+    terminal.print_record(task.console, record)
+    events, told = task.context["outlet_events"], {WINDOW: record.window.id, RUN: record.id}
+    events[pipeline_asset(task.job.name)].extra = {**told, "status": record.status.value}
+    # Of outputs that share a table, the one that was not skipped speaks for it.
+    for name, asset in sorted(table_assets(task.job).items(), key=lambda it: record.outputs[it[0]].status != "skipped"):
+        events[asset].extra = {**told, "status": record.outputs[name].status, "rows": record.outputs[name].published}
+    counts = ("target", "status", "published", "inserted", "updated", "deleted")
+    outputs = {name: _summary(output, *counts) for name, output in record.outputs.items() if output.target}
+    return {"status": record.status.value, WINDOW: str(record.window), "outputs": outputs}
+
+
+def then(task: Task) -> None:
+    follow_up.follow_up(task.run, int(task.operator.subject) - 1)
+
+
+def _describe_built(output: OutputReport) -> str:
+    if output.mode == "warehouse_sql" and output.status == "built":
+        return "is built in the destination, by `load`"
+    return terminal.describe_output(output)
+
+
+def _summary(output: OutputReport, *fields: str) -> dict[str, Any]:
+    """Its counts, and its rows too if the preview has them all."""
+    summary = output.model_dump(include={*fields, "note"}, exclude_none=True)
+    return summary | ({"rows": output.preview} if 0 < output.produced == len(output.preview) else {})

@@ -1,0 +1,136 @@
+"""One try of a task, and what Airflow can tell it."""
+
+import json
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from typing import Any
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import ErrorType
+from airflow.sdk.execution_time import comms, task_runner
+from airflow.sdk.execution_time.secrets.execution_api import ExecutionAPISecretsBackend
+from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
+from airflow.sdk.log import mask_secret
+from rich.console import Console
+
+from loadstone.airflow.operators import DATE, StepOperator
+from loadstone.connections import Connection, Connections, parse_connection, variable_for
+from loadstone.errors import Failed, Refused
+from loadstone.masking import known_secrets, mask
+from loadstone.spec.project import Job
+from loadstone.steps.manifests import Request
+from loadstone.steps.run import Run
+from loadstone.windows import Window, parse_moment
+
+RUN, ERROR, WINDOW = "run", "error", "window"
+"""Keys in XCom and in an asset event."""
+_WIDTH_OF_A_LOG = 120
+
+
+@dataclass(frozen=True)
+class Task:
+    operator: StepOperator
+    context: Context
+
+    @property
+    def job(self) -> Job:
+        return self.operator.setup.job
+
+    @property
+    def instance(self) -> Any:
+        return self.context["ti"]
+
+    @property
+    def dag_run(self) -> Any:
+        return self.context["dag_run"]
+
+    @cached_property
+    def console(self) -> Console:
+        return Console(width=_WIDTH_OF_A_LOG, color_system=None, markup=False, highlight=False, emoji=False)
+
+    @cached_property
+    def connections(self) -> Connections:
+        return Connections(cache(self._find_connection), airflow_first=True)
+
+    @cached_property
+    def run(self) -> Run:
+        """The run that `begin` has started."""
+        run_id = self.pull("begin", RUN)
+        if not run_id:
+            raise Refused("`begin` has not run.", hint="Clear the whole run.")
+        return Run(self.job, self.connections, run_id)
+
+    def request(self) -> Request:
+        asked = self.operator.setup.request or Request(window=self.window())
+        return asked.model_copy(update={"airflow_run_id": self.dag_run.run_id})
+
+    def window(self) -> Window:
+        """Told by what the DAG run was created with, and never by the clock, so clearing it changes nothing."""
+        run, calendar = self.dag_run, self.job.calendar
+        events = self.upstream_events() if self.operator.setup.has_own_dag else []
+        if named := (events[-1].extra[WINDOW] if events else self.context["params"].get(DATE)):
+            return calendar.pick(parse_moment(str(named).strip()), datetime.now(UTC))
+        window = calendar.latest_closed(run.data_interval_end or run.logical_date or run.run_after)
+        return calendar.pick(window.start, datetime.now(UTC))
+
+    def upstream_events(self) -> list[Any]:
+        """The events of another pipeline that this run was started for, oldest first."""
+        events = (event for event in self.dag_run.consumed_asset_events if WINDOW in event.extra)
+        return sorted(events, key=lambda event: event.timestamp)
+
+    def say(self, text: str) -> None:
+        self.console.print(mask(text), soft_wrap=True)
+
+    def push(self, key: str, value: Any) -> None:
+        self.instance.xcom_push(key, value)
+
+    def pull(self, sibling: str, key: str) -> Any:
+        return self.instance.xcom_pull(task_ids=self.operator.siblings()[sibling].task_id, key=key)
+
+    def recall(self, key: str) -> Any:
+        """What an earlier try has kept. Clearing the task raises `max_tries`, and so starts afresh."""
+        return self.context["task_state_store"].get(f"{key}-{self.instance.max_tries}")
+
+    def keep(self, key: str, value: Any) -> None:
+        self.context["task_state_store"].set(f"{key}-{self.instance.max_tries}", value)
+
+    def _find_connection(self, name: str) -> Connection | None:
+        fallback = self.operator.setup.lookup
+        found = _ask_airflow(name) or (fallback(name) if fallback else None)
+        hand_secrets_to_airflow()
+        return found
+
+
+def ask_supervisor(message: Any) -> Any:
+    return task_runner.SUPERVISOR_COMMS.send(message)
+
+
+def hand_secrets_to_airflow() -> None:
+    if secrets := known_secrets():
+        mask_secret([*secrets])
+
+
+def _ask_airflow(name: str) -> Connection | None:
+    """Searches in Airflow's order. Its own search takes a backend that fails for one that lacks the connection, and
+    a load would then go to the embedded warehouse."""
+    for backend in ensure_secrets_backend_loaded():
+        if isinstance(backend, ExecutionAPISecretsBackend):
+            return _ask_database(name)
+        if type(backend).__name__ == "EnvironmentVariablesBackend":
+            text = os.environ.get(variable_for(name))
+        else:
+            text = (found := backend.get_connection(conn_id=name)) and found.as_json()
+        if text:
+            return parse_connection(name, text)
+    return None
+
+
+def _ask_database(name: str) -> Connection | None:
+    answer = ask_supervisor(comms.GetConnection(conn_id=name))
+    if not isinstance(answer, comms.ErrorResponse):
+        return parse_connection(name, json.dumps(answer.model_dump(by_alias=True)))
+    if answer.error is ErrorType.CONNECTION_NOT_FOUND:
+        return None
+    raise Failed(f"Airflow could not be asked for the connection `{name}`: {answer.error.value}.")

@@ -1,0 +1,77 @@
+"""The `wait` task. Between two looks it is rescheduled, and so holds no worker."""
+
+import hashlib
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import gettempdir
+
+from airflow.sdk.exceptions import AirflowRescheduleException
+
+from loadstone.airflow.tasks.other_runs import AFTER, run_coalesced_windows
+from loadstone.airflow.tasks.task import Task
+from loadstone.airflow.timetable import latest_due
+from loadstone.errors import Refused, counted
+from loadstone.ports.reading import Reading
+from loadstone.spec.sources import FileSource
+from loadstone.user_code import RunContext
+from loadstone.windows import Window
+
+_STILL = timedelta(seconds=10)
+"""How long files must stay as they are to count as written."""
+_LONGEST_PAUSE = timedelta(minutes=1)
+_LOOK = "look"
+
+
+def wait(task: Task) -> None:
+    run = task.dag_run
+    if run.run_type not in ("scheduled", "asset_triggered") and not run.run_id.startswith(AFTER):
+        task.say("Only a scheduled run waits.")
+        return
+    if not task.context.get("task_reschedule_count"):
+        run_coalesced_windows(task)
+    window, now = task.window(), datetime.now(UTC)
+    since = _waiting_since(task, window, now)
+    sources = task.job.pipeline.sources.items()
+    waits = {name: (it, since + it.wait) for name, it in sources if isinstance(it, FileSource) and it.wait}
+    pauses = [_look(task, name, spec, window, deadline) for name, (spec, deadline) in waits.items()]
+    if any(pauses):
+        raise AirflowRescheduleException(datetime.now(UTC) + min(filter(None, pauses)))
+
+
+def _waiting_since(task: Task, window: Window, now: datetime) -> datetime:
+    """A window that is caught up has had its time, and must not hold up the later ones."""
+    calendar = task.job.calendar
+    began: datetime = task.instance.get_first_reschedule_date(task.context) or now
+    is_late = task.dag_run.run_type == "scheduled" and window < latest_due(calendar, began)
+    return calendar.due(window) if is_late and task.operator.setup.has_own_dag else began
+
+
+def _look(task: Task, name: str, spec: FileSource, window: Window, deadline: datetime) -> timedelta | None:
+    """How long until the next look, or None when the source is ready."""
+    from loadstone.sources.files import listing
+
+    job, now = task.job, datetime.now(UTC)
+    context = RunContext(job.name, "", window, task.connections, job.project.root)
+    files, missing = listing(spec, Reading(name, job.project, context, Path(gettempdir())))
+    is_over, where = now >= deadline, job.where("sources", name, "wait")
+    if missing and not is_over:
+        task.say(f"{name}: waiting for {', '.join(missing)} until {deadline:%Y-%m-%d %H:%M:%S} UTC.")
+        return min(max((spec.wait or _STILL) / 60, _STILL / 2), _LONGEST_PAUSE, deadline - now)
+    if missing and spec.if_missing == "fail" and not spec.only_new:
+        message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.wait}."
+        raise Refused(message, hint="Run again when it is there, or set `if_missing: skip`.", where=where)
+    if not files:
+        task.say(f"{name}: no file came, so the run goes on without one.")
+        return None
+    seen = hashlib.sha256(repr(files).encode()).hexdigest()
+    last = task.recall(f"{_LOOK}-{name}") or {}
+    if last.get("seen") != seen:
+        if last.get("is_over"):
+            message = f"The files of `{name}` were still being written when the `wait` of {spec.wait} ran out."
+            raise Refused(message, hint="Run again when they are whole.", where=where)
+        last = {"seen": seen, "at": now.isoformat(), "is_over": is_over}
+        task.keep(f"{_LOOK}-{name}", last)
+    rest = datetime.fromisoformat(last["at"]) + _STILL - now
+    state = "checking that nothing is still being written" if rest > timedelta() else "ready"
+    task.say(f"{name}: {counted(len(files), 'file')} found, {state}.")
+    return rest if rest > timedelta() else None
