@@ -37,6 +37,12 @@ class History:
         return next((record for record in self.records if record.counts_as_good), None)
 
     @property
+    def freshest(self) -> RunRecord | None:
+        """The latest good run of the newest window. After a backfill, that is not the last good run."""
+        good = (record for record in self.records if record.counts_as_good)
+        return max(good, key=lambda record: (record.window.end, record.id), default=None)
+
+    @property
     def due(self) -> Window | None:
         """The latest window that a scheduled run should have done by now, with its wait and its retries."""
         pipeline, calendar = self.job.pipeline, self.job.calendar

@@ -1,0 +1,69 @@
+"""A run's outputs as a mail shows them: the first rows as a table, and all rows as CSV."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from loadstone import engine, spreadsheet
+from loadstone.alerts.message import Attached, Table
+from loadstone.errors import counted
+from loadstone.masking import mask
+from loadstone.records import RunRecord
+from loadstone.report.words import one_line
+from loadstone.sqltext import quote
+from loadstone.steps.output_rows import output_rows
+from loadstone.steps.run import Run, plainly
+
+SHOWN_ROWS = 25
+MOST_ROWS = 100_000
+MOST_BYTES = 7_000_000
+"""For all files of a mail. Encoded, that stays under the 10 MB that many servers take."""
+_FETCHED_ROWS = 1000
+
+
+def attach(run: Run, record: RunRecord, names: Sequence[str]) -> list[Attached]:
+    """An output that cannot be attached does not hold the mail back, which says why it is missing."""
+    attached: list[Attached] = []
+    for name in names:
+        report = record.outputs.get(name)
+        try:
+            if report is None or report.status == "skipped":
+                why = report.note if report else "it was not built"
+                attached.append(Attached(Table(name, [], [], f"Skipped: {one_line(why)}")))
+            elif report.produced > MOST_ROWS:
+                columns = list(report.preview[0]) if report.preview else []
+                note = f"Its {report.produced:,} rows are not attached: the limit is {MOST_ROWS:,}."
+                attached.append(Attached(Table.of(name, columns, [[*row.values()] for row in report.preview], note)))
+            else:
+                room = MOST_BYTES - sum(len(each.csv or b"") for each in attached)
+                attached.append(_read(run, name, f"{name}-{record.window.id.replace(':', '')}.csv", room))
+        except Exception as error:
+            attached.append(Attached(Table(name, [], [], f"It could not be attached: {one_line(plainly(error))}")))
+    return attached
+
+
+def _read(run: Run, name: str, file_name: str, room: int) -> Attached:
+    with output_rows(run, name) as (session, sql):
+        columns = engine.columns_of(session, sql)
+        count = engine.value_of(session, f"select count(*) from ({sql})")
+        as_text = f"select {', '.join(f'cast({quote(column)} as varchar)' for column in columns)} from ({sql})"
+        first = session.execute(f"{as_text} limit {SHOWN_ROWS}").fetchall()
+        content = _csv(session.execute(as_text), columns, room) if count <= MOST_ROWS else None
+    if content is None:
+        note = f"Its {counted(count, 'row')} are not attached: the limit is {MOST_ROWS:,} rows and {MOST_BYTES // 10**6} MB."
+    else:
+        note = f"{len(first):,} of {count:,} rows are shown. " if count > len(first) else ""
+        note += f"Attached as {file_name}." if count else "It has no rows."
+    return Attached(Table.of(name, list(columns), first, note), file_name, content)
+
+
+def _csv(result: engine.Session, columns: dict[str, str], room: int) -> bytes | None:
+    """With a byte order mark, without which Excel misreads UTF-8."""
+    content = io.BytesIO()
+    writer = csv.writer(text := io.TextIOWrapper(content, "utf-8-sig", newline="", write_through=True))
+    writer.writerow(map(spreadsheet.as_text, columns))
+    while rows := result.fetchmany(_FETCHED_ROWS):
+        writer.writerows([value and spreadsheet.as_text(mask(value)) for value in row] for row in rows)
+        if content.tell() > room:
+            return None
+    return text.detach().getvalue()

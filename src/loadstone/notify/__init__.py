@@ -1,0 +1,1 @@
+"""The transports of alerts: `mail` over SMTP, and `chat` through Apprise."""

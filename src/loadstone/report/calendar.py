@@ -1,0 +1,163 @@
+"""A pipeline's windows as a calendar: a cell for each hour, day or month, with the worst that happened in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from enum import Enum
+from zoneinfo import ZoneInfo
+
+from loadstone.history import History
+from loadstone.records import RunRecord, Status
+from loadstone.report.words import has_warnings
+from loadstone.windows import Calendar, Window
+
+MARKS = {
+    "none": "no run",
+    "good": "done",
+    "running": "running",
+    "warn": "warnings or rejects",
+    "missing": "missing",
+    "bad": "blocked or failed",
+}
+"""From the best to the worst."""
+_RANK = {mark: rank for rank, mark in enumerate(MARKS)}
+_INSTANT = timedelta(microseconds=1)
+
+
+def mark_of(record: RunRecord) -> str:
+    if record.status.good:
+        return "warn" if has_warnings(record) else "good"
+    return "running" if record.status is Status.RUNNING else "bad"
+
+
+def standing_runs(records: list[RunRecord]) -> list[RunRecord]:
+    """For each window, the run that tells how it stands, oldest window first. `records` has the newest run first.
+
+    That is its latest run, unless that found nothing new: then the data is still that of the run that published it.
+    """
+    standing: dict[Window, RunRecord] = {}
+    for record in records:
+        later = standing.setdefault(record.window, record)
+        if later.status is Status.UNCHANGED and record.status is Status.PUBLISHED:
+            standing[record.window] = record
+    return [standing[window] for window in sorted(standing)]
+
+
+class Scale(Enum):
+    """Cells are numbered along the local clock. The value is the most cells that a row has."""
+
+    HOUR = 24
+    DAY = 31
+    MONTH = 12
+
+    @classmethod
+    def of(cls, calendar: Calendar, now: datetime) -> "Scale":
+        if not calendar.whole_days:
+            return cls.HOUR
+        latest = calendar.latest_closed(now)
+        return cls.MONTH if min(len(latest.days), len(calendar.before(latest).days)) >= 28 else cls.DAY
+
+    def number(self, local: datetime) -> int:
+        if self is Scale.MONTH:
+            return local.year * 12 + local.month - 1
+        return local.toordinal() * 24 + local.hour if self is Scale.HOUR else local.toordinal()
+
+    def place(self, number: int) -> tuple[str, int]:
+        """The label of a cell's row, and its column from 0."""
+        if self is Scale.MONTH:
+            return str(number // 12), number % 12
+        if self is Scale.HOUR:
+            day = date.fromordinal(number // 24)
+            return f"{day:%a} {day.day} {day:%b}", number % 24
+        day = date.fromordinal(number)
+        return f"{day:%b %Y}", day.day - 1
+
+    def label(self, number: int) -> str:
+        if self is Scale.MONTH:
+            return f"{number // 12}-{number % 12 + 1:02}"
+        return (
+            f"{date.fromordinal(number // 24)} {number % 24:02}:00"
+            if self is Scale.HOUR
+            else str(date.fromordinal(number))
+        )
+
+    @property
+    def headings(self) -> list[str]:
+        if self is Scale.MONTH:
+            return [f"{date(2001, month, 1):%b}" for month in range(1, 13)]
+        if self is Scale.HOUR:
+            return ["" if hour % 3 else f"{hour:02}" for hour in range(24)]
+        return [str(day) if day == 1 or day % 5 == 0 else "" for day in range(1, 32)]
+
+
+@dataclass
+class Cell:
+    label: str
+    mark: str = "none"
+    record: RunRecord | None = None
+
+    @property
+    def title(self) -> str:
+        if self.record is None:
+            return f"{self.label}: {MARKS[self.mark]}"
+        rejected = f", {self.record.rejected:,} rejected" if self.record.rejected else ""
+        return f"{self.record.window}: {self.record.status}{rejected}"
+
+
+@dataclass
+class Row:
+    label: str
+    cells: list[Cell] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Grid:
+    scale: Scale
+    rows: list[Row]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for row in self.rows for cell in row.cells]
+
+    @classmethod
+    def of(cls, history: History, standing: list[RunRecord], gaps: list[Window], most_rows: int) -> "Grid | None":
+        """It ends at the latest closed window, or for a pipeline with no schedule, at the latest one that ran."""
+        calendar, zone = history.job.calendar, ZoneInfo(history.job.calendar.timezone)
+        scale = Scale.of(calendar, history.now)
+
+        def span(stretch: Window, last_start: datetime) -> range:
+            """A window has the cell that it starts in, and those that it then fills."""
+            first, last, end = (scale.number(it.astimezone(zone)) for it in (stretch.start, last_start, stretch.end))
+            return range(first, max(last + 1, end))
+
+        def marked() -> Iterator[tuple[range, str, RunRecord | None]]:
+            for mark, stretches in (("good", history.covered), ("missing", gaps)):
+                for stretch in stretches:
+                    yield span(stretch, calendar.holding(stretch.end - _INSTANT).start), mark, None
+            for record in standing:
+                yield span(record.window, record.window.start), mark_of(record), record
+
+        spans = list(marked())
+        if not spans:
+            return None
+        if history.job.pipeline.schedule:
+            latest = calendar.latest_closed(history.now)
+            spans.append((span(latest, latest.start), "none", None))
+        end = max(numbers.stop for numbers, _, _ in spans)
+        start = end
+        for _ in range(most_rows):
+            start -= scale.place(start - 1)[1] + 1
+        earliest = min(numbers.start for numbers, _, _ in spans)
+        start = max(start, earliest - scale.place(earliest)[1])
+        cells = {number: Cell(scale.label(number)) for number in range(start, end)}
+        for numbers, mark, record in spans:
+            for cell in (cells[number] for number in range(max(numbers.start, start), numbers.stop)):
+                if _RANK[mark] >= _RANK[cell.mark]:
+                    cell.mark, cell.record = mark, record
+        rows: list[Row] = []
+        for number, cell in cells.items():
+            label, column = scale.place(number)
+            if column == 0:
+                rows.append(Row(label))
+            rows[-1].cells.append(cell)
+        return cls(scale, rows)
