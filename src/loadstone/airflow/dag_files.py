@@ -29,7 +29,7 @@ def sync(project: Project, jobs: Mapping[str, Job] | None = None) -> dict[str, P
     texts = {path: path.read_text(encoding="utf-8", errors="replace") for path in folder.glob("*.py") if path.is_file()}
     generated = {path for path, text in texts.items() if text == _signed(text.partition("\n")[2])}
     files = {name: _place(folder, name, texts, generated) for name in project.files()}
-    jobs = sound_jobs(project) if jobs is None else jobs
+    jobs = _sound_jobs(project) if jobs is None else jobs
     refusals = _refusals(jobs, {name for name, path in files.items() if texts.get(path) == _dag_file(name)})
     for name, path in files.items():
         text = _refusal_file(refusals[name]) if name in refusals else _dag_file(name)
@@ -40,7 +40,7 @@ def sync(project: Project, jobs: Mapping[str, Job] | None = None) -> dict[str, P
     return files
 
 
-def sound_jobs(project: Project) -> dict[str, Job]:
+def _sound_jobs(project: Project) -> dict[str, Job]:
     jobs = {}
     for name in project.files():
         with suppress(LoadstoneError, OSError):

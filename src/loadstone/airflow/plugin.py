@@ -30,6 +30,6 @@ class LoadstonePlugin(AirflowPlugin):
             "name": "Data",
             "destination": "dag_run",
             "url_route": "loadstone_run",
-            "href": f"{_PAGE}/run?dag={{DAG_ID}}&run={{RUN_ID}}",
+            "href": f"{_PAGE}/?dag={{DAG_ID}}&run={{RUN_ID}}",
         },
     ]

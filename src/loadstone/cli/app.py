@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli import airflow, backfill, init, lint, report, run, sql, status
+from loadstone.cli import airflow, backfill, init, lint, report, run, sql, status, up
 from loadstone.cli.common import told_plainly
 
 app = typer.Typer(
@@ -41,6 +41,7 @@ app.command()(told_plainly(init.init))
 app.command()(told_plainly(lint.lint))
 app.command()(told_plainly(run.run))
 app.command()(told_plainly(backfill.backfill))
+app.command()(told_plainly(up.up))
 app.command()(told_plainly(status.status))
 app.command()(told_plainly(report.report))
 app.command()(told_plainly(sql.sql))

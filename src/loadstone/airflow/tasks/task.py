@@ -63,8 +63,7 @@ class Task:
         return Run(self.job, self.connections, run_id)
 
     def request(self) -> Request:
-        asked = self.operator.setup.request or Request(window=self.window())
-        return asked.model_copy(update={"airflow_run_id": self.dag_run.run_id})
+        return self.operator.setup.request or Request(window=self.window(), airflow_run_id=self.dag_run.run_id)
 
     def window(self) -> Window:
         """Told by what the DAG run was created with, and never by the clock, so clearing it changes nothing."""

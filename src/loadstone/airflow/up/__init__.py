@@ -1,0 +1,1 @@
+"""`loadstone up`: Airflow's services for one project, on one machine."""

@@ -1,0 +1,67 @@
+"""What `up` asks of Airflow's database. Importing this also loads what all the services share."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import airflow.__main__  # noqa: F401
+from airflow import plugins_manager
+from airflow.jobs.job import Job
+from airflow.models import import_all_models
+from airflow.models.dagbag import DagPriorityParsingRequest
+from airflow.models.trigger import Trigger
+from airflow.utils.net import get_hostname
+from airflow.utils.session import create_session
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session, configure_mappers
+
+import loadstone.airflow.dags  # noqa: F401
+from loadstone.airflow.up.warm import build_models
+from loadstone.errors import Failed
+from loadstone.masking import mask
+
+_JOBS = {"scheduler": "SchedulerJob", "dag-processor": "DagProcessorJob", "triggerer": "TriggererJob"}
+_BUNDLE = "dags-folder"
+
+
+class Metadata:
+    def __init__(self) -> None:
+        import_all_models()
+        configure_mappers()
+        plugins_manager.ensure_plugins_loaded()
+        build_models()
+
+    def forget_earlier_services(self, name: str | None = None) -> None:
+        """They are known to be gone, so their tasks need not wait until Airflow misses their heartbeats."""
+        kinds = [kind for service, kind in _JOBS.items() if name in (None, service)]
+        with _session() as session:
+            session.execute(update(Job).where(*_running_here(), Job.job_type.in_(kinds)).values(state="failed"))
+
+    def is_healthy(self) -> bool:
+        with _session() as session:
+            running = set(session.scalars(select(Job.job_type).where(*_running_here())))
+        return {_JOBS["scheduler"], _JOBS["dag-processor"]} <= running
+
+    def has_deferred_tasks(self) -> bool:
+        with _session() as session:
+            return session.scalar(select(Trigger.id).limit(1)) is not None
+
+    def parse_soon(self, files: Collection[str]) -> None:
+        """As the UI's Reparse button does, for files named from the DAG folder."""
+        if files:
+            with _session() as session:
+                waiting = session.scalars(select(DagPriorityParsingRequest.relative_fileloc))
+                session.add_all(DagPriorityParsingRequest(_BUNDLE, file) for file in set(files).difference(waiting))
+
+
+def _running_here() -> tuple[ColumnElement[bool], ...]:
+    return Job.state == "running", Job.hostname == get_hostname()
+
+
+@contextmanager
+def _session() -> Iterator[Session]:
+    try:
+        with create_session() as session:
+            yield session
+    except SQLAlchemyError as error:
+        raise Failed(f"Airflow's database cannot be used: {mask(str(error).splitlines()[0])}") from None
