@@ -182,8 +182,8 @@ def dig(value: Any, path: str) -> Any:
         if isinstance(value, Mapping) and path in value:
             return value[path]
         step, _, path = path.partition(".")
-        if isinstance(value, list | tuple) and step.isdecimal():
-            value = value[int(step)] if int(step) < len(value) else None
+        if isinstance(value, list | tuple) and step.removeprefix("-").isdecimal():
+            value = value[int(step)] if -len(value) <= int(step) < len(value) else None
         else:
             value = value.get(step, MISSING) if isinstance(value, Mapping) else MISSING
     return value

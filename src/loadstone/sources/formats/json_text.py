@@ -72,12 +72,12 @@ def _records(scanner: "_Scanner", spec: FileSource) -> Iterator[Any]:
             value = scanner.value()
             alone = first and not scanner.peek()
             if alone:
-                _refuse_envelope(value, spec)
+                refuse_envelope(value, spec)
             yield from records_at(value, None) if alone else [value]
         first = False
 
 
-def _refuse_envelope(value: Any, spec: FileSource) -> None:
+def refuse_envelope(value: Any, spec: FileSource) -> None:
     if not (tables := tables_in(value)):
         return
     keys = set(map(header_key, value))
