@@ -7,7 +7,7 @@ from support.postgres import PostgresServer
 from support.project import ScratchProject
 from support.standins import OFFLINE
 
-pytest_plugins = ["support.gcs", "support.s3", "support.sftp"]
+pytest_plugins = ["support.api", "support.gcs", "support.mariadb", "support.s3", "support.sftp"]
 
 
 @pytest.fixture(autouse=True)
