@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from loadstone.errors import Invalid, suggest
 _EXAMPLES = Path(__file__).with_name("examples")
 _DAY = re.compile(r"\{today([+-]\d+)?\}")
 """In an example's file names and contents, `{today-1}` becomes yesterday, so that it runs on any day."""
+_SETTINGS = "settings.env"
+"""An example's lines for .env."""
+_DATABASE_SCRIPT = ".sqlite.sql"
+"""An example's sample database is kept as the SQL that makes it."""
 _STARTERS = {
     ".gitignore": ".env\n.loadstone/\nwarehouse.duckdb*\n__pycache__/\n",
     ".env": (
@@ -30,15 +35,36 @@ def make_project(folder: Path, example: str | None) -> list[Path]:
         raise Invalid(f"There is no example `{example}`.", hint=suggest(example, example_names()))
     (folder / "pipelines").mkdir(parents=True, exist_ok=True)
     files = _STARTERS | dict(_example_files(example) if example else ())
+    settings = files.pop(_SETTINGS, "")
     written = []
     for name, text in files.items():
-        path = folder / name
+        is_database = name.endswith(_DATABASE_SCRIPT)
+        path = folder / (name.removesuffix(".sql") if is_database else name)
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o600 if name == ".env" else 0o666)
-            path.write_text(text, encoding="utf-8", newline="\n")
+            if is_database:
+                _make_database(path, text)
+            else:
+                path.write_text(text, encoding="utf-8", newline="\n")
             written.append(path)
+    _add_settings(folder / ".env", settings)
     return written
+
+
+def _make_database(path: Path, script: str) -> None:
+    import sqlite3
+
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+def _add_settings(path: Path, settings: str) -> None:
+    """Those that the file does not name yet."""
+    present = path.read_bytes()
+    if lines := [line for line in settings.encode().splitlines() if line.partition(b"=")[0] not in present]:
+        with path.open("ab") as file:
+            file.write(b"\n".join([b"", *lines, b""]))
 
 
 def _example_files(example: str) -> Iterator[tuple[str, str]]:
