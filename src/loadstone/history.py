@@ -28,7 +28,7 @@ class History:
 
     @classmethod
     def read(cls, job: Job, store: Store, now: datetime | None = None) -> "History":
-        records = [record for record in store.records() if not record.dry_run]
+        records = [record for record in store.all_records() if not record.dry_run]
         done = [record.window for record in records if record.counts_as_good]
         return cls(job, records, joined([*done, *covered_by_removed_runs(store)]), now or datetime.now(UTC))
 

@@ -21,6 +21,7 @@ from loadstone.storage.local import LocalFiles
 S = TypeVar("S", bound=Stored)
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 _RECORD = "record.json"
+_PARALLEL_READS = 10
 
 
 def new_run_id() -> str:
@@ -107,6 +108,15 @@ class Store:
     def records(self) -> Iterator[RunRecord]:
         """The newest first."""
         return filter(None, map(self.find, reversed(self.runs.names())))
+
+    def all_records(self) -> list[RunRecord]:
+        """The newest first. From a bucket each is a request, so several are asked for at once."""
+        if self.folder.local_path:
+            return list(self.records())
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            return list(filter(None, pool.map(self.find, reversed(self.runs.names()))))
 
     def record(self, run_id: str | None = None) -> RunRecord:
         """A run by its id or the end of it, or else the latest run."""

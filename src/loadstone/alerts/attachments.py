@@ -50,7 +50,8 @@ def _read(run: Run, name: str, file_name: str, room: int) -> Attached:
         first = session.execute(f"{as_text} limit {SHOWN_ROWS}").fetchall()
         content = _csv(session.execute(as_text), columns, room) if count <= MOST_ROWS else None
     if content is None:
-        note = f"Its {counted(count, 'row')} are not attached: the limit is {MOST_ROWS:,} rows and {MOST_BYTES // 10**6} MB."
+        limit = f"{MOST_ROWS:,} rows, and {MOST_BYTES // 10**6} MB for a mail"
+        note = f"Its {counted(count, 'row')} are not attached: the limit is {limit}."
     else:
         note = f"{len(first):,} of {count:,} rows are shown. " if count > len(first) else ""
         note += f"Attached as {file_name}." if count else "It has no rows."

@@ -9,7 +9,7 @@ from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem, counted
 from loadstone.history import History
 from loadstone.records import RunRecord, Status
-from loadstone.report.words import ago, has_warnings, local_time, rerun_command, web_link
+from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
 from loadstone.spec.project import Job
 from loadstone.steps.manifests import LOAD
 from loadstone.store import Store
@@ -27,7 +27,7 @@ def last_good_data(job: Job, connections: Connections) -> str:
         return "unknown, since the store cannot be read"
     if (record := history.freshest) is None:
         return "none yet"
-    return f"{record.window}, loaded {ago(record.finished or record.started, datetime.now(UTC))}"
+    return f"{record.window}, {age(record, datetime.now(UTC))}"
 
 
 def run_message(record: RunRecord, last_good: str | None, log_url: str | None) -> Message:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli import airflow, backfill, init, lint, report, run, sql, status, up
+from loadstone.cli import airflow, backfill, doctor, init, lint, report, run, sql, status, up
 from loadstone.cli.common import told_plainly
 
 app = typer.Typer(
@@ -39,6 +39,7 @@ def loadstone(
 
 app.command()(told_plainly(init.init))
 app.command()(told_plainly(lint.lint))
+app.command()(told_plainly(doctor.doctor))
 app.command()(told_plainly(run.run))
 app.command()(told_plainly(backfill.backfill))
 app.command()(told_plainly(up.up))

@@ -21,6 +21,7 @@ MARKS = {
 }
 """From the best to the worst."""
 _RANK = {mark: rank for rank, mark in enumerate(MARKS)}
+_RECENT = 14
 _INSTANT = timedelta(microseconds=1)
 
 
@@ -114,10 +115,16 @@ class Row:
 class Grid:
     scale: Scale
     rows: list[Row]
+    cells_per_window: int
 
     @property
     def cells(self) -> list[Cell]:
         return [cell for row in self.rows for cell in row.cells]
+
+    @property
+    def recent(self) -> list[Cell]:
+        """About a cell for each of the latest windows."""
+        return self.cells[:: -self.cells_per_window][:_RECENT][::-1]
 
     @classmethod
     def of(cls, history: History, standing: list[RunRecord], gaps: list[Window], most_rows: int) -> "Grid | None":
@@ -140,8 +147,8 @@ class Grid:
         spans = list(marked())
         if not spans:
             return None
+        latest = calendar.latest_closed(history.now)
         if history.job.pipeline.schedule:
-            latest = calendar.latest_closed(history.now)
             spans.append((span(latest, latest.start), "none", None))
         end = max(numbers.stop for numbers, _, _ in spans)
         start = end
@@ -160,4 +167,4 @@ class Grid:
             if column == 0:
                 rows.append(Row(label))
             rows[-1].cells.append(cell)
-        return cls(scale, rows)
+        return cls(scale, rows, min(len(span(it, it.start)) for it in (latest, calendar.before(latest))))

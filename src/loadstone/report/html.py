@@ -30,10 +30,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": "{:,}".format, "counted": counted, "data": words.one_line, "hint": _with_code}
+    environment.filters |= {"number": "{:,}".format, "counted": counted, "data": words.one_line, "code": _with_code}
     return environment
 
 
-def _with_code(hint: str) -> Markup:
-    """Our hints set commands and keys in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(hint))))
+def _with_code(text: str) -> Markup:
+    """Our messages set commands and keys in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

@@ -121,7 +121,7 @@ def _section(
     try:
         store = Store.of(project, name, connections)
         history = History.read(job, store, now) if job else None
-        records = history.records if history else [record for record in store.records() if not record.dry_run]
+        records = history.records if history else [record for record in store.all_records() if not record.dry_run]
     except (OSError, ValueError, LoadstoneError) as error:
         if problems or isinstance(error, Invalid):
             return Section(name, State.of_problems("broken", problems or plainly(error).problems), job)

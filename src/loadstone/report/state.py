@@ -64,11 +64,12 @@ def _failure(history: History) -> Finding | None:
 
 
 def _lateness(history: History) -> Finding | None:
-    if not history.is_overdue:
-        return None
-    tried = any(record.window == history.due for record in history.records)
-    hint = "" if tried else "See that the scheduler is running, and that the DAG is switched on."
-    return Finding("overdue", "bad", Problem(f"The window {history.due} should be done by now.", hint))
+    due = history.due
+    latest_try = next((record for record in history.records if record.window == due), None)
+    if not history.is_overdue or (latest_try and latest_try.status is not Status.RUNNING):
+        return None  # if that window's run failed, its cause says more
+    hint = "Its run has not ended." if latest_try else "See that the scheduler is running, and the DAG is switched on."
+    return Finding("overdue", "bad", Problem(f"The window {due} should be done by now.", hint))
 
 
 def _holes(history: History, gaps: list[Window]) -> Finding | None:
@@ -77,15 +78,18 @@ def _holes(history: History, gaps: list[Window]) -> Finding | None:
     calendar = history.job.calendar
     count = sum(1 for _ in islice(chain.from_iterable(map(calendar.within, gaps)), _MOST_COUNTED + 1))
     amount = f"Over {_MOST_COUNTED:,} windows" if count > _MOST_COUNTED else counted(count, "window")
-
-    def ends(gap: Window) -> tuple[str, str]:
-        return calendar.holding(gap.start).id, calendar.before(Window(gap.end, gap.end)).id
-
-    named = ", ".join(" to ".join(dict.fromkeys(ends(gap))) for gap in gaps[-_NAMED_GAPS:])
+    first, last = calendar.holding(gaps[0].start), calendar.before(Window(gaps[-1].end, gaps[-1].end))
+    named = ", ".join(map(_stretch, gaps[-_NAMED_GAPS:]))
     earlier = f", and {counted(len(gaps) - _NAMED_GAPS, 'earlier gap')}" if len(gaps) > _NAMED_GAPS else ""
-    command = f"loadstone backfill {history.job.name} --from {ends(gaps[0])[0]} --to {ends(gaps[-1])[1]} --missing"
+    command = f"loadstone backfill {history.job.name} --from {first.id} --to {last.id} --missing"
     message = f"{amount} {'is' if count == 1 else 'are'} missing: {named}{earlier}."
     return Finding("gaps", "warn", Problem(message, f"Load what is missing with `{command}`."))
+
+
+def _stretch(gap: Window) -> str:
+    if gap.whole_days or len(gap.days) == 1:
+        return str(gap)
+    return f"{gap.local_start:%Y-%m-%d %H:%M} to {gap.local_end:%Y-%m-%d %H:%M %Z}"
 
 
 def _warning(standing: list[RunRecord]) -> Finding | None:

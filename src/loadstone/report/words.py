@@ -7,13 +7,19 @@ from zoneinfo import ZoneInfo
 
 from loadstone.errors import counted
 from loadstone.masking import mask
-from loadstone.records import RunRecord
+from loadstone.records import RunRecord, Status
 from loadstone.windows import Window
 
 _UNITS = (("day", timedelta(days=1)), ("hour", timedelta(hours=1)), ("minute", timedelta(minutes=1)))
 
 
-def ago(moment: datetime, now: datetime) -> str:
+def age(record: RunRecord, now: datetime) -> str:
+    """Of a good run. One that found nothing new has loaded nothing."""
+    verb = "loaded" if record.status is Status.PUBLISHED or record.committed else "checked"
+    return f"{verb} {_ago(record.finished or record.started, now)}"
+
+
+def _ago(moment: datetime, now: datetime) -> str:
     for unit, length in _UNITS:
         if (count := (now - moment) // length) >= (1 if unit == "minute" else 2):
             return f"{counted(count, unit)} ago"

@@ -16,3 +16,8 @@ _MODULES: dict[type[BaseSource], str] = {
 def open_source(spec: BaseSource, reading: Reading) -> Source:
     source: Source = import_module(f"{__name__}.{_MODULES[type(spec)]}").open_source(spec, reading)
     return source
+
+
+def probe_source(spec: HttpSource | QuerySource, reading: Reading) -> None:
+    """Raises what a run would meet first, and reads next to nothing."""
+    import_module(f"{__name__}.{_MODULES[type(spec)]}").probe(spec, reading)
