@@ -1,0 +1,75 @@
+"""Backfills, `status`, and the store's clean-up."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+from support.deliveries import APPEND, DAILY, day, define, deliver, table
+from support.project import BLOCKED, FAILED, INVALID
+from support.staging import staged_run
+
+from loadstone.connections import Connections
+from loadstone.history import History
+from loadstone.spec.project import Project
+from loadstone.steps.load import load
+from loadstone.store import Store
+
+WEEK = ("--from", "2026-03-01", "--to", "2026-03-05")
+
+
+def status(project, code=0):
+    return json.loads(project.call("status", "--json", code=code).out)[0]
+
+
+def history(project, now):
+    job = Project.find(project.root).job("p")
+    return History.read(job, Store.of(job.project, "p", Connections()), datetime.fromisoformat(now))
+
+
+def test_a_backfill_goes_on_past_bad_windows_and_status_shows_the_gaps(project):
+    define(project, DAILY, APPEND)
+    for number, row in {1: "a=1", 2: "b=oops", 5: "e=5"}.items():
+        day(project, number, row)
+    project.call("backfill", "p", *WEEK, code=BLOCKED, says=["5 windows: 2 published, 1 blocked, 2 failed"])
+    assert status(project)["gaps"] == [{"from": "2026-03-02", "to": "2026-03-04", "windows": 3}]
+    project.call("status", "p", says=["backfill p --from 2026-03-02 --to 2026-03-04 --missing"])
+    for number in (1, 2, 3, 4):
+        day(project, number, f"new{number}={number}")
+    project.call("backfill", "p", *WEEK, "--missing", says=["3 windows: 3 published"])
+    assert table(project) == "a=1 e=5 new2=2 new3=3 new4=4"
+    assert status(project)["gaps"] == []
+
+
+def test_status_exits_non_zero_while_a_pipeline_is_overdue_or_broken(project):
+    define(project, top="schedule: 0 6 * * *")
+    deliver(project, "s.csv", "a,2026-03-01,1")
+    project.run("--date", (datetime.now(UTC) - timedelta(4)).date().isoformat())
+    project.run("--dry-run")
+    assert status(project, code=FAILED)["state"] == "overdue"
+    project.run()
+    assert (status(project)["state"], status(project)["gaps"]) == ("published", [])
+    project.pipeline("sources: [", name="q")
+    project.call("status", code=INVALID, says=["broken", "q.yaml"])
+
+
+def test_a_run_is_overdue_only_after_its_wait_and_retries(project):
+    define(
+        project, DAILY + ", wait: 2h", APPEND, top="schedule: 0 6 * * *\nretries: {count: 2, delay: 10m, backoff: true}"
+    )
+    project.run(*day(project, 1, "a=1"))
+    assert not history(project, "2026-03-03T08:44Z").is_overdue
+    late = history(project, "2026-03-03T08:46Z")
+    assert (late.is_overdue, [str(gap) for gap in late.gaps]) == (True, ["2026-03-02"])
+
+
+def test_the_store_drops_old_runs_but_not_a_live_one_or_what_they_covered(project):
+    project.write("loadstone.yaml", "keep: 0s\n")
+    define(project, DAILY, APPEND)
+    live = staged_run(project, day(project, 9, "live=9")[1])
+    for number in (1, 2, 4):
+        last_good = project.run(*day(project, number, f"d{number}=1"))["id"]
+    project.run(*day(project, 5, "bad=x"), code=BLOCKED)
+    newest = project.run("--date", "2026-03-05", code=BLOCKED)["id"]
+    assert live.store.runs.names() == [live.id, last_good, newest]
+    assert [gap["from"] for gap in status(project)["gaps"]] == ["2026-03-03"]
+    assert load(live).status == "published"
+    assert table(project) == "d1=1 d2=1 d4=1 live=9"
