@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 
-.PHONY: demo test lint faults install standins constraints
+.PHONY: demo test lint faults benchmark install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -26,6 +26,9 @@ lint: .venv/.developing
 
 faults: .venv/.developing
 	"$(BIN)/pytest" tests/faults/long_run.py --capture=no --verbose
+
+benchmark: .venv/.developing .venv/peers/.installed
+	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)
 
 install: .venv/.installed
 
@@ -49,7 +52,14 @@ constraints: .venv/bin/uv
 	$(INSTALL) --python .venv --constraints constraints.txt --editable . --all-extras --requirements pyproject.toml --group dev
 	@touch $@ .venv/.installed
 
+define own-environment
+"$(BIN)/uv" venv --quiet --clear --python .venv/bin/python $(@D)
+$(INSTALL) --python $(@D) --requirements $<
+@touch $@
+endef
+
 .venv/standins/%/.installed: tests/standins/%.txt | .venv/bin/uv
-	"$(BIN)/uv" venv --quiet --clear --python .venv/bin/python $(@D)
-	$(INSTALL) --python $(@D) --requirements $<
-	@touch $@
+	$(own-environment)
+
+.venv/peers/.installed: benchmarks/loading/peers/requirements.txt | .venv/bin/uv
+	$(own-environment)
