@@ -1,0 +1,123 @@
+"""The jobs of the benchmark. Each gives its contenders' timings, with the baseline first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+
+from loading import data
+from loading.contenders import LOADSTONE, Arena
+from loading.measure import Timing, Trial, compare, execute
+
+Result = tuple[str, dict[str, Timing]]
+SMALL_FILE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Jobs:
+    arena: Arena
+    rows: int
+    rounds: int
+
+    @cached_property
+    def _sales(self) -> Path:
+        return data.write_sales(self.arena.folder / "sales.csv", self.rows)
+
+    def postgres(self) -> Iterator[Result]:
+        arena, file = self.arena, self._sales
+        contenders = {
+            "psql \\copy": lambda: arena.psql_copy(file),
+            "Loadstone": self._loads("postgres", file),
+            "dlt": lambda: arena.dlt("postgres", file),
+        }
+        yield "CSV into a new PostgreSQL table", compare(contenders, self.rounds)
+
+    def duckdb(self) -> Iterator[Result]:
+        arena, file = self.arena, self._sales
+        contenders = {
+            "read_csv": lambda: arena.bare_duckdb(file),
+            "Loadstone": self._loads("duckdb", file),
+            "dlt": lambda: arena.dlt("duckdb", file),
+        }
+        yield "CSV into DuckDB", compare(contenders, self.rounds)
+
+    def totals(self) -> Iterator[Result]:
+        arena, file = self.arena, self._sales
+        contenders = {"pandas": lambda: arena.pandas_totals(file), "Loadstone": lambda: arena.loadstone_totals(file)}
+        yield "Daily totals into PostgreSQL", compare(contenders, self.rounds)
+
+    def merge(self) -> Iterator[Result]:
+        arena, file = self.arena, self._sales
+        changes = data.write_changes(arena.folder / "changes.csv", self.rows)
+        contenders = {
+            "dlt": lambda: arena.dlt("postgres", file, changes),
+            "Loadstone": lambda: arena.loadstone_merge(file, changes),
+        }
+        yield "Merge of a tenth of the rows, in PostgreSQL", compare(contenders, self.rounds)
+
+    def untidy(self) -> Iterator[Result]:
+        folder = self.arena.folder
+        european = data.write_european(folder / "european.csv", self.rows)
+        bad = data.write_with_bad_rows(folder / "bad.csv", self.rows)
+        good = data.write_sales(folder / "good.csv", self.rows, f"select * from sales where not {data.BAD_ROW}")
+        for target, title in (("postgres", "PostgreSQL"), ("duckdb", "DuckDB")):
+            contenders = {"clean": self._loads(target, self._sales), "European": self._loads(target, european)}
+            timings = compare(contenders, self.rounds)
+            rejecting = {"1% bad rows": self._loads(target, bad, max_rejected="1%")}
+            yield f"Untidy CSV into {title}", timings | compare(rejecting, self.rounds, self._expected(good))
+
+    def database(self) -> Iterator[Result]:
+        self.arena.fill_shop(self._sales)
+        source = {"query": "select * from sales", "connection": "shop"}
+        contenders = {
+            "piped \\copy": self.arena.psql_pipe,
+            "Loadstone": lambda: self.arena.loadstone("postgres", source),
+        }
+        yield "PostgreSQL to PostgreSQL", compare(contenders, self.rounds)
+
+    def large(self) -> Iterator[Result]:
+        file = data.write_sales(self.arena.folder / "large.csv", 10 * self.rows)
+        expected = self._expected(file)
+        for target, title in (("postgres", "PostgreSQL"), ("duckdb", "DuckDB")):
+            small = compare({f"{self.rows:,} rows": self._loads(target, self._sales)}, 1)
+            large = compare({f"{10 * self.rows:,} rows": self._loads(target, file)}, 1, expected)
+            yield f"Ten times the rows into {title}", small | large
+        file.unlink()
+
+    def tiny(self) -> Iterator[Result]:
+        file = data.write_sales(self.arena.folder / "five.csv", 5)
+        contenders = {"into DuckDB": self._loads("duckdb", file), "into PostgreSQL": self._loads("postgres", file)}
+        yield "A run of five rows", compare(contenders, 3 * self.rounds, self._expected(file))
+
+    def backfill(self) -> Iterator[Result]:
+        folder = self.arena.folder / "days"
+        data.write_small_files(folder, 365, SMALL_FILE_ROWS)
+        command = [LOADSTONE, "backfill", "p", f"--from={data.FIRST_DAY}", f"--to={data.FIRST_DAY + timedelta(364)}"]
+
+        def into(target: str) -> Callable[[], Trial]:
+            source = {"file": f"{folder}/{{date}}.csv"}
+            return lambda: replace(self.arena.loadstone(target, source, mode="append"), command=command)
+
+        contenders = {"into DuckDB": into("duckdb"), "into PostgreSQL": into("postgres")}
+        yield "A backfill of 365 daily files", compare(contenders, 1, self._expected(folder / "*.csv"))
+
+    def many_files(self) -> Iterator[Result]:
+        folder = self.arena.folder / "many"
+        data.write_small_files(folder, 10_000, SMALL_FILE_ROWS)
+        source, expected = {"file": f"{folder}/*.csv", "only_new": True}, self._expected(folder / "*.csv")
+        trial = self.arena.loadstone("postgres", source, mode="append")
+        timings = compare({"first run": lambda: trial}, 1, expected)
+        yield "10,000 files under only_new", timings | compare({"nothing new": lambda: trial}, self.rounds, expected)
+
+    def _loads(self, target: str, file: Path, **options: str) -> Callable[[], Trial]:
+        return lambda: self.arena.loadstone(target, {"file": str(file), **options})
+
+    def _expected(self, file: Path) -> object:
+        """What the table must hold, by DuckDB's own reader."""
+        trial = self.arena.bare_duckdb(file)
+        execute(trial.command, trial.folder)
+        return trial.result()
+
+
+NAMES = [name for name in vars(Jobs) if not name.startswith("_")]

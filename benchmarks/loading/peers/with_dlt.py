@@ -1,0 +1,25 @@
+"""dlt at its fastest: DuckDB reads the CSV, Arrow carries it, and Parquet goes in through ADBC.
+
+Arguments: the CSV, a PostgreSQL URL or a DuckDB file, `replace` or `merge`, and the columns' types as JSON.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import dlt
+import duckdb
+
+file, target, disposition, columns = sys.argv[1:]
+
+
+@dlt.resource(name="sales", write_disposition=disposition, primary_key="order_id" if disposition == "merge" else None)
+def sales() -> Iterator[Any]:
+    session = duckdb.connect(config={"autoinstall_known_extensions": False})
+    yield from session.read_csv(file, header=True, columns=json.loads(columns)).to_arrow_reader(250_000)
+
+
+destination = dlt.destinations.postgres(target) if "://" in target else dlt.destinations.duckdb(target)
+pipeline = dlt.pipeline("benchmark", pipelines_dir="dlt", destination=destination, dataset_name="dlt")
+pipeline.run(sales(), loader_file_format="parquet")
