@@ -1,0 +1,56 @@
+"""Reads a web API, page after page. Whatever leaves a doubt that all of it was read fails the run."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import groupby
+
+from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.records import Position
+from loadstone.sources.http.client import open_client
+from loadstone.sources.http.page import Page
+from loadstone.sources.http.paging import Listing
+from loadstone.sources.http.requests import first_requests, shown
+from loadstone.sources.records import chunks_of
+from loadstone.spec.sources import HttpSource
+
+
+def open_source(spec: HttpSource, reading: Reading) -> "Api":
+    return Api(spec, reading)
+
+
+def probe(spec: HttpSource, reading: Reading) -> None:
+    """Asks once for the first page, and sees whether it holds records."""
+    once = spec.model_copy(update={"retries": 0, "paging": False})
+    with closing(Api(once, reading).pages()) as pages:
+        next(next(pages).chunks(0), None)
+
+
+@dataclass(frozen=True)
+class Api:
+    spec: HttpSource
+    reading: Reading
+
+    def parts(self) -> list[Part]:
+        return [Part(shown(first_requests(self.spec, self.reading)[0].url), self._chunks)]
+
+    def position(self) -> Position | None:
+        return None
+
+    def pages(self) -> Generator[Page, None, None]:
+        for request in first_requests(self.spec, self.reading):
+            with open_client(request, self.spec, self.reading) as client:
+                yield from Listing(self.spec, client, self.reading.scratch).pages(request.url)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """Lines count on from page to page. The records of small JSON pages share a chunk."""
+        line = 0
+        for is_json, pages in groupby(self.pages(), key=lambda page: page.records is not None):
+            if is_json:
+                for chunk in chunks_of((record for page in pages for record in page.records or ()), line + 1):
+                    line += chunk.rows.num_rows + len(chunk.malformed)
+                    yield chunk
+                continue
+            for page in pages:
+                yield from page.chunks(line)
+                line += page.last_line

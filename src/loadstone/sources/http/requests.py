@@ -1,0 +1,163 @@
+"""What is asked first, with which credentials, and how an address may be shown."""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+from urllib.parse import quote, unquote_plus, urlencode
+
+from httpx import URL, Headers, InvalidURL
+
+from loadstone.connections import Connection
+from loadstone.errors import Failed, Invalid
+from loadstone.masking import MASK, mask, names_a_secret, remember_secret
+from loadstone.ports.reading import Reading
+from loadstone.spec import templates
+from loadstone.spec.sources import HttpSource
+
+Pairs = list[tuple[str, str]]
+WEB = ("http", "https")
+_CREDENTIAL = re.compile(
+    r"(^|[_-])(auth|sig|jwt|pwd|pass|session|cookie)($|[_-])|signature|app_?id|(?-i:[a-z]Key$)", re.I
+)
+_NO_CREDENTIAL = re.compile(r"sort|order|group|page|next", re.I)
+_PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+# Airflow's HTTP hook sends every other extra as a header.
+_OPTIONS = {"allow_redirects", "cert", "check_response", "max_redirects", "proxies", "proxy", "stream", "timeout"}
+_OPTIONS |= {"trust_env", "verify", "verify_ssl", "headers", "params"}
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """A first page. The headers and the secret parameters go to `home` alone."""
+
+    url: URL
+    home: URL
+    headers: Headers = field(default_factory=Headers)
+    secret_params: Pairs = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def is_credential(name: str) -> bool:
+    return bool(names_a_secret(name) or _CREDENTIAL.search(name)) and not _NO_CREDENTIAL.match(name)
+
+
+def first_requests(spec: HttpSource, reading: Reading) -> list[Request]:
+    """One for each day of the window on which the address is another."""
+    connection = reading.run.connections[spec.connection] if spec.connection else None
+    window = reading.run.window
+    days = {templates.render(spec.address, window, day=day): day for day in window.days}
+    try:
+        return [_request(spec, connection, reading, day) for day in days.values()]
+    except (InvalidURL, UnicodeError) as error:
+        message = f"The address or a header of `{reading.name}` cannot be sent: {error}"
+        raise Invalid(message, hint="Check `http`, `headers` and the connection.") from None
+
+
+def _request(spec: HttpSource, connection: Connection | None, reading: Reading, day: date) -> Request:
+    def filled(template: str, escape: Callable[[str], str] = str) -> str:
+        return templates.render(template, reading.run.window, day=day, escape=escape).strip()
+
+    address = filled(spec.http, quote)
+    base = _base_of(connection) if connection else None
+    if "://" not in address.partition("?")[0]:
+        if connection is None:
+            return _recorded(filled(spec.http), reading)
+        if base is None:
+            raise Invalid(f"The connection `{connection.id}` has no host.", hint="Give it one, or make `http` a URL.")
+        address = f"{str(base).rstrip('/')}/{address.lstrip('/')}"
+    url = URL(address)
+    if url.scheme not in WEB or not url.host:
+        raise Invalid(f"{shown(url)} is no web address.", hint="Start `http` with https:// and a host.")
+    url = with_params(url, [(name, filled(each)) for name, values in spec.params.items() for each in values])
+    headers = Headers({name: filled(value) for name, value in spec.headers.items()})
+    secret_params = [
+        (name, value) for name, value in url.params.multi_items() if is_credential(name) and name != spec.token_param
+    ]
+    for value in [value for name, value in [*secret_params, *headers.items()] if is_credential(name)]:
+        _remember(value)
+    extra = connection.extra if connection else {}
+    login = (connection.login, connection.password) if connection else (None, None)
+    if authorization := _authorization(url.username, url.password) or _authorization(*login):
+        headers.setdefault("Authorization", authorization)
+    for name, value in [*extra.items(), *_table(connection, "headers")]:
+        if name not in _OPTIONS:
+            headers[name] = str(value).strip()
+            _remember(str(value) if name.lower() not in _PLAIN_HEADERS else "")
+    for name, value in _table(connection, "params"):
+        secret_params.append((name, value))
+        _remember(value)
+    url = url.copy_with(userinfo=b"")
+    return Request(url, base or url, headers, secret_params, extra)
+
+
+def _recorded(path: str, reading: Reading) -> Request:
+    file = reading.project.root / path
+    if not file.is_file():
+        hint = "Start `http` with https://, or add the `connection` whose path this is."
+        raise Failed(f"{path.partition('?')[0]} is no URL, and the project has no such recorded page.", hint=hint)
+    return Request(URL(file.as_uri()), URL(reading.project.root.as_uri()))
+
+
+def _base_of(connection: Connection) -> URL | None:
+    """As Airflow has it: `schema` is the protocol, unless the host or the type names one."""
+    if not connection.host:
+        return None
+    schema = connection.schema or ""
+    secure = "https" in (connection.kind, schema) or connection.port == 443
+    host = connection.host if "://" in connection.host else f"{WEB[secure]}://{connection.host}"
+    base = URL(host if schema in ("", *WEB) else f"{host.rstrip('/')}/{schema}")
+    return base.copy_with(port=connection.port) if connection.port else base
+
+
+def _authorization(login: str | None, password: str | None) -> str | None:
+    if not login:
+        _remember(password or "")
+        return f"Bearer {password.strip()}" if password else None
+    _remember(password or login)  # some APIs take their key as a login with no password
+    token = b64encode(f"{login}:{password or ''}".encode()).decode()
+    _remember(token)
+    return f"Basic {token}"
+
+
+def _table(connection: Connection | None, key: str) -> Pairs:
+    found = connection.extra.get(key, {}) if connection else {}
+    if connection and not isinstance(found, dict):
+        message = f"The extra `{key}` of the connection `{connection.id}` is no table of names and values."
+        raise Invalid(message, hint=f'Write it as {{"{key}": {{"name": "value"}}}}.')
+    return [(name, str(value)) for name, value in found.items()]
+
+
+def _remember(secret: str) -> None:
+    """A server may quote `Token abc` without its first word."""
+    for each in (secret.strip(), *secret.split()[1:]):
+        remember_secret(each)
+        remember_secret(each.replace("/", "\\/"))
+
+
+def without_params(url: URL, unwanted: Callable[[str, str], bool]) -> URL:
+    """The others keep their spelling, which a signature may depend on."""
+    pairs = url.query.decode().split("&") if url.query else []
+    kept = [pair for pair in pairs if not unwanted(*map(unquote_plus, pair.partition("=")[::2]))]
+    return url if kept == pairs else url.copy_with(query="&".join(kept).encode() or None)
+
+
+def with_params(url: URL, pairs: Iterable[tuple[str, str]]) -> URL:
+    added = list(pairs)
+    if not added:
+        return url
+    kept = without_params(url, lambda name, _: name in dict(added)).query
+    return url.copy_with(query=b"&".join(filter(None, [kept, urlencode(added, quote_via=quote).encode()])))
+
+
+def shown(url: URL) -> str:
+    """An address without its secrets, also those that the server itself has put there."""
+    if url.scheme == "file":
+        return url.path.rpartition("/")[2]
+
+    def hidden(pair: re.Match[str]) -> str:
+        return f"{pair[1]}={MASK}" if is_credential(unquote_plus(pair[1])) else pair[0]
+
+    return mask(re.sub(r"(?<=[?&])([^=&]+)=[^&]*", hidden, str(url.copy_with(userinfo=b"", fragment=None))))

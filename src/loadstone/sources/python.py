@@ -1,0 +1,96 @@
+"""The rows that a user's function returns or yields: records, or tables of Arrow, pandas or Polars."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, is_dataclass
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from loadstone.dataframes import arrow_stream
+from loadstone.errors import Failed
+from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.records import Position
+from loadstone.sources.records import chunks_of, records_at
+from loadstone.spec.sources import PythonSource
+from loadstone.user_code import calling
+
+_CHUNK_ROWS = 65_536
+
+
+def open_source(spec: PythonSource, reading: Reading) -> "Function":
+    return Function(spec, reading)
+
+
+@dataclass(frozen=True)
+class Function:
+    spec: PythonSource
+    reading: Reading
+
+    def parts(self) -> list[Part]:
+        return [Part(self.spec.python, self._chunks)]
+
+    def position(self) -> Position | None:
+        return None
+
+    def _chunks(self) -> Iterator[Chunk]:
+        with calling(self.reading.project, self.spec.python) as function:
+            result = function(*([self.reading.run] if inspect.signature(function).parameters else []))
+            line = 1
+            for is_table, items in groupby(self._items(result), lambda item: isinstance(item, pa.RecordBatchReader)):
+                for chunk in _table_chunks(items, line) if is_table else chunks_of(items, line):
+                    line += chunk.rows.num_rows + len(chunk.malformed)
+                    yield chunk
+
+    def _items(self, result: Any) -> Iterator[Any]:
+        """Records and streams of Arrow, in order. A generator may yield a page of records at a time."""
+        if (table := _table(result)) is not None:
+            yield from table
+        elif isinstance(result, Mapping):
+            yield from records_at(dict(result), None)
+        elif isinstance(result, Iterable) and not isinstance(result, str | bytes):
+            for item in result:
+                if type(item) is dict:
+                    yield item
+                elif isinstance(item, list) and all(isinstance(_record(each), Mapping) for each in item[:1]):
+                    yield from map(_record, item)
+                else:
+                    yield from _table(item) or [_record(item)]
+        else:
+            if inspect.iscoroutine(result):
+                result.close()
+            found = "nothing" if result is None else f"a value of type {type(result).__name__}"
+            hint = "Return or yield dictionaries, or tables of Arrow, pandas or Polars."
+            raise Failed(f"{self.spec.python} returned {found}.", hint=hint)
+
+
+def _table(value: Any) -> Iterable[Any] | None:
+    try:
+        stream = arrow_stream(value)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+        if not hasattr(value, "notna"):
+            raise
+        # A pandas column of mixed types: the contract judges each value by itself.
+        flat = value.reset_index(drop=not any(value.index.names)).astype(object)
+        return list(flat.where(flat.notna(), None).to_dict("records"))
+    return None if stream is None else [stream]
+
+
+def _record(item: Any) -> Any:
+    if is_dataclass(item) and not isinstance(item, type):
+        return asdict(item)
+    if hasattr(item, "model_dump"):
+        return item.model_dump()
+    return item._asdict() if hasattr(item, "_asdict") else item
+
+
+def _table_chunks(streams: Iterable[pa.RecordBatchReader], line: int) -> Iterator[Chunk]:
+    for stream in streams:
+        first = line
+        for batch in stream:
+            for start in range(0, batch.num_rows, _CHUNK_ROWS):
+                yield Chunk(pa.Table.from_batches([batch.slice(start, _CHUNK_ROWS)]), line + start)
+            line += batch.num_rows
+        if line == first:
+            yield Chunk(pa.Table.from_batches([], stream.schema), line)

@@ -1,0 +1,71 @@
+"""Streams the rows of a query from one read-only snapshot of a database."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from loadstone.errors import Invalid
+from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.records import Position
+from loadstone.sources.query.cursor import Cursor
+from loadstone.sources.query.exact import exact_chunks
+from loadstone.sources.query.snapshot import Columns, Snapshot
+from loadstone.spec.sources import QuerySource
+
+_DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
+
+
+def open_source(spec: QuerySource, reading: Reading) -> "Query":
+    return Query(spec, reading)
+
+
+def probe(spec: QuerySource, reading: Reading) -> None:
+    """Has the database plan the query, and reads no row."""
+    with _snapshot(spec, reading) as (snapshot, sql):
+        columns = _columns(snapshot, f"select * from ({sql}) as q limit 0", spec)
+        if spec.cursor:
+            Cursor(spec, reading, columns)
+
+
+class Query:
+    def __init__(self, spec: QuerySource, reading: Reading) -> None:
+        self._spec, self._reading = spec, reading
+        self._position = reading.since
+
+    def parts(self) -> list[Part]:
+        return [Part(f"the query on {self._spec.connection}", self._chunks)]
+
+    def position(self) -> Position | None:
+        return self._position
+
+    def _chunks(self) -> Iterator[Chunk]:
+        spec, reading = self._spec, self._reading
+        with _snapshot(spec, reading) as (snapshot, sql):
+            columns = _columns(snapshot, sql, spec)
+            if not spec.cursor:
+                yield from exact_chunks(snapshot.rows(sql, columns), columns, spec, reading)
+                return
+            cursor = Cursor(spec, reading, columns)
+            rows = map(cursor.follow, snapshot.rows(cursor.narrowed(sql, snapshot), columns))
+            yield from exact_chunks(rows, columns, spec, reading)
+            self._position = cursor.position()
+
+
+@contextmanager
+def _snapshot(spec: QuerySource, reading: Reading) -> Iterator[tuple[Snapshot, str]]:
+    connection = reading.run.connections[spec.connection]
+    if connection.kind not in _DATABASES:
+        message = f"The connection `{connection.id}` is of type {connection.conn_type}, which `query` cannot read."
+        raise Invalid(message, hint="Use PostgreSQL, MySQL, MariaDB, SQLite or DuckDB, or a `python` source.")
+    with import_module(f"{__name__}.{connection.kind}").snapshot(connection, reading) as snapshot:
+        yield snapshot, snapshot.bound(spec.query)
+
+
+def _columns(snapshot: Snapshot, sql: str, spec: QuerySource) -> Columns:
+    found = snapshot.columns(sql)
+    for name, count in Counter(name.lower() for name, _ in found).items():
+        if count > 1:
+            message = f"The query on `{spec.connection}` gives {count} columns named `{name}`."
+            raise Invalid(message, hint="Give each a name of its own, with `as`.")
+    return dict(found)

@@ -1,0 +1,69 @@
+"""A DuckDB file, which is held only while its rows are read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from loadstone import engine, sqltext
+from loadstone.connections import Connection
+from loadstone.drivers.duckdb import open_file
+from loadstone.ports.reading import Reading
+from loadstone.sources.query.snapshot import ANY_DECIMAL, TEXT, Columns, existing_file, query_failed
+from loadstone.sqltext import literal, quote
+from loadstone.windows import Window
+
+_BATCH_ROWS = 100_000
+_LOST_IN_ARROW_OR_PARQUET = {
+    "HUGEINT": ANY_DECIMAL,
+    "UHUGEINT": ANY_DECIMAL,
+    "BIGNUM": ANY_DECIMAL,
+    "BIT": TEXT,
+    "ENUM": TEXT,
+    "INTERVAL": TEXT,
+    "TIME WITH TIME ZONE": TEXT,
+}
+
+
+@contextmanager
+def snapshot(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
+    file, window = existing_file(connection, reading), reading.run.window
+    try:
+        with open_file(file, window.timezone, reading.scratch, read_only=True) as session:
+            session.execute("begin")
+            yield DuckDB(session, window)
+    except duckdb.Error as error:
+        raise query_failed(connection.id, engine.cause(error)) from None
+
+
+@dataclass
+class DuckDB:
+    session: engine.Session
+    window: Window
+    literal = staticmethod(literal)
+    quote = staticmethod(quote)
+
+    def bound(self, sql: str) -> str:
+        return sqltext.bind(sql, self.window.parameters)
+
+    def columns(self, sql: str) -> list[tuple[str, str]]:
+        described = self.session.execute(f"describe ({sql})").fetchall()
+        return [(name, _LOST_IN_ARROW_OR_PARQUET.get(kind.partition("(")[0], kind)) for name, kind, *_ in described]
+
+    def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
+        values = ", ".join(
+            f"cast({quote(name)} as varchar) as {quote(name)}" if kind in (TEXT, ANY_DECIMAL) else quote(name)
+            for name, kind in columns.items()
+        )
+        batches = self.session.sql(f"select {values} from ({sql})").to_arrow_reader(_BATCH_ROWS)
+        empty = True
+        try:
+            for batch in batches:
+                empty = False
+                yield pa.table(batch)
+        except OSError as error:  # how Arrow passes on an error in mid-stream
+            raise duckdb.Error(str(error)) from error
+        if empty:
+            yield batches.schema.empty_table()

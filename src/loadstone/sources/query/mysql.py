@@ -1,0 +1,181 @@
+"""MySQL and MariaDB, through PyMySQL's unbuffered cursor. Values stay the text that the server sends."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import date, datetime, timezone, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from loadstone import sqltext
+from loadstone.connections import Connection
+from loadstone.errors import Failed
+from loadstone.extras import require
+from loadstone.ports.reading import Reading
+from loadstone.sources.query.snapshot import BATCH_ROWS, INSTANT, TEXT, Columns, decimal, query_failed
+from loadstone.sqltext import Scalar
+from loadstone.windows import Window
+
+pymysql = require("pymysql", "mysql")
+_FIELD = pymysql.constants.FIELD_TYPE
+_BINARY_CHARSET = 63
+_UNKNOWN_TIME_ZONE = 1298
+_INTEGERS = {
+    _FIELD.TINY: "TINYINT",
+    _FIELD.SHORT: "SMALLINT",
+    _FIELD.INT24: "INTEGER",
+    _FIELD.LONG: "INTEGER",
+    _FIELD.LONGLONG: "BIGINT",
+}
+_TYPES = {
+    _FIELD.BIT: "UBIGINT",
+    _FIELD.YEAR: "SMALLINT",
+    _FIELD.FLOAT: "FLOAT",
+    _FIELD.DOUBLE: "DOUBLE",
+    _FIELD.DATE: "DATE",
+    _FIELD.DATETIME: "TIMESTAMP",
+    _FIELD.TIMESTAMP: INSTANT,
+    _FIELD.TIME: TEXT,  # it runs from -838 to 838 hours
+    _FIELD.JSON: "JSON",
+    _FIELD.NULL: TEXT,
+}
+_SPELLINGS = {
+    "UBIGINT": "cast({0} as unsigned)",  # BIT would come as bytes
+    "FLOAT": "{0} + 0e0",  # the server would send six digits only
+    "BLOB": "hex({0})",
+    # The session's clock cannot tell an autumn hour from its twin. A zero date stays as it is.
+    INSTANT: "if(unix_timestamp({0}) > 0, cast(timestamp '1970-01-01 00:00:00.000000' "
+    "+ interval unix_timestamp({0}) second as char), cast({0} as char))",
+}
+_OPTIONS = ("unix_socket", "ssl", "ssl_ca", "ssl_cert", "ssl_key", "ssl_verify_cert", "ssl_verify_identity")
+
+
+@contextmanager
+def snapshot(connection: Connection, reading: Reading) -> Iterator["MySql"]:
+    with closing(_connect(connection)) as session:
+        try:
+            yield MySql(session, reading.run.window)
+        except pymysql.Error as error:
+            raise query_failed(connection.id, error.args[-1]) from None
+
+
+def _connect(connection: Connection) -> Any:
+    try:
+        return pymysql.connect(
+            host=connection.host,
+            port=connection.port or 3306,
+            user=connection.login,
+            password=(connection.password or "").encode(),
+            database=connection.schema,
+            charset="utf8mb4",
+            conv={},
+            connect_timeout=30,
+            **_options(connection.extra),
+        )
+    except pymysql.Error as error:
+        message = f"Cannot connect to `{connection.id}`: {error.args[-1]}"
+        raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
+
+
+def _options(extra: dict[str, Any]) -> dict[str, Any]:
+    """PyMySQL's own options, and `ssl` and `ssl_mode` as Airflow's MySQL connections have them."""
+    options = {key: extra[key] for key in _OPTIONS if key in extra}
+    if isinstance(options.get("ssl"), str):
+        options["ssl"] = json.loads(options["ssl"])
+    mode = str(extra.get("ssl_mode", "")).upper()
+    if mode in ("REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"):
+        demanded = {"verify_mode": mode != "REQUIRED", "check_hostname": mode == "VERIFY_IDENTITY"}
+        options["ssl"] = options.get("ssl", {}) | demanded
+    return options
+
+
+class MySql:
+    def __init__(self, session: Any, window: Window) -> None:
+        self._session, self._window = session, window
+        self._zone = self._set_zone()
+        # The server waits while a batch is checked, and must not cut the result short by a limit of its own.
+        self._execute("set session net_write_timeout = 3600, sql_select_limit = 18446744073709551615")
+        self._execute("set session transaction isolation level repeatable read")
+        self._execute("start transaction with consistent snapshot, read only")
+
+    def bound(self, sql: str) -> str:
+        if isinstance(self._zone, timezone) and sqltext.parameters(sql):
+            self._refuse_a_change_of_clocks(sql)
+        return sqltext.bind(sql, self._window.parameters, self.literal)
+
+    def literal(self, value: Scalar) -> str:
+        if isinstance(value, datetime):
+            clock = value.astimezone(self._zone) if value.tzinfo and value.tzinfo != self._local else value
+            return f"timestamp '{clock.replace(tzinfo=None).isoformat(sep=' ')}'"
+        return f"date '{value}'" if isinstance(value, date) else sqltext.literal(value)
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def columns(self, sql: str) -> list[tuple[str, str]]:
+        # `description` leaves out whether a column is unsigned or binary.
+        fields = self._execute(f"select * from ({sql}) as q limit 0")._result.fields
+        return [(field.name, _kind(field)) for field in fields]
+
+    def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
+        values = ", ".join(_SPELLINGS.get(kind, "{0}").format(self.quote(name)) for name, kind in columns.items())
+        schema = pa.schema(dict.fromkeys(columns, pa.string()))
+        cursor = self._session.cursor(pymysql.cursors.SSCursor)
+        cursor.execute(f"select {values} from ({sql}) as q")
+        try:
+            rows = cursor.fetchmany(BATCH_ROWS)
+            if not rows:
+                yield schema.empty_table()
+            while rows:
+                yield pa.table(list(zip(*rows, strict=True)), schema=schema)
+                rows = cursor.fetchmany(BATCH_ROWS)
+        finally:
+            # Or PyMySQL would read an abandoned result to its end, on a closed connection.
+            cursor._result.unbuffered_active = False
+
+    @property
+    def _local(self) -> ZoneInfo:
+        return ZoneInfo(self._window.timezone)
+
+    def _execute(self, sql: str) -> Any:
+        cursor = self._session.cursor()
+        cursor.execute(sql)
+        return cursor
+
+    def _set_zone(self) -> tzinfo:
+        """A server whose time zone tables were never loaded knows offsets only."""
+        try:
+            self._execute(f"set time_zone = {sqltext.literal(self._window.timezone)}")
+        except pymysql.Error as error:
+            if error.args[0] != _UNKNOWN_TIME_ZONE:
+                raise
+            start = self._window.local_start
+            self._execute(f"set time_zone = '{start.isoformat()[-6:]}'")
+            return timezone(start.replace(tzinfo=None) - self._window.start.replace(tzinfo=None))
+        return self._local
+
+    def _refuse_a_change_of_clocks(self, sql: str) -> None:
+        """At one offset, a TIMESTAMP column would give an hour's rows to two windows or to none."""
+        if self._window.local_start.utcoffset() == self._window.local_end.utcoffset():
+            return
+        instants = self._execute(
+            "select distinct column_name from information_schema.columns where data_type = 'timestamp' "
+            "and table_schema not in ('mysql', 'sys', 'performance_schema', 'information_schema')"
+        )
+        if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.I) for (name,) in instants.fetchall()):
+            raise Failed(
+                f"The clocks change in this window, and the server does not know the zone {self._window.timezone}.",
+                hint="Load its time zone tables, with mariadb-tzinfo-to-sql or mysql_tzinfo_to_sql.",
+            )
+
+
+def _kind(field: Any) -> str:
+    unsigned = bool(field.flags & pymysql.constants.FLAG.UNSIGNED)
+    if field.type_code in _INTEGERS:
+        return "U" * unsigned + _INTEGERS[field.type_code]
+    if field.type_code == _FIELD.NEWDECIMAL:
+        return decimal(field.length - bool(field.scale) - (not unsigned), field.scale)
+    return _TYPES.get(field.type_code, "BLOB" if field.charsetnr == _BINARY_CHARSET else TEXT)

@@ -1,0 +1,111 @@
+"""SQLite, where each value has a type of its own, and times are text."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from loadstone import sqltext
+from loadstone.connections import Connection
+from loadstone.ports.reading import Reading
+from loadstone.sources.query.cursor import iso_time, seconds
+from loadstone.sources.query.snapshot import BATCH_ROWS, TEXT, Columns, existing_file, query_failed
+from loadstone.sqltext import Scalar, quote
+from loadstone.windows import Window
+
+_LOCK_WAIT_SECONDS = 60
+_ARROW = {"BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BLOB": pa.binary(), TEXT: pa.string()}
+
+
+@contextmanager
+def snapshot(connection: Connection, reading: Reading) -> Iterator["Sqlite"]:
+    address = f"{existing_file(connection, reading).as_uri()}?mode=ro"
+    zone = ZoneInfo(reading.run.window.timezone)
+
+    @lru_cache(maxsize=8)
+    def instant(text: str) -> float | None:
+        moment = iso_time(text)
+        return seconds(moment, zone) if moment else None
+
+    def by_time(left: str, right: str) -> int:
+        first, second = instant(left), instant(right)
+        if first is None or second is None:
+            return (left > right) - (left < right)
+        return (first > second) - (first < second)
+
+    try:
+        # The reader of the rows may be another thread than the one that closes them.
+        session = sqlite3.connect(address, uri=True, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False)
+        with closing(session):
+            session.create_collation("by_time", by_time)
+            session.execute("begin")
+            yield Sqlite(session, reading.run.window)
+    except sqlite3.Error as error:
+        raise query_failed(connection.id, error) from None
+
+
+@dataclass
+class Sqlite:
+    session: sqlite3.Connection
+    window: Window
+    quote = staticmethod(quote)
+
+    def bound(self, sql: str) -> str:
+        return sqltext.bind(sql, self.window.parameters, self.literal)
+
+    def literal(self, value: Scalar) -> str:
+        if isinstance(value, datetime):
+            # As plain text, 09:00 written with a T would come after 10:00 written with a space.
+            clock = value if value.fold else value.replace(tzinfo=None)
+            return f"('{clock.isoformat(sep=' ')}' collate by_time)"
+        return f"'{value}'" if isinstance(value, date) else sqltext.literal(value)
+
+    def columns(self, sql: str) -> list[tuple[str, str]]:
+        self.session.execute(f"create temporary view loadstone_query as select * from ({sql})")
+        declared = self.session.execute("select name, type from pragma_table_info('loadstone_query')").fetchall()
+        held = ", ".join(
+            f"group_concat(distinct case when typeof({column}) = 'integer' and {column} not between "
+            f"-{2**53} and {2**53} then 'long' else nullif(typeof({column}), 'null') end)"
+            for column in (quote(name) for name, _ in declared)
+        )
+        found = self.session.execute(f"select {held} from loadstone_query").fetchone()
+        return [(name, _kind(kind, classes)) for (name, kind), classes in zip(declared, found, strict=True)]
+
+    def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
+        schema = pa.schema({name: _ARROW[kind] for name, kind in columns.items()})
+        cursor = self.session.execute(f"select * from ({sql})")
+        rows = cursor.fetchmany(BATCH_ROWS)
+        if not rows:
+            yield schema.empty_table()
+        while rows:
+            values = zip(zip(*rows, strict=True), columns.values(), strict=True)
+            yield pa.table([_texts(each) if kind == TEXT else each for each, kind in values], schema=schema)
+            rows = cursor.fetchmany(BATCH_ROWS)
+
+
+def _kind(declared: str, classes: str | None) -> str:
+    """The one type that holds all of a column's values. Its declaration keeps that steady from run to run."""
+    held = set(classes.split(",")) if classes else set()
+    if re.search("INT|BOOL", declared, re.I):
+        held = held or {"integer"}
+    elif re.search("REAL|FLOA|DOUB|DEC|NUM", declared, re.I) and held <= {"integer"}:
+        held = {"real"}
+    if held and held <= {"integer", "long"}:
+        return "BIGINT"
+    if held and held <= {"integer", "real"}:
+        return "DOUBLE"
+    return "BLOB" if held == {"blob"} or (not held and "BLOB" in declared.upper()) else TEXT
+
+
+def _texts(values: Sequence[Any]) -> list[str | None]:
+    return [
+        value if value is None or type(value) is str else rf"\x{value.hex()}" if type(value) is bytes else repr(value)
+        for value in values
+    ]
