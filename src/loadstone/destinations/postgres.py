@@ -186,7 +186,7 @@ def _as_csv(rows: Rows) -> Iterator[memoryview]:
     values = ", ".join(_spelt_for_copy(quote(name), kind) for name, kind in rows.columns.items())
     options = csv.WriteOptions(include_header=False, batch_size=_BATCH_ROWS)
     with engine.session() as session:
-        batches: Any = session.execute(f"select {values} from ({rows.sql})").to_arrow_reader(_BATCH_ROWS)
+        batches: Any = session.sql(f"select {values} from ({rows.sql})").to_arrow_reader(_BATCH_ROWS)
         for batch in batches:
             sink = pa.BufferOutputStream()
             csv.write_csv(batch, sink, options)

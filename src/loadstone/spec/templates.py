@@ -36,7 +36,7 @@ def render(
     def fill(found: re.Match[str]) -> str:
         if found["setting"]:
             return _setting(found["setting"], found["fallback"])
-        if window is None:
+        if window is None or found["name"] not in WINDOW_NAMES:
             return found[0]
         value = day if day and found["name"] == "date" else window.parameters[found["name"]]
         return escape(value.strftime(found["format"]) if found["format"] else value.isoformat())

@@ -166,7 +166,7 @@ class Builder:
         return "select * from _loadstone_result"
 
     def _as_arrow(self, name: str) -> Any:
-        return self.session.execute(f"select * from {quote(name)}").to_arrow_table()
+        return self.session.sql(f"select * from {quote(name)}").to_arrow_table()
 
     def _bound(self, sql: str | None) -> str:
         return sqltext.bind(sql or "", self._context.window.parameters)

@@ -31,7 +31,7 @@ def follow_up(run: Run, index: int) -> RunRecord:
 
             def rows(output: str) -> Any:
                 with output_rows(run, output) as (session, sql):
-                    return session.execute(sql).to_arrow_table()
+                    return session.sql(sql).to_arrow_table()
 
             context = replace(attempt.context(request), record=record, rows=rows)
             with calling(run.job.project, step.python) as function:
