@@ -73,7 +73,7 @@ class ScratchProject:
         record = json.loads(self.call("run", name, "--json", *arguments, code=code, says=says).out)
         for source in record["sources"].values():
             assert source["read"] == source["accepted"] + source["rejected"] + source["filtered"], source
-        for output in record["outputs"].values():
+        for output in record.get("outputs", {}).values():
             if output["status"] == "published":
                 assert output["produced"] == output["published"] + output["superseded"], output
         return record
