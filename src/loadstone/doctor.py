@@ -108,9 +108,10 @@ def _needs_of(job: Job, connections: Connections) -> Iterator[_Need]:
         yield _Need(f"source {job.name}.{name}", attempt, [source.address])
     for name, output in pipeline.outputs.items():
         if output.file:
-            attempt = partial(_try_folder, project, connections, output.file, output.connection)
-            yield _Need(f"output {job.name}.{name}", attempt, [output.file])
-    for reference in filter(None, (each.python for each in (*pipeline.outputs.values(), *pipeline.then))):
+            writing = partial(_try_folder, project, connections, output.file, output.connection)
+            yield _Need(f"output {job.name}.{name}", writing, [output.file])
+    functions = [output.python for output in pipeline.outputs.values()] + [step.python for step in pipeline.then]
+    for reference in filter(None, functions):
         yield _Need(f"function {reference}", partial(_try_function, project, reference), [])
     for recipient in (*pipeline.notify.failure, *pipeline.notify.warning, *pipeline.notify.success):
         if recipient.email:

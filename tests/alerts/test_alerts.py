@@ -85,6 +85,8 @@ def test_a_good_run_is_told_to_those_it_concerns(project, catcher, rows, told, s
 
 def test_nothing_is_sent_without_notify_or_when_nothing_is_new(project, catcher):
     sales(project, day1="a,1\n")
+    file = project.root / "pipelines/p.yaml"
+    file.write_text(file.read_text().replace("{date}.csv", "*.csv\n    only_new: true"))
     project.call("run", "p", "--date", "2026-03-01")
     run(project, says=["unchanged"])
     assert catcher.mails == []

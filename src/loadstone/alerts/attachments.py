@@ -64,7 +64,10 @@ def _csv(result: engine.Session, columns: dict[str, str], room: int) -> bytes | 
     writer = csv.writer(text := io.TextIOWrapper(content, "utf-8-sig", newline="", write_through=True))
     writer.writerow(map(spreadsheet.as_text, columns))
     while rows := result.fetchmany(_FETCHED_ROWS):
-        writer.writerows([value and spreadsheet.as_text(mask(value)) for value in row] for row in rows)
+        together = "\n".join(value for row in rows for value in row if value)
+        if mask(together) != together:  # far quicker than masking each value
+            rows = [tuple(value and mask(value) for value in row) for row in rows]
+        writer.writerows([value and spreadsheet.as_text(value) for value in row] for row in rows)
         if content.tell() > room:
             return None
     return text.detach().getvalue()

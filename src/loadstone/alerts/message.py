@@ -61,8 +61,8 @@ class Cause:
         columns = list(problem.rows[0]) if problem.rows else []
         rows = Table.of("", columns, ([row.get(name) for name in columns] for row in problem.rows[:5]))
         where = ", ".join(filter(None, (label, problem.where)))
-        texts = (one_line(text, _LONGEST_CAUSE) for text in (where, problem.message, problem.hint))
-        return cls(*texts, rows=rows if columns else None)  # type: ignore[misc]
+        where, message, hint = (one_line(text, _LONGEST_CAUSE) for text in (where, problem.message, problem.hint))
+        return cls(where, message, hint, rows if columns else None)
 
     def as_text(self) -> str:
         told = str(Problem(self.message, self.hint, self.where))

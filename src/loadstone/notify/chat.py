@@ -103,13 +103,13 @@ class Chat:
         return server
 
     def _teams(self, post: Post) -> NotifyBase:
-        is_apprise_url = self.url.startswith("workflows://")
-        fields = (NotifyWorkflows.parse_url if is_apprise_url else NotifyWorkflows.parse_native_url)(self.url)
+        if self.url.startswith("workflows://"):
+            fields = NotifyWorkflows.parse_url(self.url)
+        else:
+            fields = NotifyWorkflows.parse_native_url(self.url)
         if not fields:
             raise ValueError
-        server = _TeamsCard(**fields | _OPTIONS)
-        server.link = post.link
-        return server
+        return _TeamsCard(post.link, **fields | _OPTIONS)
 
     def _webhook(self, post: Post) -> NotifyBase:
         parts = _web_address(self.url)
@@ -132,7 +132,10 @@ class _TeamsCard(NotifyWorkflows):
 
     notify_format = NotifyFormat.TEXT
     body_maxlen = 20_000
-    link: tuple[str, str] | None = None
+
+    def __init__(self, link: tuple[str, str] | None, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.link = link
 
     def gen_payload(self, body: str, title: str = "", notify_type: NotifyType = NotifyType.INFO, **_: Any) -> Any:
         colour = {NotifyType.FAILURE: "Attention", NotifyType.WARNING: "Warning"}.get(notify_type, "Good")

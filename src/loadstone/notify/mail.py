@@ -43,7 +43,8 @@ class MailServer:
         mail["From"], mail["To"], mail["Date"] = sender, ", ".join(addresses), formatdate(localtime=True)
         mail["Message-ID"] = make_msgid(domain=bare_address(sender).rpartition("@")[2])
         mail["Auto-Submitted"] = "auto-generated"
-        waiting, refused = list(addresses), {}
+        waiting = list(addresses)
+        refused: dict[str, tuple[int, bytes]] = {}
         try:
             with self._explained():
                 for attempt in self._tries():
