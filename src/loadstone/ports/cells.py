@@ -54,6 +54,13 @@ class Repeated:
         return " and ".join(map(str, self.values))
 
 
+class Unreadable:
+    """Text that should have been JSON."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def cells(text: pa.Array, kinds: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([text, kinds], fields=list(CELLS))
 
@@ -102,6 +109,8 @@ def _cell(value: Any) -> tuple[str | None, Kind]:
             return str(value), Kind.NUMBER if isinstance(value, Integral) else Kind.FLOAT
         case bytes() | bytearray() | memoryview():
             return bytes(value).decode(errors="surrogateescape"), Kind.STRING
+        case Unreadable():
+            return value.text, Kind.UNREADABLE
         case Repeated():
             return repr(value), Kind.REPEATED_KEY
     if value is MISSING:

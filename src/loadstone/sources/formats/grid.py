@@ -115,7 +115,9 @@ def _typed_columns(body: Sequence[Row]) -> dict[int, str]:
     sample = body[-20:]
     for place in range(max((len(row.fields) for row in sample), default=0)):
         shapes = Counter(filter(None, (row.shape(place) for row in sample)))
-        typed |= {place: each for each in ("number", "date") if 2 * shapes[each] > len(sample)}
+        for shape in ("number", "date"):
+            if 2 * shapes[shape] > len(sample):
+                typed[place] = shape
     return typed
 
 

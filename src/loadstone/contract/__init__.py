@@ -1,0 +1,71 @@
+"""The contract: every value of a source is converted exactly, or its row is rejected."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from loadstone.contract.batches import Batcher
+from loadstone.contract.column import ColumnReader
+from loadstone.contract.own_types import own_columns
+from loadstone.contract.replay import Replay
+from loadstone.contract.sorting import Sorting
+from loadstone.contract.spelling import decide_dates, decide_marks
+from loadstone.contract.sql import Sql
+from loadstone.contract.totals import Totals
+from loadstone.errors import Blocked
+from loadstone.ports.reading import Part, Reading
+from loadstone.ports.staged import Typed
+from loadstone.records import PartReport, SourceReport
+from loadstone.spec.columns import NUMERIC, TEMPORAL
+from loadstone.spec.sources import BaseSource, FileSource
+
+__all__ = ["apply_contract"]
+
+
+def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) -> Typed:
+    """Types and sorts the rows of some parts. They are passed over again only if late values change a spelling."""
+    mark, nulls = (spec.decimal_mark, spec.nulls) if isinstance(spec, FileSource) else (None, [])
+    with ExitStack() as resources:
+        sql = Sql(reading.name, reading.run.window, resources)
+        totals = Totals(resources.enter_context(Replay(parts, reading.scratch)), nulls)
+        columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, totals, nulls)
+        readers = {name: ColumnReader(name, column, mark, nulls, sql) for name, column in columns.items()}
+
+        def one_pass() -> tuple[Batcher, Sorting]:
+            batcher = Batcher(reading.name, parts, columns, totals, declared=bool(spec.columns))
+            sorting = Sorting(readers, untouched, spec.where, parts, sql, reading.scratch)
+            sorting.run(batcher.batches())
+            return batcher, sorting
+
+        batcher, sorting = one_pass()
+        if _settle(readers, parts, batcher.local):
+            sorting.path.unlink()
+            batcher, sorting = one_pass()
+    for index in totals.found:
+        sorting.read[index] += 1
+    rejects = sorting.rejects
+    report = SourceReport(
+        read=sorting.read.total(),
+        accepted=sorting.accepted.total(),
+        rejected=rejects.count,
+        filtered=sorting.filtered + len(totals.found),
+        parts=[
+            PartReport(name=part.name, read=sorting.read[index], accepted=sorting.accepted[index])
+            for index, part in enumerate(parts)
+        ],
+        reasons=rejects.reasons(),
+        worst=rejects.worst(),
+    )
+    return Typed(report, sorting.path if columns else None, rejects.path if rejects.count else None, batcher.warnings)
+
+
+def _settle(readers: Mapping[str, ColumnReader], parts: Sequence[Part], local: Sequence[bool]) -> bool:
+    """Decides every spelling, and says whether any row was read by another."""
+    ballots = {name: reader.ballot for name, reader in readers.items() if reader.ballot}
+    kinds = {name: reader.column.type for name, reader in readers.items()}
+    numeric = {name: ballot for name, ballot in ballots.items() if kinds[name] in NUMERIC}
+    doubts = [decide_dates(name, ballot) for name, ballot in ballots.items() if kinds[name] in TEMPORAL]
+    doubts += decide_marks(numeric, {name for name in numeric if kinds[name] == "integer"}, local)
+    if problems := [doubt.problem(parts[doubt.part].name) for doubt in doubts if doubt]:
+        raise Blocked(*problems)
+    other_currencies = [reader.settle_currency() for reader in readers.values()]
+    return any(other_currencies) or any(ballot.misread for ballot in ballots.values())

@@ -1,0 +1,186 @@
+"""Gathers chunks, however small, into batches that are worth converting, and sees that no column is missing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract.matching import Origin, documents_in, follow, listed, match, missing, named
+from loadstone.contract.raw import as_cells, cleaned, raw, simplified
+from loadstone.contract.totals import Totals, lines_of
+from loadstone.errors import Blocked, Problem, counted
+from loadstone.ports.arrays import integer, joined, whole
+from loadstone.ports.cells import CELLS, Kind, all_of_kind
+from loadstone.ports.reading import Chunk, Part
+from loadstone.spec.columns import Column
+
+_MOST_ROWS = 122_880
+_MOST_BYTES = 16 << 20
+_FIRST_ROWS = 2048
+"""A small first batch shows the spellings, so that little is converted twice."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    part: int
+    chunk: Chunk
+    values: dict[str, pa.ChunkedArray | pa.Array]
+    """The columns of the contract that the chunk has."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    pieces: list[Piece]
+
+    @cached_property
+    def filled(self) -> list[Piece]:
+        return [piece for piece in self.pieces if len(piece.chunk.rows)]
+
+    @cached_property
+    def parts(self) -> pa.Array:
+        return joined([pa.repeat(integer(piece.part), len(piece.chunk.rows)) for piece in self.filled])
+
+    @property
+    def one_part_or_each(self) -> pa.Array | int:
+        return self.filled[0].part if self.filled[0].part == self.filled[-1].part else self.parts
+
+    @cached_property
+    def lines(self) -> pa.Array:
+        return joined([lines_of(piece.chunk) for piece in self.filled])
+
+    def column(self, name: str) -> pa.Array:
+        """A column's values. Where the chunks differ in their types, each value keeps its own."""
+        arrays = [array for piece in self.filled for array in _arrays(piece, name)]
+        if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
+            arrays = [simplified(array) for array in arrays]
+        runs = [simplified(joined(list(run))) for _, run in groupby(arrays, key=lambda array: array.type)]
+        return runs[0] if len(runs) == 1 else joined([as_cells(run) for run in runs])
+
+    def own_column(self, name: str, kind: pa.DataType) -> pa.Array:
+        """A column that has one type wherever it has values."""
+        arrays = [array for piece in self.filled for array in _arrays(piece, name)]
+        empty = (CELLS, pa.null())
+        return joined([pa.nulls(len(each), kind) if each.type in empty else simplified(each) for each in arrays])
+
+
+def _arrays(piece: Piece, name: str) -> list[pa.Array]:
+    found = piece.values.get(name)
+    if found is None:
+        return [all_of_kind(pa.nulls(len(piece.chunk.rows), pa.string()), Kind.ABSENT)]
+    return found.chunks if isinstance(found, pa.ChunkedArray) else [found]
+
+
+@dataclass
+class Batcher:
+    source: str
+    parts: Sequence[Part]
+    columns: Mapping[str, Column]
+    totals: Totals
+    declared: bool
+    """Whether the user wrote the contract, or it was made from the parts."""
+    local: list[bool] = field(default_factory=list)
+    """For each part, whether its text may come from a place that writes decimal commas."""
+    repeated_headers: int = 0
+    _left_out: dict[str, None] = field(default_factory=dict)
+    _titles: list[Problem] = field(default_factory=list)
+    _origins: dict[tuple[str, ...], dict[str, Origin]] = field(default_factory=dict)
+
+    def batches(self) -> Iterator[Batch]:
+        pieces: list[Piece] = []
+        rows = size = 0
+        most = _FIRST_ROWS
+        for piece in (each for index in range(len(self.parts)) for each in self._pieces(index)):
+            pieces.append(piece)
+            rows += len(piece.chunk.rows) + len(piece.chunk.malformed)
+            size += piece.chunk.rows.get_total_buffer_size()
+            if rows >= most or size >= _MOST_BYTES:
+                yield Batch(pieces)
+                pieces, rows, size, most = [], 0, 0, _MOST_ROWS
+        if pieces:
+            yield Batch(pieces)
+
+    @property
+    def warnings(self) -> list[Problem]:
+        found = self._titles[:3] + self.totals.warnings[:3]
+        if self._left_out:
+            message = f"Not in `columns`, and left out: {listed(list(self._left_out))}."
+            found.append(Problem(message, "Declare those that you want.", f"source {self.source}"))
+        if self.repeated_headers:
+            message = f"Filtered {counted(self.repeated_headers, 'row')} that only repeated the header."
+            found.append(Problem(message, where=f"source {self.source}"))
+        return found
+
+    def _pieces(self, index: int) -> Iterator[Piece]:
+        where = f"{self.parts[index].name} (source {self.source})"
+        lacking = dict.fromkeys(name for name, column in self.columns.items() if column.default is None)
+        headers: dict[str, None] = {}
+        layout = None
+        for chunk in self.totals.chunks(index):
+            names, layout = chunk.rows.column_names, chunk.layout
+            origins = self._matched(names, chunk, where)
+            values, found = _values(chunk.rows, origins)
+            lacking = {name: None for name in lacking if name not in found}
+            headers |= dict.fromkeys(named(names))
+            if lacking and layout and self.declared:
+                break
+            self._note_the_rest(chunk, names, origins)
+            yield from _in_slices(Piece(index, chunk, values))
+        if lacking and headers and self.declared:
+            raise Blocked(missing(list(lacking), self.columns, list(headers), where))
+        self.local.append(bool(layout and layout.separator != ","))
+        if layout and layout.titles and not self.declared:
+            message = f"The header is taken to be row {layout.header_line}, and what stands above it is left out."
+            self._titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
+
+    def _matched(self, names: list[str], chunk: Chunk, where: str) -> dict[str, Origin]:
+        if (key := tuple(names)) not in self._origins:
+            by_order = self.declared and bool(chunk.layout and not chunk.layout.header_line)
+            try:
+                self._origins[key] = match(names, self.columns, by_order=by_order)
+            except Blocked as error:
+                raise Blocked(replace(error.problems[0], where=where)) from None
+        return self._origins[key]
+
+    def _note_the_rest(self, chunk: Chunk, names: list[str], origins: dict[str, Origin]) -> None:
+        self.repeated_headers += chunk.repeated_headers
+        used = {origin.place for origin in origins.values()}
+        for place, header in enumerate(named(names)):
+            unknown = place not in used and header not in self._left_out
+            if unknown and (names[place] or has_values(chunk.rows.column(place))):
+                self._left_out[header] = None
+
+
+def has_values(column: pa.ChunkedArray) -> bool:
+    return bool(pc.count(cleaned(raw(simplified(whole(column))).text, [])).as_py())
+
+
+def _values(rows: pa.Table, origins: dict[str, Origin]) -> tuple[dict[str, Any], set[str]]:
+    """The values of each column, and the columns that are really there."""
+    values, found = {}, set()
+    documents: dict[int, list[Any]] = {}
+    for name, origin in origins.items():
+        values[name], exists = rows.column(origin.place), True
+        if origin.path:
+            if origin.place not in documents:
+                documents[origin.place] = documents_in(simplified(whole(values[name])))
+            values[name], exists = follow(documents[origin.place], origin.path)
+        if exists:
+            found.add(name)
+    return values, found
+
+
+def _in_slices(piece: Piece) -> Iterator[Piece]:
+    """A DataFrame may come as one chunk of any size."""
+    chunk = piece.chunk
+    if len(chunk.rows) <= _MOST_ROWS:
+        yield piece
+        return
+    for start in range(0, len(chunk.rows), _MOST_ROWS):
+        rows = slice(start, start + _MOST_ROWS)
+        lines = chunk.lines + start if isinstance(chunk.lines, int) else chunk.lines[rows]
+        some = replace(chunk, rows=chunk.rows[rows], lines=lines, malformed=() if start else chunk.malformed)
+        yield Piece(piece.part, some, {name: values[rows] for name, values in piece.values.items()})

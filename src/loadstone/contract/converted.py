@@ -1,0 +1,72 @@
+"""The result of converting one column."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.ports.arrays import only, spread, text, texts
+
+
+class Fit(NamedTuple):
+    """The spellings under which a value can be read."""
+
+    spellings: tuple[str, ...]
+    doubt: str = ""
+    """Set if they read it differently: the character that they disagree about, or any word."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    values: pa.Array
+    faults: pa.Array | None = None
+    """For each value that rejects its row, why."""
+    votes: list[tuple[Fit, pa.Array]] = field(default_factory=list)
+    """Which rows speak for which spellings."""
+    currencies: pa.Array | None = None
+
+    def refusing(self, mask: pa.Array, reason: str) -> "Converted":
+        """With a fault where the mask holds. A value keeps its first fault."""
+        return self.with_faults(only(mask, text(reason))) if mask.true_count else self
+
+    def with_faults(self, faults: pa.Array | None) -> "Converted":
+        return replace(self, faults=first_of([self.faults, faults]))
+
+    def spread(self, mask: pa.Array) -> "Converted":
+        """For values that were filtered by this mask: all in their places again."""
+        votes = [(fit, pc.replace_with_mask(mask, mask, rows)) for fit, rows in self.votes]
+        faults, currencies = (None if each is None else spread(mask, each) for each in (self.faults, self.currencies))
+        return Converted(spread(mask, self.values), faults, votes, currencies)
+
+
+def first_of(arrays: Sequence[pa.Array | None]) -> pa.Array | None:
+    """Each row's first value that is not null, unless there is none at all."""
+    present = [each for each in arrays if each is not None and each.null_count < len(each)]
+    return pc.coalesce(*present) if len(present) > 1 else present[0] if present else None
+
+
+def in_groups(values: pa.Array, groups: Sequence[tuple[pa.Array, Callable[[pa.Array], Converted]]]) -> Converted:
+    """Converts the rows of each mask in their own way. Rows in no mask become null."""
+    filled = [(mask, convert) for mask, convert in groups if mask.true_count] or groups[:1]
+    if filled[0][0].true_count == len(values):
+        return filled[0][1](values)
+    pieces = [convert(values.filter(mask)).spread(mask) for mask, convert in filled]
+    return Converted(
+        pc.coalesce(*(piece.values for piece in pieces)),
+        first_of([piece.faults for piece in pieces]),
+        [vote for piece in pieces for vote in piece.votes],
+        first_of([piece.currencies for piece in pieces]),
+    )
+
+
+def each_distinct(values: pa.Array, rewrite: Callable[[str], str | None]) -> pa.Array:
+    """Applies Python to text, once for each different value."""
+    encoded = pc.dictionary_encode(values)
+    return texts([rewrite(each) for each in encoded.dictionary.to_pylist()]).take(encoded.indices)
+
+
+def lost(before: pa.Array, after: pa.Array) -> pa.Array:
+    """Where a value became null."""
+    return pc.and_not(pc.is_valid(before), pc.is_valid(after))

@@ -1,0 +1,128 @@
+"""The contract of a source that declares none: every column, under a snake_case name, with its own type."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract.batches import has_values
+from loadstone.contract.matching import collision, named
+from loadstone.contract.numbers import POINT, digits_of, plain_numbers
+from loadstone.contract.raw import as_cells, cleaned, is_json, simplified
+from loadstone.contract.totals import Totals
+from loadstone.errors import Blocked
+from loadstone.ports.arrays import matches, whole
+from loadstone.ports.cells import CELLS, Kind, is_kind
+from loadstone.ports.headers import MOST_COLUMNS, header_key, numbered, snake_case
+from loadstone.ports.reading import Part
+from loadstone.spec.columns import Column
+
+_LEAST_PRECISION = 18
+
+
+@dataclass
+class Digits:
+    """The most digits that numbers have before and behind the point."""
+
+    whole: int = 0
+    scale: int = 0
+
+    def widen(self, plain: pa.Array) -> None:
+        whole, scale = (pc.max(pc.binary_length(each)).as_py() or 0 for each in digits_of(plain))
+        self.whole, self.scale = max(self.whole, whole), max(self.scale, scale)
+
+    def decimal(self, least_scale: int) -> Column | None:
+        """A decimal with room to grow, if any can hold these numbers."""
+        scale = max(self.scale, min(least_scale, 38 - self.whole), 0)
+        if self.whole + scale > 38:
+            return None
+        precision = _LEAST_PRECISION if self.whole + scale + 2 <= _LEAST_PRECISION else 38
+        return Column(type="decimal", precision=precision, scale=scale)
+
+
+@dataclass
+class _Seen:
+    header: str
+    types: set[pa.DataType] = field(default_factory=set)
+    kinds: set[int] = field(default_factory=set)
+    digits: Digits = field(default_factory=Digits)
+    fractions: bool = False
+
+    def add(self, column: pa.ChunkedArray, nulls: list[str]) -> None:
+        if pa.types.is_null(column.type) or (column.type in self.types and self._is_uniform(column.type)):
+            return
+        values = simplified(whole(column))
+        self.types.add(values.type)
+        if self._is_uniform(values.type):
+            sample = as_cells(pa.nulls(1, values.type))
+            self.kinds.add(Kind.JSON if pa.types.is_nested(values.type) else sample.field(1)[0].as_py())
+            if pa.types.is_decimal(values.type) or pa.types.is_integer(values.type):
+                precision, scale = getattr(values.type, "precision", 18), getattr(values.type, "scale", 0)
+                self.digits = Digits(max(self.digits.whole, precision - scale), max(self.digits.scale, scale))
+                self.fractions |= scale > 0
+            return
+        text, kinds = values.flatten()
+        self.kinds.update(pc.unique(kinds.filter(pc.is_valid(cleaned(text, nulls)))).to_pylist())
+        numbers = text.filter(is_kind(kinds, Kind.NUMBER)).drop_null()
+        if len(others := numbers.filter(pc.invert(matches(numbers, r"-?\d{1,18}")))):
+            self.digits.widen(plain_numbers(others, POINT).values)
+            self.fractions |= not all(
+                each.lstrip("-").isdecimal() and abs(int(each[:40])) < 2**63 for each in others.to_pylist()
+            )
+        self.digits.whole = max(self.digits.whole, 18 if len(others) < len(numbers) else 0)
+
+    @staticmethod
+    def _is_uniform(kind: pa.DataType) -> bool:
+        return bool(kind != CELLS)
+
+    def column(self) -> Column | pa.DataType:
+        """The column that holds all values, or else the one Arrow type that they have."""
+        if len(self.types) == 1:
+            [kind] = self.types
+            checked = kind in (CELLS, pa.string()) or pa.types.is_timestamp(kind) or is_json(kind)
+            if not checked:
+                return kind
+        kinds = self.kinds - {Kind.SHEET_ERROR, Kind.REPEATED_KEY, Kind.UNREADABLE}
+        if kinds == {Kind.NUMBER}:
+            if not self.fractions:
+                return Column(type="integer")
+            return self.digits.decimal(least_scale=2) or Column(type="text")
+        for within, name in (
+            ({Kind.NUMBER, Kind.FLOAT}, "float"),
+            ({Kind.BOOLEAN}, "boolean"),
+            ({Kind.DATE}, "date"),
+            ({Kind.DATE, Kind.TIMESTAMP}, "timestamp"),
+            ({Kind.TIMESTAMPTZ}, "timestamptz"),
+        ):
+            if kinds and kinds <= within:
+                return Column.model_validate(name)
+        return Column(type="json" if Kind.JSON in kinds else "text")
+
+
+def own_columns(
+    parts: Iterable[Part], totals: Totals, nulls: list[str]
+) -> tuple[dict[str, Column], dict[str, pa.DataType]]:
+    """The columns of all parts, and the Arrow types of those that need no converting."""
+    seen: dict[str, _Seen] = {}
+    for index, part in enumerate(parts):
+        for chunk in totals.chunks(index):
+            here: dict[str, str] = {}
+            given = chunk.rows.column_names
+            for place, header in enumerate(named(given)):
+                if (key := header_key(header)) in here:
+                    error = collision([here[key], header], snake_case(header) or numbered(place))
+                    raise Blocked(replace(error.problems[0], where=part.name))
+                here[key] = header
+                if given[place] or key in seen or has_values(chunk.rows.column(place)):
+                    seen.setdefault(key, _Seen(header)).add(chunk.rows.column(place), nulls)
+            if len(seen) > MOST_COLUMNS:
+                message = f"The source has more than {MOST_COLUMNS:,} different columns."
+                raise Blocked(message, hint="Declare those that you want in `columns`.", where=part.name)
+    columns, untouched = {}, {}
+    for place, each in enumerate(seen.values()):
+        name, found = snake_case(each.header) or numbered(place), each.column()
+        if not isinstance(found, Column):
+            untouched[name], found = found, Column()
+        columns[name] = found.model_copy(update={"from_": each.header})
+    return columns, untouched

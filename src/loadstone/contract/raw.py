@@ -1,0 +1,75 @@
+"""A source's values as text, whatever their own types."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.ports.arrays import holds, only, text, texts
+from loadstone.ports.cells import CELLS, Kind, all_of_kind, cells_of
+
+_TYPES = pa.types
+
+
+@dataclass(frozen=True)
+class Raw:
+    text: pa.Array
+    kinds: pa.Array | None
+    """The kind of each value, unless all are raw text."""
+
+
+def simplified(values: pa.Array) -> pa.Array:
+    """The same values, without a dictionary, and with the one string type that all of Arrow's functions take."""
+    if _TYPES.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if _TYPES.is_large_string(values.type) or _TYPES.is_string_view(values.type) or _TYPES.is_null(values.type):
+        return values.cast(pa.string())
+    return values
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", "") == "arrow.json"
+
+
+def raw(values: pa.Array) -> Raw:
+    if values.type == pa.string():
+        return Raw(values, None)
+    return Raw(*as_cells(values).flatten())
+
+
+def as_cells(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if kind == CELLS:
+        return values
+    if is_json(kind):
+        return all_of_kind(values.storage.cast(pa.string()), Kind.JSON)
+    if _TYPES.is_timestamp(kind):
+        plain = values.view(pa.timestamp(kind.unit)).cast(pa.string())
+        plain = pc.replace_substring_regex(plain, r"(\.\d*[1-9])0*$|\.0*$", r"\1")
+        if kind.tz:
+            return all_of_kind(pc.binary_join_element_wise(plain, text("Z"), text("")), Kind.TIMESTAMPTZ)
+        return all_of_kind(plain, Kind.TIMESTAMP)
+    for is_of_kind, found in (
+        (_TYPES.is_string, Kind.TEXT),
+        (_TYPES.is_integer, Kind.NUMBER),
+        (_TYPES.is_decimal, Kind.NUMBER),
+        (_TYPES.is_floating, Kind.FLOAT),
+        (_TYPES.is_boolean, Kind.BOOLEAN),
+        (_TYPES.is_date, Kind.DATE),
+    ):
+        if is_of_kind(kind):
+            return all_of_kind(values.cast(pa.string()), found)
+    try:
+        return cells_of(values.to_pylist(maps_as_pydicts="strict"))
+    except (KeyError, ValueError, OverflowError):
+        described = texts([f"a value of type {kind}"] * len(values))
+        return all_of_kind(only(pc.is_valid(values), described), Kind.UNREADABLE)
+
+
+def cleaned(values: pa.Array, nulls: list[str]) -> pa.Array:
+    """Text without the space around it, and with null for what is empty or listed."""
+    trimmed = pc.utf8_trim_whitespace(values)
+    filled = pc.binary_length(trimmed).cast(pa.bool_())
+    if nulls:
+        filled = pc.and_not(filled, pc.is_in(trimmed, value_set=texts([each.strip() for each in nulls])))
+    return only(holds(filled), trimmed) if filled.false_count else trimmed

@@ -1,0 +1,135 @@
+"""Writes a source's rejects, and keeps only their counts and a few examples in memory."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from loadstone.contract.batches import Batch
+from loadstone.contract.matching import named
+from loadstone.contract.raw import raw, simplified
+from loadstone.contract.sql import ROWS, Sql
+from loadstone.ports.arrays import integers, joined, only, text, texts, whole
+from loadstone.ports.reading import Part
+from loadstone.records import Reject, RejectGroup
+from loadstone.sqltext import literal
+
+_SCHEMA = pa.schema([(name, pa.int64() if name == "line" else pa.string()) for name in Reject.model_fields])
+_MOST_REASONS = 20
+_MOST_SHOWN = 5
+_LONGEST_SHOWN = 500
+
+
+class Rejects:
+    def __init__(self, path: Path, parts: Sequence[Part], sql: Sql) -> None:
+        self.path, self._sql = path, sql
+        self._files = texts([part.name.encode(errors="replace").decode() for part in parts])
+        self._writer: pq.ParquetWriter | None = None
+        self._counts: Counter[tuple[str | None, str]] = Counter()
+        self._examples: dict[tuple[str | None, str], list[Reject]] = {}
+
+    @property
+    def count(self) -> int:
+        return self._counts.total()
+
+    def reasons(self) -> list[RejectGroup]:
+        commonest = self._counts.most_common(_MOST_REASONS)
+        return [RejectGroup(column=column, reason=reason, count=count) for (column, reason), count in commonest]
+
+    def worst(self) -> list[Reject]:
+        """The first reject of each common reason, then the second, and so on."""
+        groups = [self._examples.get(key, []) for key, _ in self._counts.most_common(_MOST_SHOWN)]
+        found = [group[rank] for rank in range(_MOST_SHOWN) for group in groups if rank < len(group)]
+        return sorted(found[:_MOST_SHOWN], key=lambda reject: (reject.file, reject.line))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def add(self, batch: Batch, faults: Mapping[str, pa.Array], rejected: pa.Array | None) -> None:
+        """Adds a batch's malformed records, and each rejected row with the first of its faults."""
+        tables = [] if rejected is None else [self._of_rows(batch, faults, rejected)]
+        if malformed := [(piece.part, each) for piece in batch.pieces for each in piece.chunk.malformed]:
+            nothing = pa.nulls(len(malformed), pa.string())
+            found = {
+                "part": integers(part for part, _ in malformed),
+                "line": integers(each.line for _, each in malformed),
+                "column": nothing,
+                "value": nothing,
+                "reason": texts([each.reason for _, each in malformed]),
+                "record": texts([json.dumps(each.text, ensure_ascii=False) for _, each in malformed]),
+            }
+            tables.append(pa.Table.from_arrays(list(found.values()), names=list(found)))
+        if not tables:
+            return
+        table = pa.concat_tables(tables)
+        table = table.take(pc.sort_indices(table, [("part", "ascending"), ("line", "ascending")]))
+        table = table.append_column("file", self._files.take(whole(table["part"])))
+        table = table.append_column("source", pa.repeat(text(self._sql.source), len(table))).select(_SCHEMA.names)
+        self._writer = self._writer or pq.ParquetWriter(self.path, _SCHEMA)
+        self._writer.write_table(table)
+        self._tally(table)
+
+    def _of_rows(self, batch: Batch, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
+        reasons = {name: each.filter(rejected) for name, each in faults.items()}
+        failing = {name: pc.is_valid(each) for name, each in reasons.items()}
+        names = pc.coalesce(*(only(mask, text(name)) for name, mask in failing.items()))
+        values = (only(pc.equal(names, text(name)), raw(batch.column(name).filter(rejected)).text) for name in reasons)
+        found = {
+            "part": batch.parts.filter(rejected),
+            "line": batch.lines.filter(rejected),
+            "column": names,
+            "value": pc.coalesce(*values),
+            "reason": pc.coalesce(*reasons.values()),
+            "record": self._records(batch, rejected),
+        }
+        return pa.Table.from_arrays(list(found.values()), names=list(found))
+
+    def _records(self, batch: Batch, rejected: pa.Array) -> pa.Array:
+        """Each rejected row as JSON, under its own file's headers."""
+        records, start = [], 0
+        for _, run in groupby((piece.chunk.rows for piece in batch.filled), key=lambda rows: rows.schema):
+            rows = pa.concat_tables(run)
+            mask, start = rejected.slice(start, len(rows)), start + len(rows)
+            if mask.true_count:
+                columns = [raw(simplified(whole(column)).filter(mask)).text for column in rows.columns]
+                table = pa.Table.from_arrays(columns, names=[f"c{place}" for place in range(len(columns))])
+                keys = (literal(each.replace("\0", "")) for each in _distinct(named(rows.column_names)))
+                pairs = ", ".join(f"{key}, c{place}" for place, key in enumerate(keys))
+                found = self._sql.query(f"select cast(json_object({pairs}) as varchar) from {ROWS}", table)
+                records += found.column(0).chunks
+        return joined(records)
+
+    def _tally(self, table: pa.Table) -> None:
+        keys = pc.binary_join_element_wise(table["column"], table["reason"], text("\0"), null_handling="replace")
+        for group in pc.value_counts(keys).to_pylist():
+            column, _, reason = group["values"].partition("\0")
+            self._counts[key := (column or None, reason)] += group["counts"]
+            examples = self._examples.setdefault(key, [])
+            if len(examples) < _MOST_SHOWN:
+                places = pc.indices_nonzero(pc.equal(keys, text(group["values"])))[: _MOST_SHOWN - len(examples)]
+                examples += map(_shown, table.take(places).to_pylist())
+
+
+def _distinct(headers: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    found = []
+    for header in headers:
+        seen[header] += 1
+        found.append(header if seen[header] == 1 else f"{header}#{seen[header]}")
+    return found
+
+
+def _shown(row: dict[str, str]) -> Reject:
+    record = json.loads(row["record"])
+    short = _cut(record) if isinstance(record, str) else {header: _cut(value) for header, value in record.items()}
+    return Reject.model_validate({**row, "value": _cut(row["value"]), "record": short})
+
+
+def _cut(value: str | None) -> str | None:
+    return value if value is None or len(value) <= _LONGEST_SHOWN else value[:_LONGEST_SHOWN] + "…"

@@ -1,0 +1,73 @@
+"""Lets parts be read more than once: a column's spelling, and a total, are known only at the end."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import TracebackType
+
+import pyarrow as pa
+
+from loadstone.ports.reading import Chunk, Part
+
+_KEPT_IN_MEMORY = 48 << 20
+_MALFORMED_BYTES = 200
+
+
+@dataclass(frozen=True)
+class _Spilled:
+    chunk: Chunk
+    """Without its rows."""
+    offset: int
+    size: int
+
+
+class Replay:
+    """Keeps the first chunks in memory. Past that, a part is read again if it can be, or else kept on disk."""
+
+    def __init__(self, parts: Sequence[Part], scratch: Path) -> None:
+        self.parts = parts
+        self._file = scratch / f"{uuid.uuid4().hex}.arrows"
+        self._kept: dict[int, list[Chunk | _Spilled]] = defaultdict(list)
+        self._bytes = 0
+
+    def __enter__(self) -> "Replay":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._file.unlink(missing_ok=True)
+
+    def chunks(self, index: int) -> Iterator[Chunk]:
+        """A part's chunks. The first call for a part must be iterated to its end before the next."""
+        if index in self._kept:
+            yield from map(self._restored, self._kept[index])
+            return
+        part = self.parts[index]
+        kept: list[Chunk | _Spilled] | None = []
+        size = 0
+        for chunk in part.chunks():
+            size += chunk.rows.get_total_buffer_size() + _MALFORMED_BYTES * len(chunk.malformed)
+            fits = self._bytes + size <= _KEPT_IN_MEMORY
+            if kept is not None and (fits or not part.rereadable):
+                kept.append(chunk if fits else self._spilled(chunk))
+            else:
+                kept = None
+            yield chunk
+        if kept is not None:
+            self._kept[index] = kept
+            self._bytes += size
+
+    def _spilled(self, chunk: Chunk) -> _Spilled:
+        with self._file.open("ab") as file:
+            offset = file.tell()
+            with pa.ipc.new_stream(file, chunk.rows.schema) as stream:
+                stream.write_table(chunk.rows)
+            return _Spilled(replace(chunk, rows=None), offset, file.tell() - offset)
+
+    def _restored(self, kept: Chunk | _Spilled) -> Chunk:
+        if isinstance(kept, Chunk):
+            return kept
+        with self._file.open("rb") as file:
+            file.seek(kept.offset)
+            return replace(kept.chunk, rows=pa.ipc.open_stream(file.read(kept.size)).read_all())

@@ -1,0 +1,51 @@
+"""The rules that a converted value must meet."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract.converted import Converted
+from loadstone.contract.sql import Sql
+from loadstone.errors import Invalid
+from loadstone.ports.arrays import matches
+from loadstone.spec.columns import TEMPORAL, Column, Value
+from loadstone.sqltext import literal
+
+_MOST_NAMED = 8
+
+
+def judged(converted: Converted, text: pa.Array | None, name: str, column: Column, sql: Sql) -> Converted:
+    """`text` is what the values were converted from. It is needed only for a `pattern`."""
+    if column.required and converted.values.null_count:
+        converted = converted.refusing(converted.values.is_null(), "is empty, but required")
+    if column.pattern is not None and text is not None:
+        try:
+            unlike = pc.and_not(pc.is_valid(text), matches(text, column.pattern))
+        except pa.ArrowInvalid as error:
+            raise Invalid(f"The `pattern` of `{name}` is wrong: {error}.", where=f"source {sql.source}") from None
+        converted = converted.refusing(unlike, f"does not match the pattern {column.pattern}")
+    if cases := [f"when {test} then {literal(reason)}" for test, reason in _tests(column)]:
+        converted = converted.with_faults(sql.each(f"case {' '.join(cases)} end", converted.values))
+    return converted
+
+
+def _tests(column: Column) -> list[tuple[str, str]]:
+    tests = []
+    if column.type == "float" and (column.min is not None or column.max is not None):
+        tests.append(("isnan(value)", "is not a number"))
+    if column.min is not None:
+        tests.append((f"value < {_constant(column, column.min)}", f"is less than {column.plain(column.min)}"))
+    if column.max is not None:
+        tests.append((f"value > {_constant(column, column.max)}", f"is more than {column.plain(column.max)}"))
+    if column.allowed is not None:
+        listed = ", ".join(_constant(column, each) for each in column.allowed)
+        named = ", ".join(map(column.plain, column.allowed)) if len(column.allowed) <= _MOST_NAMED else ""
+        test = f"value not in ({listed})" if listed else "value is not null"
+        tests.append((test, f"is not one of {named or 'the allowed values'}"))
+    return tests
+
+
+def _constant(column: Column, value: Value) -> str:
+    plain = column.plain(value)
+    if column.type in (*TEMPORAL, "float", "boolean"):
+        return f"cast({literal(plain)} as {'double' if column.type == 'float' else column.type})"
+    return plain if column.type in ("integer", "decimal") else literal(plain)

@@ -1,0 +1,121 @@
+"""One pass over a source, which sorts its rows into accepted, rejected and filtered."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from loadstone.contract.batches import Batch
+from loadstone.contract.column import ColumnReader, arrow_type
+from loadstone.contract.rejects import Rejects
+from loadstone.contract.spelling import tally
+from loadstone.contract.sql import Sql
+from loadstone.ports.arrays import whole
+from loadstone.ports.reading import Part
+from loadstone.ports.staged import LINE, PART
+
+Item = TypeVar("Item")
+
+
+class _Stage(Generic[Item]):
+    """Works on one item in a thread of its own while the caller prepares the next. Arrow frees the interpreter."""
+
+    def __init__(self, work: Callable[[Item], object]) -> None:
+        self._work = work
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[object] | None = None
+
+    def put(self, item: Item) -> None:
+        if self._running:
+            self._running.result()
+        self._running = self._thread.submit(self._work, item)
+
+    def __enter__(self) -> "_Stage[Item]":
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        self._thread.shutdown()
+        if self._running and not failure:
+            self._running.result()
+
+
+class Sorting:
+    def __init__(
+        self,
+        readers: Mapping[str, ColumnReader],
+        untouched: Mapping[str, pa.DataType],
+        where: str | None,
+        parts: Sequence[Part],
+        sql: Sql,
+        scratch: Path,
+    ) -> None:
+        self._readers, self._untouched, self._where, self._sql = readers, untouched, where, sql
+        folder = scratch / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        self.path = folder / "accepted.parquet"
+        self.rejects = Rejects(folder / "rejects.parquet", parts, sql)
+        self.read: Counter[int] = Counter()
+        self.accepted: Counter[int] = Counter()
+        self.filtered = 0
+        types = [(name, untouched.get(name) or arrow_type(reader.column)) for name, reader in readers.items()]
+        self._schema = pa.schema([*types, (PART, pa.int32()), (LINE, pa.int64())])
+
+    def run(self, batches: Iterable[Batch]) -> None:
+        """Reading, converting and writing overlap. Sources are read in the caller's thread, which some of them need."""
+        options = {"use_dictionary": False, "write_statistics": False, "store_decimal_as_integer": True}
+        try:
+            with (
+                pq.ParquetWriter(self.path, self._schema, store_schema=False, **options) as writer,
+                _Stage[pa.Table](writer.write_table) as writing,
+                _Stage[Batch](lambda batch: self._sort(batch, writing)) as converting,
+            ):
+                for batch in batches:
+                    converting.put(batch)
+        finally:
+            self.rejects.close()
+        if not self.accepted:
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Wrong SQL or a wrong pattern is told also when no row comes to it."""
+        for name, reader in self._readers.items():
+            if name not in self._untouched:
+                reader.read(pa.nulls(1, pa.string()) if reader.column.pattern else pa.nulls(0, pa.string()), 0)
+        if self._where and self._readers:
+            self._sql.matching(self._where, pa.Table.from_batches([], self._schema).select(list(self._readers)))
+
+    def _sort(self, batch: Batch, writing: _Stage[pa.Table]) -> None:
+        for piece in batch.pieces:
+            self.read[piece.part] += len(piece.chunk.rows) + len(piece.chunk.malformed) + piece.chunk.repeated_headers
+            self.filtered += piece.chunk.repeated_headers
+        if not batch.filled:
+            self.rejects.add(batch, {}, None)
+            return
+        columns, faults = [], {}
+        for name, reader in self._readers.items():
+            if name in self._untouched:
+                columns.append(batch.own_column(name, self._untouched[name]))
+                continue
+            converted = reader.read(batch.column(name), batch.one_part_or_each)
+            columns.append(converted.values)
+            if converted.faults is not None:
+                faults[name] = converted.faults
+        rows = pa.Table.from_arrays([*columns, batch.parts.cast(pa.int32()), batch.lines], schema=self._schema)
+        rejected = reduce(pc.or_, map(pc.is_valid, faults.values())) if faults else None
+        self.rejects.add(batch, faults, rejected)
+        if rejected is not None:
+            rows = rows.filter(pc.invert(rejected))
+        if self._where and len(rows):
+            places = self._sql.matching(self._where, rows.select(list(self._readers)))
+            self.filtered += len(rows) - len(places)
+            rows = rows.take(places) if len(places) < len(rows) else rows
+        if len(rows):
+            self.accepted.update(tally(whole(rows[PART])))
+            writing.put(rows)

@@ -1,0 +1,153 @@
+"""Decides how a column is spelt, from all of its values in a file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract import days
+from loadstone.contract.converted import Fit
+from loadstone.contract.numbers import COMMA, POINT
+from loadstone.errors import Problem
+
+
+@dataclass
+class Ballot:
+    """What the values of one column say, part by part. Rows are converted by the spelling that leads so far."""
+
+    latest: str
+    """The spelling to try first: at the start, the plain one."""
+    votes: dict[int, Counter[Fit]] = field(default_factory=lambda: defaultdict(Counter))
+    examples: dict[int, str] = field(default_factory=dict)
+    """For each part, a value that can be read in two ways."""
+    used: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    decided: dict[int, str] | None = None
+
+    def count(self, votes: Iterable[tuple[Fit, pa.Array]], values: pa.Array, parts: pa.Array | int) -> set[int]:
+        """Counts some votes, and gives the parts that they came from."""
+        voters = set()
+        for fit, rows in (vote for vote in votes if vote[1].true_count):
+            counts = {parts: rows.true_count} if isinstance(parts, int) else tally(parts.filter(rows))
+            first = 0
+            for part, count in counts.items():
+                self.votes[part][fit] += count
+                if fit.doubt and part not in self.examples:
+                    self.examples[part] = values[pc.indices_nonzero(rows)[first].as_py()].as_py()
+                first += count
+            voters |= counts.keys()
+        return voters
+
+    def leaders(self, part: int) -> list[str]:
+        """The spellings that fit the most values."""
+        fitting: Counter[str] = Counter()
+        for fit, count in self.votes[part].items():
+            fitting.update(dict.fromkeys(fit.spellings, count))
+        most = max(fitting.values(), default=0)
+        return [spelling for spelling, count in fitting.items() if count == most]
+
+    def choose(self, part: int) -> str:
+        leaders = self.leaders(part)
+        self.latest = self.latest if self.latest in leaders else leaders[0]
+        self.used[part].add(self.latest)
+        return self.latest
+
+    def doubts(self, part: int) -> set[str]:
+        """What the leading spellings disagree about."""
+        leaders = set(self.leaders(part))
+        return {fit.doubt for fit in self.votes[part] if fit.doubt and len(leaders.intersection(fit.spellings)) > 1}
+
+    def clear(self) -> dict[int, str]:
+        """The parts in which one spelling fits more values than any other."""
+        return {part: leaders[0] for part in self.votes if len(leaders := self.leaders(part)) == 1}
+
+    @property
+    def misread(self) -> bool:
+        """Whether some rows were converted by another spelling than the one decided."""
+        return any(self.used[part] != {spelling} for part, spelling in (self.decided or {}).items())
+
+
+def tally(values: pa.Array) -> dict[Any, int]:
+    """How often each value occurs, in the order of their first places."""
+    found, counts = pc.value_counts(values).flatten()
+    return dict(zip(found.to_pylist(), counts.to_pylist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A column of one part that can be read in several ways."""
+
+    column: str
+    part: int
+    example: str
+    option: str
+    meanings: dict[str, str]
+    """What the example means under each value of the option."""
+
+    def problem(self, file: str) -> Problem:
+        message = f"`{self.column}` can be read in two ways: {self.example} is {' or '.join(self.meanings.values())}."
+        settings = (f'`{self.option}: "{choice}"` for {meaning}' for choice, meaning in self.meanings.items())
+        return Problem(message, f"Give the column {', or '.join(settings)}.", file)
+
+
+def decide_dates(name: str, ballot: Ballot) -> Doubt | None:
+    """A part that does not show its order of day and month has that of the other parts, if they agree."""
+    clear = ballot.clear()
+    shown = set(clear.values())
+    ballot.decided = dict(clear)
+    for part in sorted(ballot.votes.keys() - clear.keys()):
+        leaders = ballot.leaders(part)
+        agreed = shown.intersection(leaders)
+        if len(agreed) != 1 and ballot.doubts(part):
+            example = ballot.examples[part]
+            dates = days.readings(days.without_clock(example))
+            meanings = {each: f"{day.day} {day:%B %Y}" for each, day in dates.items() if each in leaders}
+            return Doubt(name, part, example, "format", meanings or dict(zip(leaders, leaders, strict=True)))
+        ballot.decided[part] = min(agreed) if len(agreed) == 1 else days.ISO if days.ISO in leaders else leaders[0]
+    return None
+
+
+def decide_marks(ballots: Mapping[str, Ballot], integers: set[str], local: Sequence[bool]) -> list[Doubt]:
+    """Decides all number columns. `local` says which parts may come from a place that writes decimal commas."""
+    clear = {name: ballot.clear() for name, ballot in ballots.items()}
+    doubts: dict[str, Doubt] = {}
+    for name, ballot in ballots.items():
+        ballot.decided = {}
+        shown = {(local[part], mark) for part, mark in clear[name].items()}
+        for part in sorted(ballot.votes):
+            mark = clear[name].get(part)
+            if mark is None:
+                elsewhere = {each for kind, each in shown if kind == local[part]}
+                beside = {marks[part] for marks in clear.values() if part in marks}
+                mark = _likely_mark(ballot.doubts(part), elsewhere, beside, whole=name in integers, local=local[part])
+            elif mark == COMMA and not local[part] and _rests_on_a_few(ballot.votes[part]):
+                mark = None
+            if mark is None:
+                doubts.setdefault(name, _doubt_about_mark(name, part, ballot.examples[part]))
+            ballot.decided[part] = mark or POINT
+    return list(doubts.values())
+
+
+def _likely_mark(doubts: set[str], elsewhere: set[str], beside: set[str], *, whole: bool, local: bool) -> str | None:
+    """The mark of values like 1.234, from the column in other files, or else from the other columns of this file."""
+    if len(elsewhere) == 1:
+        return min(elsewhere)
+    if beside == {COMMA} and (whole or POINT not in doubts):
+        return COMMA
+    if beside == {POINT} or not doubts or (not local and not beside and (whole or COMMA not in doubts)):
+        return POINT
+    return None
+
+
+def _rests_on_a_few(votes: Counter[Fit]) -> bool:
+    """One mistyped 1,5 must not turn every 1.234 of a comma-separated file into thousands."""
+    return votes[Fit((COMMA,))] < votes[Fit((POINT, COMMA), POINT)]
+
+
+def _doubt_about_mark(name: str, part: int, example: str) -> Doubt:
+    digits = "".join(each for each in example if each.isdigit())
+    fraction = f"about {int(digits[:-3])}"
+    meanings = {mark: fraction if mark in example else digits for mark in (POINT, COMMA)}
+    return Doubt(name, part, example, "decimal_mark", meanings)

@@ -1,0 +1,156 @@
+"""Tells a totals row from the rows that it sums."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from decimal import Context, Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract.converted import Converted, in_groups
+from loadstone.contract.numbers import COMMA, POINT, read_numbers
+from loadstone.contract.raw import cleaned, raw
+from loadstone.contract.replay import Replay
+from loadstone.errors import Problem
+from loadstone.ports.arrays import counting, flags, integer, whole
+from loadstone.ports.cells import CELLS, Kind, is_kind
+from loadstone.ports.reading import Chunk, Malformed
+from loadstone.spec.columns import Column
+
+_WORDS = (
+    r"(?:grand |overall |net )?(?:totals?|sum)|summe|gesamt(?:summe|ergebnis)?|insgesamt|total g[ée]n[ée]ral|somme"
+    r"|totale|(?:eind)?totaal|totalt|summa|suma|razem|celkem|итого|всего|合計|合计|总计|합계"
+)
+_LABEL = re.compile(rf"\W*(?:{_WORDS})\b(?P<more>.*)|.*\btotals?\W*", re.IGNORECASE)
+_FOOTER_ROWS = 4
+_ANY_NUMBER = Column(type="decimal", precision=38, scale=18)
+_WIDE = Context(prec=80)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    place: int
+    line: int
+    fields: list[str]
+    label: str
+    plainly: bool
+    """Whether the label says nothing but that this is a total."""
+
+
+class Totals:
+    """Gives the chunks of each part without its totals row."""
+
+    def __init__(self, replay: Replay, nulls: list[str]) -> None:
+        self._replay, self._nulls = replay, nulls
+        self._verdicts: dict[int, bool | None] = {}
+        self.warnings: list[Problem] = []
+
+    @property
+    def found(self) -> list[int]:
+        """The parts that had one."""
+        return [index for index, verdict in self._verdicts.items() if verdict]
+
+    def chunks(self, index: int) -> Iterator[Chunk]:
+        last = None
+        for chunk in self._replay.chunks(index):
+            if chunk.layout is None or not len(chunk.rows):
+                yield chunk
+                continue
+            if last:
+                yield last
+            last = chunk
+        if last:
+            candidate = _candidate(last)
+            yield last if candidate is None else self._judged(index, last, candidate)
+
+    def _judged(self, index: int, chunk: Chunk, candidate: _Candidate) -> Chunk:
+        if index not in self._verdicts:
+            self._verdicts[index] = self._is_total(index, chunk, candidate)
+            if self._verdicts[index] is False and candidate.plainly:
+                message = f"Line {candidate.line:,} is labelled `{candidate.label}`, but is not the sum of the rows."
+                hint = "It is read as a row. If it is none, leave it out with `where`."
+                self.warnings.append(Problem(message, hint, self._replay.parts[index].name))
+        verdict = self._verdicts[index]
+        if verdict is False or (verdict is None and not candidate.plainly):
+            return chunk
+        keep = flags(place != candidate.place for place in range(len(chunk.rows)))
+        chunk = replace(chunk, rows=chunk.rows.filter(keep), lines=lines_of(chunk).filter(keep))
+        if verdict is None:
+            reason = "is labelled a total, but rows above it cannot be summed"
+            doubtful = Malformed(candidate.line, ",".join(candidate.fields), reason)
+            return replace(chunk, malformed=[*chunk.malformed, doubtful])
+        return chunk
+
+    def _is_total(self, index: int, last: Chunk, candidate: _Candidate) -> bool | None:
+        """None if it may be one, but bad rows keep that from being known."""
+        row = last.rows.slice(candidate.place, 1)
+        places = [place for place in range(row.num_columns) if candidate.fields[place] != candidate.label]
+        stated = {(place, mark): self._sum(row, place, mark) for place in places for mark in (POINT, COMMA)}
+        stated = {key: found for key, found in stated.items() if found.count}
+        sums = dict.fromkeys(stated, _Sum())
+        rows = malformed = 0
+        for chunk in self._replay.chunks(index):
+            above = chunk.rows.filter(pc.less(lines_of(chunk), integer(candidate.line)))
+            sums = {key: so_far + self._sum(above, *key) for key, so_far in sums.items()}
+            rows += len(above)
+            malformed += sum(each.line < candidate.line for each in chunk.malformed)
+        summed = {place for (place, _), found in sums.items() if found.count}
+        equal = {key[0] for key, found in sums.items() if found.count and found.equals(stated[key].total)}
+        unsure = {place for place in summed if all(sums[key].faults for key in sums if key[0] == place)}
+        # Beside its sums, a totals row may hold an average or a count, but no other text.
+        bare = len(candidate.fields) - candidate.fields.count("") == len({place for place, _ in stated}) + 1
+        telling = any(stated[key].total for key in stated if key[0] in equal)
+        if equal and (equal == summed or (bare and telling and rows > 1)):
+            return True
+        return None if summed and (malformed or unsure - equal) else False
+
+    def _sum(self, rows: pa.Table, place: int, mark: str) -> "_Sum":
+        given = raw(whole(rows.column(place)))
+        values = cleaned(given.text, self._nulls)
+        own = flags([False] * len(values)) if given.kinds is None else is_kind(given.kinds, Kind.NUMBER)
+
+        def reader(by: str) -> Callable[[pa.Array], Converted]:
+            return lambda some: read_numbers(some, _ANY_NUMBER, by)
+
+        numbers = in_groups(values, [(own, reader(POINT)), (pc.invert(own), reader(mark))]).values
+        total = pc.sum(numbers.cast(pa.decimal256(76, 18))).as_py() or Decimal()
+        return _Sum(total, len(numbers) - numbers.null_count, numbers.null_count - values.null_count)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    total: Decimal = Decimal()
+    count: int = 0
+    faults: int = 0
+
+    def __add__(self, other: "_Sum") -> "_Sum":
+        return _Sum(_WIDE.add(self.total, other.total), self.count + other.count, self.faults + other.faults)
+
+    def equals(self, stated: Decimal) -> bool:
+        """A total that a program summed in floats has their noise."""
+        return abs(self.total - stated) <= abs(stated).scaleb(-12)
+
+
+def lines_of(chunk: Chunk) -> pa.Array:
+    return counting(chunk.lines, len(chunk.rows)) if isinstance(chunk.lines, int) else chunk.lines.cast(pa.int64())
+
+
+def _candidate(chunk: Chunk) -> _Candidate | None:
+    """The last row with more than one value, if it is labelled a total. Notes may stand below it."""
+    start = max(0, len(chunk.rows) - _FOOTER_ROWS)
+    tails = [_texts(column[start:]) for column in chunk.rows.columns]
+    for place, row in reversed(list(enumerate(zip(*tails, strict=True), start))):
+        fields = [(each or "").strip() for each in row]
+        if len(fields) - fields.count("") > 1:
+            label = next(filter(None, (_LABEL.fullmatch(each) for each in fields if len(each) < 60)), None)
+            if label is None:
+                return None
+            plainly = label["more"] is not None and not re.search(r"\w", label["more"])
+            return _Candidate(place, lines_of(chunk)[place].as_py(), fields, label[0], plainly)
+    return None
+
+
+def _texts(column: pa.ChunkedArray) -> Iterable[str | None]:
+    values: list[str | None] = (whole(column).field(0) if column.type == CELLS else column).to_pylist()
+    return values
