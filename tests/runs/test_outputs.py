@@ -31,7 +31,7 @@ def note(run):
 """
 
 
-@pytest.mark.parametrize("body", ["sql: select * from t", "warehouse_sql: select * from t"])
+@pytest.mark.parametrize("body", ["mode: replace, sql: select * from t", "warehouse_sql: select * from t"])
 @pytest.mark.parametrize(
     ("check", "passing", "failing"),
     [
