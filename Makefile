@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 
-.PHONY: demo test lint faults benchmark install standins constraints
+.PHONY: demo test lint faults benchmark docs install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -29,6 +29,9 @@ faults: .venv/.developing
 
 benchmark: .venv/.developing .venv/peers/.installed
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)
+
+docs: .venv/.installed
+	"$(BIN)/python" docs/make_reference.py
 
 install: .venv/.installed
 
