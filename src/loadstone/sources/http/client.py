@@ -28,6 +28,8 @@ from loadstone.spec.sources import HttpSource
 LARGEST_BODY = 4 << 30
 LONGEST_WAIT_SECONDS = 300
 _MOST_REDIRECTS = 10
+HEARD = 1 << 16
+"""How much of an error's body is looked at."""
 _LONGEST_QUOTE = 200
 _BACKOFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
 _fetching = ContextVar("fetching", default=False)
@@ -184,7 +186,7 @@ class _Web:
         return Answer(url, self.file, headers, next(links, {}).get("url"), response.status_code == 204, framed)
 
     def _refusal(self, response: httpx.Response) -> Exception:
-        status, said = response.status_code, quoted(next(response.iter_bytes(1 << 16), b"").decode(errors="replace"))
+        status, said = response.status_code, quoted(next(response.iter_bytes(HEARD), b"").decode(errors="replace"))
         message = f"{shown(response.url)} answered {status} {response.reason_phrase}".rstrip() + (
             f": {said}" if said else "."
         )
@@ -208,6 +210,7 @@ class _Web:
 
 def quoted(text: str) -> str:
     """What a server said, in brief. Its escapes are undone and its secrets masked before it is cut."""
+    text = text[:HEARD]
     with suppress(ValueError, RecursionError):
         text = json.dumps(json.loads(text), ensure_ascii=False)
     if title := re.search(r"<title>([^<]*)", text, re.I):

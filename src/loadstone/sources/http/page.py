@@ -20,7 +20,7 @@ from loadstone.sources.files.reader import read_file
 from loadstone.sources.files.unpack import unpacked
 from loadstone.sources.formats.json_text import refuse_envelope
 from loadstone.sources.formats.text import utf8_blocks
-from loadstone.sources.http.client import Answer, quoted
+from loadstone.sources.http.client import HEARD, Answer, quoted
 from loadstone.sources.http.requests import shown
 from loadstone.sources.http.signs import has_a_message, reports_an_error
 from loadstone.sources.records import MISSING, dig, parse_json, records_at, tables_in
@@ -99,7 +99,9 @@ def _page(answer: Answer, spec: HttpSource, file: Path, name: str, head: bytes, 
     if not head:
         raise fault(answer, "is empty.")
     if re.match(r"\s*<[!?a-zA-Z]", start):
-        raise fault(answer, f"is a web page or XML, not data: {quoted(start)}", "Check `http` and the login.")
+        with file.open(encoding="utf-8", errors="replace") as text:
+            said = quoted(text.read(HEARD))
+        raise fault(answer, f"is a web page or XML, not data: {said}", "Check `http` and the login.")
     if claimed != "jsonl" and (_STARTS_AS_JSON.match(start) or spec.records or spec.format == "json"):
         if file.stat().st_size > LARGEST_JSON:
             message = f"is larger than the limit of {LARGEST_JSON >> 20} MB for JSON."
@@ -107,7 +109,7 @@ def _page(answer: Answer, spec: HttpSource, file: Path, name: str, head: bytes, 
         with file.open("rb") as stream:
             return _json_page(answer, spec, b"".join(utf8_blocks(stream, encoding)).decode())
     if claimed == "jsonl" and file.stat().st_size == len(head):
-        _refuse_a_lone_error(answer, spec, start)
+        _refuse_a_lone_error(answer, spec, head.decode(errors="replace"))
     if file == answer.body and not answer.framed and not _ends_a_line(file):
         raise fault(answer, "may be cut off: its length was not given, and its last line has no end.")
     keys = {key: getattr(spec, key) for key in _READER_KEYS}
@@ -124,17 +126,17 @@ def _json_page(answer: Answer, spec: HttpSource, text: str) -> Page:
         document = parse_json(text)
     except ValueError as error:
         hint = "For one record a line, set `format: jsonl`." if "Extra data" in str(error) else "Run again later."
-        raise fault(answer, f"is cut off, or is no JSON ({error}): {quoted(text[:4096])}", hint) from None
+        raise fault(answer, f"is cut off, or is no JSON ({error}): {quoted(text)}", hint) from None
     found = dig(document, spec.records or "")
     if reports_an_error(document, spec) or (found is None and has_a_message(document)):
-        raise fault(answer, f"reports an error: {quoted(text[: 1 << 16])}", "Check `params` and the credentials.")
+        raise fault(answer, f"reports an error: {quoted(text)}", "Check `params` and the credentials.")
     if spec.format in ("csv", "tsv"):
-        raise fault(answer, f"is JSON, not {spec.format}: {quoted(text[: 1 << 16])}", "Check `format`.")
+        raise fault(answer, f"is JSON, not {spec.format}: {quoted(text)}", "Check `format`.")
     if found is MISSING and spec.total and dig(document, spec.total) == 0:
         return Page(answer, document=document, records=[])
     if found is MISSING:
         hint = f"Check `records`. {suggest(spec.records or '', tables_in(document))}".strip()
-        raise fault(answer, f"has nothing at `{spec.records}`: {quoted(text[: 1 << 16])}", hint)
+        raise fault(answer, f"has nothing at `{spec.records}`: {quoted(text)}", hint)
     if not spec.records:
         refuse_envelope(document, FileSource(file="page", columns=spec.columns))
     records = records_at(document, spec.records)

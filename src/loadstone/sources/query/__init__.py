@@ -44,11 +44,11 @@ class Query:
         with _snapshot(spec, reading) as (snapshot, sql):
             columns = _columns(snapshot, sql, spec)
             if not spec.cursor:
-                yield from exact_chunks(snapshot.rows(sql, columns), columns, spec, reading)
+                yield from exact_chunks(snapshot.rows(sql, columns), columns, under_contract=bool(spec.columns))
                 return
             cursor = Cursor(spec, reading, columns)
             rows = map(cursor.follow, snapshot.rows(cursor.narrowed(sql, snapshot), columns))
-            yield from exact_chunks(rows, columns, spec, reading)
+            yield from exact_chunks(rows, columns, under_contract=bool(spec.columns))
             self._position = cursor.position()
 
 

@@ -11,15 +11,16 @@ from loadstone import engine, sqltext
 from loadstone.connections import Connection
 from loadstone.drivers.duckdb import open_file
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.snapshot import ANY_DECIMAL, TEXT, Columns, existing_file, query_failed
+from loadstone.sources.query.snapshot import TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
 
 _BATCH_ROWS = 100_000
+_WHOLE = "DECIMAL(38,0)"
 _LOST_IN_ARROW_OR_PARQUET = {
-    "HUGEINT": ANY_DECIMAL,
-    "UHUGEINT": ANY_DECIMAL,
-    "BIGNUM": ANY_DECIMAL,
+    "HUGEINT": _WHOLE,
+    "UHUGEINT": _WHOLE,
+    "BIGNUM": _WHOLE,
     "BIT": TEXT,
     "ENUM": TEXT,
     "INTERVAL": TEXT,
@@ -54,7 +55,7 @@ class DuckDB:
 
     def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
         values = ", ".join(
-            f"cast({quote(name)} as varchar) as {quote(name)}" if kind in (TEXT, ANY_DECIMAL) else quote(name)
+            f"cast({quote(name)} as varchar) as {quote(name)}" if kind in (TEXT, _WHOLE) else quote(name)
             for name, kind in columns.items()
         )
         batches = self.session.sql(f"select {values} from ({sql})").to_arrow_reader(_BATCH_ROWS)

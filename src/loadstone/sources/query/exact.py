@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from datetime import time
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -12,17 +11,18 @@ import pyarrow.compute as pc
 
 from loadstone.ports.arrays import counting, flags, texts, whole
 from loadstone.ports.cells import Kind, all_of_kind
-from loadstone.ports.reading import Chunk, Malformed, Reading
-from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, MOST_DIGITS, TEXT, Columns, decimal
-from loadstone.spec.sources import QuerySource
+from loadstone.ports.reading import Chunk, Malformed
+from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, Columns
 
-_USUAL_WHOLE_DIGITS = 18
 _CASTS = {
-    **{name: pa.type_for_alias(f"int{8 << n}") for n, name in enumerate(["TINYINT", "SMALLINT", "INTEGER", "BIGINT"])},
-    **{
-        name: pa.type_for_alias(f"uint{8 << n}")
-        for n, name in enumerate(["UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"])
-    },
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINTEGER": pa.uint32(),
+    "UBIGINT": pa.uint64(),
     "FLOAT": pa.float32(),
     "DOUBLE": pa.float64(),
     "DATE": pa.date32(),
@@ -37,12 +37,14 @@ _PARSED: dict[str, tuple[Callable[[str], Any], pa.DataType]] = {
 _CELLS = {"DATE": Kind.DATE, "TIMESTAMP": Kind.TIMESTAMP, INSTANT: Kind.TIMESTAMPTZ, ANY_DECIMAL: Kind.NUMBER}
 
 
-def exact_chunks(tables: Iterator[pa.Table], columns: Columns, spec: QuerySource, reading: Reading) -> Iterator[Chunk]:
-    if ANY_DECIMAL in columns.values() and not spec.columns:
-        tables, columns = _with_digits_known(tables, columns, reading)
+def exact_chunks(tables: Iterator[pa.Table], columns: Columns, *, under_contract: bool) -> Iterator[Chunk]:
     line = 1
     for table in tables:
-        yield _chunk(table, columns, line, under_contract=bool(spec.columns))
+        if line == 1 and ANY_DECIMAL in columns.values():
+            # The contract counts the digits. This tells it that they are a decimal's, also while all are whole.
+            least = {name: "DECIMAL(16,2)" if kind == ANY_DECIMAL else kind for name, kind in columns.items()}
+            yield _chunk(table.slice(0, 0), least, line, under_contract=under_contract)
+        yield _chunk(table, columns, line, under_contract=under_contract)
         line += table.num_rows
 
 
@@ -105,36 +107,3 @@ def _unfit(values: pa.Array, kind: str) -> Iterator[str]:
         else:
             yield from _unfit(values[: len(values) // 2], kind)
             yield from _unfit(values[len(values) // 2 :], kind)
-
-
-def _with_digits_known(
-    tables: Iterator[pa.Table], columns: Columns, reading: Reading
-) -> tuple[Iterator[pa.Table], Columns]:
-    """Keeps the rows on disk until the last one has shown how many digits each open decimal needs."""
-    digits = {name: [0, 0] for name, kind in columns.items() if kind == ANY_DECIMAL}
-    spool, first = reading.scratch / "query.arrow", next(tables)
-    with pa.OSFile(str(spool), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
-            for name, most in digits.items():
-                parts = pc.extract_regex(whole(table[name]), r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*)$").flatten()
-                most[:] = (
-                    max(old, pc.max(pc.binary_length(part)).as_py() or 0) for old, part in zip(most, parts, strict=True)
-                )
-    known = dict(columns)
-    for name, (before, after) in digits.items():
-        # Room to spare, so that the table's type need not change with every larger value.
-        known[name] = decimal(min(MOST_DIGITS, max(before, _USUAL_WHOLE_DIGITS) + after), after)
-        if before + after > MOST_DIGITS:
-            known[name] = TEXT
-            reading.run.warn(
-                f"`{name}` of `{reading.name}` needs more than {MOST_DIGITS} digits, so it is loaded as text."
-            )
-
-    def replayed() -> Iterator[pa.Table]:
-        with pa.OSFile(str(spool)) as file:
-            yield first.schema.empty_table()
-            yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
-        spool.unlink()
-
-    return replayed(), known

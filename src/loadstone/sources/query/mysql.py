@@ -22,6 +22,7 @@ from loadstone.windows import Window
 pymysql = require("pymysql", "mysql")
 _FIELD = pymysql.constants.FIELD_TYPE
 _BINARY_CHARSET = 63
+_UNSIGNED_FLAG = 32
 _UNKNOWN_TIME_ZONE = 1298
 _INTEGERS = {
     _FIELD.TINY: "TINYINT",
@@ -71,7 +72,7 @@ def _connect(connection: Connection) -> Any:
             password=(connection.password or "").encode(),
             database=connection.schema,
             charset="utf8mb4",
-            conv={},
+            conv=pymysql.converters.encoders,  # and so no decoders
             connect_timeout=30,
             **_options(connection.extra),
         )
@@ -173,7 +174,7 @@ class MySql:
 
 
 def _kind(field: Any) -> str:
-    unsigned = bool(field.flags & pymysql.constants.FLAG.UNSIGNED)
+    unsigned = bool(field.flags & _UNSIGNED_FLAG)
     if field.type_code in _INTEGERS:
         return "U" * unsigned + _INTEGERS[field.type_code]
     if field.type_code == _FIELD.NEWDECIMAL:

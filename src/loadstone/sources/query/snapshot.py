@@ -17,7 +17,7 @@ TEXT = "VARCHAR"
 INSTANT = "TIMESTAMP WITH TIME ZONE"
 ANY_DECIMAL = "DECIMAL"
 """A decimal whose digits only its values can tell."""
-MOST_DIGITS = 38
+_MOST_DIGITS = 38
 BATCH_ROWS = 20_000
 
 
@@ -38,7 +38,7 @@ class Snapshot(Protocol):
 
 
 def decimal(precision: int, scale: int) -> str:
-    fits = 0 <= scale <= precision <= MOST_DIGITS and precision > 0
+    fits = 0 <= scale <= precision <= _MOST_DIGITS and precision > 0
     return f"DECIMAL({precision},{scale})" if fits else ANY_DECIMAL
 
 
