@@ -2,6 +2,7 @@
 
 import re
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from loadstone.history import every_window_counts
 from loadstone.spec.pipeline import After, Pipeline
 from loadstone.spec.project import Job, Project
 
+_ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
+"""Short, since the next run waits for this one."""
 _DATE_HELP = "A day (2026-03-01) or a time in the window to run. Leave it empty for the latest closed window."
 
 
@@ -38,7 +41,7 @@ def task_group(
 
 def build_dag(setup: Setup, **options: Any) -> DAG:
     job, pipeline = setup.job, setup.job.pipeline
-    ours = {
+    ours: dict[str, Any] = {
         "dag_id": job.name,
         "description": pipeline.description or None,
         "doc_md": _documentation(job),
@@ -88,10 +91,11 @@ def _add_tasks(setup: Setup) -> None:
         (extracts or begin) >> judge >> load
     transform >> conditions >> load
     last = load
-    for index in range(len(pipeline.then) if is_unattended or not (setup.request and setup.request.dry_run) else 0):
+    for index in range(0 if setup.request and setup.request.dry_run else len(pipeline.then)):
         last.set_downstream(last := task("then", str(index + 1)))
     # Teardowns run however the others ended, and Airflow leaves them out when it judges the run.
-    last >> task("notify", max_active_tis_per_dag=1, execution_timeout=None).as_teardown()
+    alerting = _ALERT_RETRIES if is_unattended else {}
+    last >> task("notify", max_active_tis_per_dag=1, execution_timeout=None, **alerting).as_teardown()
     if is_unattended and setup.has_own_dag and isinstance(pipeline.schedule, str) and every_window_counts(job):
         load >> task("catch_up").as_teardown()
 

@@ -41,7 +41,8 @@ class StepOperator(BaseOperator):
 
     def __init__(self, *, setup: Setup, step: str, subject: str = "", **options: Any) -> None:
         self.local_id = f"{step}_{subject}" if subject else step
-        super().__init__(**options | {"task_id": self.local_id})
+        options["task_id"] = self.local_id
+        super().__init__(**options)
         self.setup, self.step, self.subject = setup, step, subject
 
     def execute(self, context: Context) -> Any:

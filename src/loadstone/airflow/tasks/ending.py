@@ -45,7 +45,8 @@ def notify(task: Task) -> dict[str, Any]:
         unsent = alert(run, record, log_url=None if setup.request else log_url)
     if unsent:
         setup.on_end(record.model_copy(update={"warnings": [*record.warnings, *unsent]}))
-        raise Refused(*unsent)  # another try would tell the other recipients twice
+        # Another try of an alert tells only those whom it missed, but a backfill's summary is gone.
+        raise (Refused if task.dag_run.run_type == "backfill" else Failed)(*unsent)
     return {"status": record.status.value, RUN: record.id}
 
 

@@ -1,0 +1,68 @@
+"""`run --airflow` and `loadstone airflow`."""
+
+import json
+import subprocess
+import sys
+
+from support.airflow_pipelines import BAD, GOOD, daily, snapshot
+from support.project import BLOCKED, FAILED
+
+
+def test_it_publishes_quietly_and_the_gate_holds(project, catcher, mails):
+    project.connect("smtp_default", catcher.connection())
+    snapshot(project, "once", "retries: {count: 3, delay: 1h}")
+    printed = project.spawn("run", "once", "--airflow", says=["2 rows read", "published"])
+    assert printed.err == ""
+    assert project.rows("once", "total") == [("0.30",)]
+    project.write("once.csv", BAD)
+    record = project.run("--airflow", "--notify", name="once", code=BLOCKED)
+    assert (record["failed_step"], record["sources"]["sales"]["rejected"]) == ("validate", 1)
+    assert project.rows("once", "total") == [("0.30",)]
+    assert len(mails("once")) == 1
+
+
+def test_a_missing_file_is_not_waited_for_and_the_log_is_named(project, catcher, mails):
+    project.connect("smtp_default", catcher.connection())
+    daily(project, "hasty", "schedule: '@daily'\nretries: {count: 3, delay: 1h}", source="wait: 2h")
+    [problem] = project.run("--airflow", "--date", "2026-03-01", name="hasty", code=FAILED)["problems"]
+    assert "hasty/2026-03-01.csv" in problem["message"] + problem["where"]
+    log = project.root / problem["hint"].rpartition(" in ")[2].rstrip(".")
+    assert "extract_sales" in log.read_text()
+    assert mails("hasty") == []
+
+
+def test_a_dry_run_of_another_file_changes_nothing(project):
+    snapshot(project, "p", "then: [{shell: touch told}]")
+    project.run()
+    (project.root / "told").unlink()
+    project.write("other.csv", GOOD + "3,1.00\n")
+    record = project.run("--airflow", "--dry-run", "--source", "sales=other.csv")
+    assert record["outputs"]["p"]["preview"] == [{"total": "1.30"}]
+    assert project.rows("p", "total") == [("0.30",)]
+    assert not (project.root / "told").exists()
+
+
+def test_a_warehouse_made_in_airflow_is_used_without_importing_airflow(project):
+    snapshot(project, "p")
+    fields = {"conn_type": "duckdb", "password": "a password", "extra": {"database": "own.duckdb"}}
+    project.spawn("airflow", "connections", "add", "warehouse", "--conn-json", json.dumps(fields))
+    command = [sys.executable, "-X", "importtime", "-m", "loadstone", "run", "p"]
+    imports = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "duckdb" in modules
+    assert "airflow" not in modules
+    project.run("--airflow")
+    assert [path.name for path in project.root.glob("*.duckdb")] == ["own.duckdb"]
+    project.spawn("airflow", "tasks", "list", "p", says=["extract_sales", "validate", "transform", "load"])
+
+
+def test_a_secrets_backend_is_asked_and_its_failure_is_not_taken_for_no_connection(project):
+    snapshot(project, "p")
+    secrets = project.write("secrets.json", json.dumps({"warehouse": {"conn_type": "duckdb", "host": "own.duckdb"}}))
+    options = json.dumps({"connections_file_path": str(secrets)})
+    backend = "airflow.secrets.local_filesystem.LocalFilesystemBackend"
+    project.write(".env", f"AIRFLOW__SECRETS__BACKEND={backend}\nAIRFLOW__SECRETS__BACKEND_KWARGS='{options}'\n")
+    project.run()
+    secrets.write_text("{")
+    project.run(code=FAILED, says=["could not be asked"])
+    assert [path.name for path in project.root.glob("*.duckdb")] == ["own.duckdb"]

@@ -1,0 +1,117 @@
+"""Which windows a real scheduler runs, and when."""
+
+import json
+
+from support.airflow_pipelines import BAD, GOOD, HEADER, daily, days_ago, snapshot
+from support.programs import wait_until
+
+
+def deliveries(project, table):
+    return project.rows(f"(select _delivery, count(*) as n from {table} group by 1)", "_delivery", "n")
+
+
+def windows(runs):
+    return [run.xcom("begin")["window"] for run in runs]
+
+
+def test_it_catches_up_from_start_oldest_first_and_leaves_a_blocked_window(up, mails):
+    days = [days_ago(3), days_ago(2), days_ago(1)]
+    up.project.write(f"late/{days[1]}.csv", BAD)
+    daily(up.project, "late", f"schedule: '@daily'\nstart: {days[0]}", days=[days_ago(4), days[0], days[2]])
+    runs = up.api.ended_runs("late", 3)
+    assert windows(runs) == days
+    assert [run.state for run in runs] == ["success", "failed", "success"]
+    assert deliveries(up.project, "late") == [(days[0], "2"), (days[2], "2")]
+    assert len(mails("late")) == 1
+
+    up.project.write(f"late/{days[1]}.csv", GOOD)
+    runs[1].clear("begin")
+    assert runs[1].ended() == "success"
+    assert deliveries(up.project, "late") == [(day, "2") for day in days]
+
+
+def test_it_catches_up_the_windows_since_a_run_by_hand(up):
+    days = [days_ago(count) for count in (4, 3, 2, 1)]
+    daily(up.project, "gaps", days=days)
+    up.project.run("--date", days[0], name="gaps")
+    daily(up.project, "gaps", "schedule: '@daily'")
+    assert windows(up.api.ended_runs("gaps", 3)) == [days[3], days[1], days[2]]
+    assert deliveries(up.project, "gaps") == [(day, "2") for day in days]
+
+
+def test_a_run_by_hand_may_name_its_date_but_not_an_open_one(up, mails):
+    daily(up.project, "asked", days=["2026-03-01"])
+    assert up.api.trigger("asked", date="2026-03-01").ended() == "success"
+    assert deliveries(up.project, "asked") == [("2026-03-01", "2")]
+    assert up.api.trigger("asked", date=days_ago(-1)).ended() == "failed"
+    [mail] = mails("asked")
+    assert "is still open" in mail.text
+
+
+def test_a_backfill_runs_the_dates_of_the_data_and_sends_one_summary(up, mails):
+    schedule = "schedule: '0 6 * * *'\ntimezone: America/New_York\nstart: 2999-01-01"
+    up.project.write("past/2026-03-08.csv", BAD)
+    daily(up.project, "past", schedule, days=["2026-03-06", "2026-03-07", "2026-03-09", "2026-03-10"])
+    wait_until(lambda: up.api.dag("past"), "the DAG")
+    dates = {"from_date": "2026-03-07T00:00:00Z", "to_date": "2026-03-09T00:00:00Z"}
+    up.api.call("POST", "/backfills", {"dag_id": "past", "max_active_runs": 3, **dates})
+    assert [run.state for run in up.api.ended_runs("past", 3)] == ["success", "failed", "success"]
+    assert deliveries(up.project, "past") == [("2026-03-07", "2"), ("2026-03-09", "2")]
+    [mail] = mails("past")
+    assert "backfill" in mail.subject.lower()
+    assert "2026-03-08" in mail.text
+
+
+def test_a_follower_gets_every_window_also_those_that_came_while_it_was_busy(up):
+    days = ["2026-03-01", "2026-03-02", "2026-03-03", "2026-03-04"]
+    daily(up.project, "leader", days=days)
+    hold = "then: [{shell: 'until [ -e release ]; do sleep 0.1; done'}]"
+    daily(up.project, "follower", f"schedule: {{after: leader}}\n{hold}", days=days)
+    wait_until(lambda: up.api.dag("follower"), "the DAG")
+    for day in days:
+        assert up.api.trigger("leader", date=day).ended() == "success"
+    up.project.write("release", "")
+    assert windows(up.api.ended_runs("follower", 4)) == days
+    assert deliveries(up.project, "follower") == [(day, "2") for day in days]
+    [table] = up.api.get("/assets", name_pattern="warehouse/leader")["assets"]
+    events = up.api.get("/assets/events", asset_id=table["id"])["asset_events"]
+    assert sorted((each["extra"]["window"], each["extra"]["rows"]) for each in events) == [(day, 2) for day in days]
+
+
+def test_waiting(up, mails):
+    """Three pipelines at once, since this is mostly idle time."""
+    scheduled = "schedule: '@daily'"
+    snapshot(up.project, "patient", scheduled, source="wait: 5m", rows=None)
+    snapshot(up.project, "let_down", scheduled, source="wait: 2s", rows=None)
+    snapshot(up.project, "easy", scheduled, source="wait: 2s, if_missing: skip", rows=None)
+    [run] = wait_until(lambda: up.api.runs("patient"), "the run")
+    wait_until(lambda: run.states()["wait"] == "up_for_reschedule", "the worker to be free")
+    file, rows = up.project.write("patient.csv", HEADER), 0
+    while run.log("wait").count("still being written") < 2:
+        assert run.states()["begin"] is None
+        with file.open("a") as growing:
+            growing.write(f"{(rows := rows + 1)},1.00\n")
+        wait_until(lambda: run.states()["wait"] == "up_for_reschedule", "the next look")
+    assert run.ended() == "success"
+    assert up.project.rows("patient", "total") == [(f"{rows}.00",)]
+
+    [run] = up.api.ended_runs("let_down", 1)
+    assert (run.state, run.states()["wait"]) == ("failed", "failed")
+    [mail] = mails("let_down")
+    assert "let_down.csv did not arrive" in mail.text
+
+    [run] = up.api.ended_runs("easy", 1)
+    assert (run.state, run.xcom("load")["status"]) == ("success", "unchanged")
+
+
+def test_a_then_step_is_retried_alone_and_gets_its_values_from_the_environment(up, mails):
+    command = 'echo "{{ 6*7 }} $LOADSTONE_DATE $LOADSTONE_PUBLISHED" >> told; [ $(wc -l < told) -gt 1 ]'
+    told = "notify: {success: [{email: hooked@example.com, attach: hooked}]}"
+    more = f"retries: {{count: 1, delay: 1s, backoff: true}}\nthen: [{{shell: {json.dumps(command)}}}]\n{told}"
+    snapshot(up.project, "hooked", more)
+    run = up.api.trigger("hooked", date="2026-03-01")
+    assert run.ended() == "success"
+    assert (run.task("load")["try_number"], run.task("then_1")["try_number"]) == (1, 2)
+    assert (up.project.root / "told").read_text() == "{{ 6*7 }} 2026-03-01 1\n" * 2
+    [mail] = mails("hooked")
+    assert any(b"0.30" in each for each in mail.attachments.values())
