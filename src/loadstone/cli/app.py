@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli import airflow, backfill, doctor, init, lint, report, run, sql, status, up
+from loadstone.cli import add, airflow, backfill, doctor, init, lint, rejects, report, run, sql, status, up
 from loadstone.cli.common import told_plainly
 
 app = typer.Typer(
@@ -38,12 +38,14 @@ def loadstone(
 
 
 app.command()(told_plainly(init.init))
+app.command()(told_plainly(add.add))
 app.command()(told_plainly(lint.lint))
 app.command()(told_plainly(doctor.doctor))
 app.command()(told_plainly(run.run))
 app.command()(told_plainly(backfill.backfill))
 app.command()(told_plainly(up.up))
 app.command()(told_plainly(status.status))
+app.command()(told_plainly(rejects.rejects))
 app.command()(told_plainly(report.report))
 app.command()(told_plainly(sql.sql))
 app.command(context_settings=airflow.PASS_THROUGH)(told_plainly(airflow.airflow))

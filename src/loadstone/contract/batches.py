@@ -85,8 +85,9 @@ class Batcher:
     local: list[bool] = field(default_factory=list)
     """For each part, whether its text may come from a place that writes decimal commas."""
     repeated_headers: int = 0
+    sometimes_absent: set[str] = field(default_factory=set)
     _left_out: dict[str, None] = field(default_factory=dict)
-    _titles: list[Problem] = field(default_factory=list)
+    titles: list[Problem] = field(default_factory=list)
     _origins: dict[tuple[str, ...], dict[str, Origin]] = field(default_factory=dict)
 
     def batches(self) -> Iterator[Batch]:
@@ -105,7 +106,7 @@ class Batcher:
 
     @property
     def warnings(self) -> list[Problem]:
-        found = self._titles[:3] + self.totals.warnings[:3]
+        found = self.titles[:3] + self.totals.warnings[:3]
         if self._left_out:
             message = f"Not in `columns`, and left out: {listed(list(self._left_out))}."
             found.append(Problem(message, "Declare those that you want.", f"source {self.source}"))
@@ -130,11 +131,12 @@ class Batcher:
             self._note_the_rest(chunk, names, origins)
             yield from _in_slices(Piece(index, chunk, values))
         if lacking and headers and self.declared:
-            raise Blocked(missing(list(lacking), self.columns, list(headers), where))
+            raise Blocked(missing(list(lacking), self.columns, list(headers), where, layout.sheets if layout else ()))
+        self.sometimes_absent.update(lacking if headers else ())
         self.local.append(bool(layout and layout.separator != ","))
         if layout and layout.titles and not self.declared:
             message = f"The header is taken to be row {layout.header_line}, and what stands above it is left out."
-            self._titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
+            self.titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
 
     def _matched(self, names: list[str], chunk: Chunk, where: str) -> dict[str, Origin]:
         if (key := tuple(names)) not in self._origins:

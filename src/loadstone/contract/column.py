@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract import numbers, times
-from loadstone.contract.converted import Converted, each_distinct, in_groups, lost
+from loadstone.contract.converted import Converted, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.raw import Raw, cleaned, raw
 from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, tally
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.ports.arrays import flags, holds, integers, only, text, texts
+from loadstone.ports.arrays import each_distinct, flags, holds, integers, only, text, texts
 from loadstone.ports.cells import Kind, is_kind
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 

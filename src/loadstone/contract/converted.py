@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import only, spread, text, texts
+from loadstone.ports.arrays import only, spread, text
 
 
 class Fit(NamedTuple):
@@ -59,12 +59,6 @@ def in_groups(values: pa.Array, groups: Sequence[tuple[pa.Array, Callable[[pa.Ar
         [vote for piece in pieces for vote in piece.votes],
         first_of([piece.currencies for piece in pieces]),
     )
-
-
-def each_distinct(values: pa.Array, rewrite: Callable[[str], str | None]) -> pa.Array:
-    """Applies Python to text, once for each different value."""
-    encoded = pc.dictionary_encode(values)
-    return texts([rewrite(each) for each in encoded.dictionary.to_pylist()]).take(encoded.indices)
 
 
 def lost(before: pa.Array, after: pa.Array) -> pa.Array:

@@ -93,13 +93,17 @@ def follow(documents: Sequence[Any], path: str) -> tuple[pa.Array, bool]:
     return cells_of(values), found or not reached
 
 
-def missing(names: Sequence[str], columns: Mapping[str, Column], headers: Sequence[str], where: str) -> Problem:
+def missing(
+    names: Sequence[str], columns: Mapping[str, Column], headers: Sequence[str], where: str, sheets: Sequence[str]
+) -> Problem:
     wanted = [columns[name].from_ or name for name in names]
     message = f"It lacks the {'column' if len(names) == 1 else 'columns'} {listed(wanted)}. It has {listed(headers)}."
     taken = {header_key(column.from_ or name) for name, column in columns.items()}
     spare = {header_key(header): header for header in headers if header_key(header) not in taken}
     if nearest := get_close_matches(header_key(wanted[0]), spare, n=1):
         return Problem(message, f'If `{names[0]}` was renamed, give it `from: "{spare[nearest[0]]}"`.', where)
+    if len(names) == len(columns) and len(sheets) > 1:
+        return Problem(message, f"That is the sheet `{sheets[0]}`. `sheet` can choose {listed(sheets[1:])}.", where)
     if len(names) == len(columns) > 1:
         return Problem(message, "Check the file, and its `sheet`, `header_row`, `delimiter` or `records`.", where)
     return Problem(message, "If a column was renamed, give it `from`. If it may be absent, give it a `default`.", where)

@@ -9,9 +9,9 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.converted import Converted, Fit, each_distinct, in_groups, lost
+from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.errors import counted
-from loadstone.ports.arrays import holds, integer, matches, only, text
+from loadstone.ports.arrays import each_distinct, holds, integer, matches, only, text
 from loadstone.spec.columns import Column
 
 POINT, COMMA = ".", ","

@@ -1,7 +1,9 @@
 """The contract of a source that declares none: every column, under a snake_case name, with its own type."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +21,8 @@ from loadstone.ports.reading import Part
 from loadstone.spec.columns import Column
 
 _LEAST_PRECISION = 18
+_LONGEST_NAME = 56
+"""With a suffix, it still fits the 63 bytes that PostgreSQL allows."""
 
 
 @dataclass
@@ -50,11 +54,11 @@ class _Seen:
     fractions: bool = False
 
     def add(self, column: pa.ChunkedArray, nulls: list[str]) -> None:
-        if pa.types.is_null(column.type) or (column.type in self.types and self._is_uniform(column.type)):
+        if pa.types.is_null(column.type) or (column.type in self.types and column.type != CELLS):
             return
         values = simplified(whole(column))
         self.types.add(values.type)
-        if self._is_uniform(values.type):
+        if values.type != CELLS:
             sample = as_cells(pa.nulls(1, values.type))
             self.kinds.add(Kind.JSON if pa.types.is_nested(values.type) else sample.field(1)[0].as_py())
             if pa.types.is_decimal(values.type) or pa.types.is_integer(values.type):
@@ -71,10 +75,6 @@ class _Seen:
                 each.lstrip("-").isdecimal() and abs(int(each[:40])) < 2**63 for each in others.to_pylist()
             )
         self.digits.whole = max(self.digits.whole, 18 if len(others) < len(numbers) else 0)
-
-    @staticmethod
-    def _is_uniform(kind: pa.DataType) -> bool:
-        return bool(kind != CELLS)
 
     def column(self) -> Column | pa.DataType:
         """The column that holds all values, or else the one Arrow type that they have."""
@@ -101,28 +101,46 @@ class _Seen:
 
 
 def own_columns(
-    parts: Iterable[Part], totals: Totals, nulls: list[str]
+    parts: Iterable[Part], totals: Totals, nulls: list[str], *, renaming: bool = False
 ) -> tuple[dict[str, Column], dict[str, pa.DataType]]:
-    """The columns of all parts, and the Arrow types of those that need no converting."""
+    """The columns of all parts, and the Arrow types of those that need no converting.
+
+    Headers that collide block, unless `renaming` gives them names apart.
+    """
     seen: dict[str, _Seen] = {}
     for index, part in enumerate(parts):
         for chunk in totals.chunks(index):
-            here: dict[str, str] = {}
             given = chunk.rows.column_names
-            for place, header in enumerate(named(given)):
-                if (key := header_key(header)) in here:
-                    error = collision([here[key], header], snake_case(header) or numbered(place))
-                    raise Blocked(replace(error.problems[0], where=part.name))
-                here[key] = header
+            for place, (key, header) in enumerate(_told_apart(named(given), part.name, renaming=renaming)):
                 if given[place] or key in seen or has_values(chunk.rows.column(place)):
                     seen.setdefault(key, _Seen(header)).add(chunk.rows.column(place), nulls)
             if len(seen) > MOST_COLUMNS:
                 message = f"The source has more than {MOST_COLUMNS:,} different columns."
                 raise Blocked(message, hint="Declare those that you want in `columns`.", where=part.name)
-    columns, untouched = {}, {}
+    columns: dict[str, Column] = {}
+    untouched = {}
     for place, each in enumerate(seen.values()):
         name, found = snake_case(each.header) or numbered(place), each.column()
+        if renaming:
+            name = name.encode()[:_LONGEST_NAME].decode(errors="ignore") + ("_pct" if "%" in each.header else "")
+        name = next(free for free in (f"{name}_{n}" if n > 1 else name for n in count(1)) if free not in columns)
         if not isinstance(found, Column):
             untouched[name], found = found, Column()
         columns[name] = found.model_copy(update={"from_": each.header})
     return columns, untouched
+
+
+def _told_apart(headers: list[str], where: str, *, renaming: bool) -> list[tuple[str, str]]:
+    """For each header, a key that no other has, and the `from` that finds it."""
+    keys = [header_key(header) for header in headers]
+    found = list(zip(keys, headers, strict=True))
+    for key in (key for key, times in Counter(keys).items() if times > 1):
+        places = [place for place, each in enumerate(keys) if each == key]
+        alike = [headers[place] for place in places]
+        if not renaming:
+            error = collision(alike, snake_case(alike[0]) or numbered(places[0]))
+            raise Blocked(replace(error.problems[0], where=where))
+        for rank, (place, header) in enumerate(zip(places, alike, strict=True), start=1):
+            wanted = f"{header}#{rank}" if alike.count(header) > 1 else header
+            found[place] = (f"{key} {wanted}", wanted)
+    return found

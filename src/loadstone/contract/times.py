@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract import days, zones
-from loadstone.contract.converted import Converted, Fit, each_distinct, in_groups, lost
+from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import POINT, read_numbers
-from loadstone.ports.arrays import flags, holds, integer, matches, only, text, texts
+from loadstone.ports.arrays import each_distinct, flags, holds, integer, matches, only, text, texts
 from loadstone.spec.columns import COUNTED_FORMATS, Column
 
 ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
@@ -32,7 +32,7 @@ def read_times(values: pa.Array, kind: str, spelling: str, timezone: str, *, pin
     elif spelling == ISO and (typed := _cast_iso(values, kind)) is not None:
         converted = Converted(typed, votes=[(Fit((ISO,)), pc.is_valid(values))])
     elif day_format := days.day_format(spelling):
-        plain = _plain_times(values, day_format, pinned=pinned)
+        plain = plain_times(values, day_format, pinned=pinned)
         typed = _from_plain(plain.values, kind, timezone)
         converted = replace(plain, values=typed.values).with_faults(typed.faults)
     else:
@@ -65,7 +65,7 @@ def _cast_iso(values: pa.Array, kind: str) -> pa.Array | None:
     return None
 
 
-def _plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
+def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
     """The values as ISO 8601 text. A column has few different days, so Python reads those."""
     day_texts, clocks = _split(values)
     encoded = pc.dictionary_encode(day_texts)

@@ -1,7 +1,7 @@
 """Arrow arrays from Python values. `pa.array` and `pa.scalar` import pandas, which takes longer than a small run."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
@@ -74,3 +74,9 @@ def spread(mask: pa.Array, values: pa.Array) -> pa.Array:
 def matches(values: pa.Array, pattern: str) -> pa.Array:
     """Whether each whole value matches. A null does not."""
     return holds(pc.match_substring_regex(values, f"^(?:{pattern})$"))
+
+
+def each_distinct(values: pa.Array, rewrite: Callable[[str], str | None]) -> pa.Array:
+    """Applies Python to text, once for each different value."""
+    encoded = pc.dictionary_encode(values)
+    return texts([rewrite(each) for each in encoded.dictionary.to_pylist()]).take(encoded.indices)

@@ -31,6 +31,9 @@ class Layout:
     titles: int = 0
     """How many rows above the header were left out."""
     header_line: int = 1
+    """0 if there is no header."""
+    sheets: tuple[str, ...] = ()
+    """The sheet that was read, then the workbook's others."""
 
 
 @dataclass(frozen=True)

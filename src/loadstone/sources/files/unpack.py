@@ -50,6 +50,8 @@ def unpacked(path: Path, name: str, member: str | None, scratch: Path) -> Iterat
                 if _WORKBOOK_MEMBERS.isdisjoint(archive.namelist()):
                     plain_name = _only_member(archive, member)
                     packed = stack.enter_context(archive.open(plain_name))
+                else:
+                    check_unpacked_size(sum(each.file_size for each in archive.infolist()), path.stat().st_size)
             if packed:
                 target = scratch / uuid.uuid4().hex
                 stack.callback(target.unlink, missing_ok=True)

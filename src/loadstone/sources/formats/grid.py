@@ -20,6 +20,11 @@ _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
+class EmptySheet(Blocked):
+    sheets: list[str]
+    """All of the workbook's."""
+
+
 @dataclass(frozen=True)
 class Row:
     """A row that is not blank."""

@@ -1,0 +1,168 @@
+"""`loadstone add`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from loadstone.cli.common import connections_of, console
+from loadstone.errors import Blocked, Invalid, counted
+
+if TYPE_CHECKING:
+    from loadstone.contract.spelling import Doubt
+    from loadstone.scaffold.add.proposal import Proposal
+    from loadstone.spec.project import Project
+    from loadstone.spec.sources import FileSource
+
+_LONGEST_SHOWN = 28
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def add(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder or a quoted glob.")],
+    name: Annotated[str | None, _option("N", "The pipeline and its table. The default is the file's name.")] = None,
+    encoding: Annotated[str | None, _option("E", "The code page of a file that is not Unicode.")] = None,
+    date_format: Annotated[
+        list[str] | None, _option("FORMAT", "Settles dates that can be read in two ways, as in '%d/%m/%Y'.")
+    ] = None,
+    decimal_mark: Annotated[str | None, _option("MARK", "Settles numbers like 1,234: a point or a comma.")] = None,
+    delimiter: Annotated[str | None, _option("CHARACTER", "The separator between fields.")] = None,
+    header_row: Annotated[int | None, _option("ROW", "The row of the headers, or 0 if there are none.")] = None,
+    quotes: Annotated[str | None, _option("HOW", "How quotes are read: checked, multiline or none.")] = None,
+    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    records: Annotated[str | None, _option("PATH", "The dotted path to the records in JSON.")] = None,
+    member: Annotated[str | None, _option("NAME", "The file to read in a zip archive.")] = None,
+    format: Annotated[str | None, _option("KIND", "csv, tsv, excel, json, jsonl or parquet.")] = None,
+    connection: Annotated[str | None, _option("ID", "The connection of a bucket or an SFTP server.")] = None,
+) -> None:
+    """Read all of a file, and write a pipeline that loads it. It never overwrites a pipeline."""
+    from datetime import UTC, datetime
+
+    from loadstone.airflow.dag_files import sync
+    from loadstone.engine import scratch_folder
+    from loadstone.ports.reading import Reading
+    from loadstone.scaffold.add.file import address_of, default_name, propose_file
+    from loadstone.scaffold.add.pipeline_file import check_name, source_name, write_pipeline
+    from loadstone.user_code import RunContext
+    from loadstone.windows import DAILY, Calendar
+
+    project = _project()
+    address = address_of(file, project)
+    name = name or default_name(address)
+    check_name(project, name)
+    spec = _file_source(
+        file=address,
+        encoding=encoding,
+        decimal_mark=decimal_mark,
+        delimiter=delimiter,
+        header_row=header_row,
+        quotes=quotes,
+        sheet=sheet,
+        records=records,
+        member=member,
+        format=format,
+        connection=connection,
+    )
+    window = Calendar(DAILY, project.settings.defaults.timezone).latest_closed(datetime.now(UTC))
+    run = RunContext(name, "add", window, connections_of(project), project.root)
+    with scratch_folder() as scratch:
+        reading = Reading(source_name(name), project, run, scratch)
+        found = propose_file(spec, reading, _Settler(list(date_format or ())), _choose)
+    path = write_pipeline(project, name, found.proposal, found.remarks)
+    sync(project)
+    _print_profile(found.proposal)
+    print(f"wrote {path.relative_to(project.root).as_posix()}. Next:\n  loadstone run {name}")
+
+
+def _project() -> "Project":
+    """The project around here, or a new one in this folder."""
+    from loadstone.scaffold.project import make_project
+    from loadstone.spec.project import Project
+
+    try:
+        return Project.find()
+    except Invalid:
+        make_project(Path(), None)
+        print("Made a project in this folder.")
+        return Project.find()
+
+
+def _file_source(**options: Any) -> "FileSource":
+    from pydantic import ValidationError
+
+    from loadstone.spec.sources import FileSource
+
+    try:
+        return FileSource(**{key: value for key, value in options.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        where = "FILE" if key == "file" else f"--{key.replace('_', '-')}"
+        raise Invalid(first["msg"].removeprefix("Value error, "), where=where) from None
+
+
+def _can_ask() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def _ask(question: str, answers: list[str], default: str | None) -> int:
+    from rich.prompt import Prompt
+
+    from loadstone.report.terminal import plain
+
+    for line in (question, *(f"  {number}. {answer}" for number, answer in enumerate(answers, start=1))):
+        console().print(plain(line), soft_wrap=True)
+    numbers = [str(number + 1) for number in range(len(answers))]
+    reply = Prompt.ask("Which", choices=numbers, default=default) if default else Prompt.ask("Which", choices=numbers)
+    return int(reply) - 1
+
+
+def _choose(question: str, answers: list[str]) -> str:
+    return answers[_ask(question, answers, default="1") if len(answers) > 1 and _can_ask() else 0]
+
+
+class _Settler:
+    """Settles a doubt by an option, by an earlier answer or by asking. It never guesses."""
+
+    def __init__(self, known: list[str]) -> None:
+        self._known = known
+
+    def __call__(self, doubt: "Doubt") -> str:
+        from loadstone.contract.days import day_format
+
+        for choice in map(day_format, self._known):
+            if choice in doubt.meanings:
+                return choice
+        problem = doubt.problem("")
+        if not _can_ask():
+            option = "--date-format" if doubt.option == "format" else "--decimal-mark"
+            ways = ", or ".join(f"{option} '{choice}' for {meaning}" for choice, meaning in doubt.meanings.items())
+            raise Blocked(problem.message, hint=f"Run this again with {ways}.")
+        self._known.append(list(doubt.meanings)[_ask(problem.message, list(doubt.meanings.values()), default=None)])
+        return self._known[-1]
+
+
+def _print_profile(proposal: "Proposal") -> None:
+    from loadstone.report.terminal import plain, print_problems, print_rows
+
+    report, rows = proposal.report, []
+    for name, column in proposal.spec.columns.items():
+        summary = proposal.summaries[name]
+        kind = f"decimal({column.precision},{column.scale})" if column.type == "decimal" else column.type
+        ends = [_short(summary.least), _short(summary.greatest)]
+        rows.append([name, kind, f"{summary.empty:,}", f"{summary.distinct:,}", *ends])
+    files = f" in {len(report.parts):,} files" if len(report.parts) > 1 else ""
+    totals = f", and {counted(report.filtered, 'row')} of totals or headers left out" if report.filtered else ""
+    print(f"{counted(report.accepted, 'row')}{files}{totals}:")
+    print_rows(console(), ["column", "type", "empty", "distinct", "least", "greatest"], rows, indent=2)
+    for name, note in proposal.notes.items():
+        console().print(plain(f"{name} is {proposal.spec.columns[name].type}: {note}"), soft_wrap=True)
+    print_problems(console(errors=True), proposal.warnings, warning=True)
+
+
+def _short(value: str | None) -> str:
+    return "" if value is None else value if len(value) <= _LONGEST_SHOWN else value[: _LONGEST_SHOWN - 1] + "…"

@@ -1,0 +1,112 @@
+"""`loadstone rejects`."""
+
+import csv
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from loadstone.cli.common import AsJson, PipelineName, connections_of, console
+from loadstone.errors import Invalid, counted, suggest
+from loadstone.spreadsheet import as_text
+
+if TYPE_CHECKING:
+    from loadstone.engine import Session
+    from loadstone.records import RunRecord
+
+_MOST_REASONS = 20
+_ROWS_PER_REASON = 5
+_ABOUT = ("source", "file", "line", "column", "reason")
+
+
+def rejects(
+    name: PipelineName,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="The run. The default is the latest that read rows.")
+    ] = None,
+    as_json: AsJson = False,
+    csv_file: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write the whole records there, for a person to mend.")
+    ] = None,
+) -> None:
+    """Show the rows that a run rejected, grouped by reason."""
+    from loadstone import engine
+    from loadstone.records import Status
+    from loadstone.spec.project import Project
+    from loadstone.store import Store
+
+    project = Project.find()
+    store = Store.of(project, name, connections_of(project))
+    if name not in project.files() and not store.runs.names():
+        raise Invalid(f"There is no pipeline `{name}`.", hint=suggest(name, project.files()))
+    record = store.record(run)
+    if run is None:
+        # A run that found nothing new must not hide the rejects of the one before it.
+        telling = (it for it in store.records() if it.status is not Status.UNCHANGED or it.rejected or _read(it))
+        record = next(telling, record)
+    with engine.scratch_folder() as scratch, engine.session() as session:
+        files = store.rejects(record, scratch)
+        if csv_file:
+            _export(files, csv_file)
+        if as_json:
+            sys.stdout.writelines(_json_lines(files))
+            return
+        print(f"Run {record.id} ({record.status}) rejected {counted(record.rejected, 'row')}.")
+        if csv_file:
+            print(f"wrote {csv_file}")
+        elif files:
+            _print_groups(session, engine.parquet(files))
+            print(f"\nFor all of them, with their whole records: loadstone rejects {name} --csv rejects.csv")
+
+
+def _read(record: "RunRecord") -> bool:
+    return any(source.read for source in record.sources.values())
+
+
+def _rows(files: list[Path]) -> Iterator[dict[str, Any]]:
+    import pyarrow.parquet as pq
+
+    for file in files:
+        with pq.ParquetFile(file) as opened:
+            for batch in opened.iter_batches(4096):
+                yield from ({**row, "record": json.loads(row["record"])} for row in batch.to_pylist())
+
+
+def _json_lines(files: list[Path]) -> Iterator[str]:
+    yield "["
+    for index, row in enumerate(_rows(files)):
+        yield (",\n " if index else "") + json.dumps(row, ensure_ascii=False)
+    yield "]\n"
+
+
+def _print_groups(session: "Session", rows: str) -> None:
+    from loadstone.engine import shown
+    from loadstone.report.terminal import plain, print_rows
+
+    first = f"min([file, lpad(cast(line as varchar), 20, '0'), value, left(record, 300)], {_ROWS_PER_REASON})"
+    sql = f'select source, "column", reason, count(*), {first} from {rows} group by all order by 4 desc, 1, 2, 3'
+    groups = session.execute(sql).fetchall()
+    for source, column, reason, count, examples in groups[:_MOST_REASONS]:
+        subject = f"{source}.{column}" if column else f"{source}: the record"
+        console().print(plain(""), plain(f"{subject} {reason}: {counted(count, 'row')}", "bold"), sep="\n")
+        table = [[file, int(line), shown(value or ""), shown(record)] for file, line, value, record in examples]
+        print_rows(console(), ["file", "line", "value", "record"], table, indent=2)
+    if len(groups) > _MOST_REASONS:
+        print(f"\nand {counted(len(groups) - _MOST_REASONS, 'more reason')}")
+
+
+def _export(files: list[Path], target: Path) -> None:
+    """The records under their own headers, then why each was rejected. The byte-order mark is for Excel."""
+    headers: dict[str, None] = {}
+    for row in _rows(files):
+        headers |= {} if isinstance(row["record"], str) else dict.fromkeys(row["record"])
+    with target.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*map(as_text, headers), *(f"reject_{each}" for each in (*_ABOUT, "text"))])
+        for row in _rows(files):
+            record, text = ({}, row["record"]) if isinstance(row["record"], str) else (row["record"], "")
+            values = [*map(record.get, headers), *(row[each] for each in _ABOUT), text]
+            writer.writerow([as_text(value) if isinstance(value, str) else value for value in values])

@@ -1,0 +1,102 @@
+"""Reads all of some parts, and proposes the contract that loses nothing of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from loadstone.contract.batches import Batcher
+from loadstone.contract.days import ISO
+from loadstone.contract.guess import Guess
+from loadstone.contract.numbers import POINT
+from loadstone.contract.own_types import own_columns
+from loadstone.contract.raw import raw
+from loadstone.contract.replay import Replay
+from loadstone.contract.spelling import Ballot, Doubt, decide_dates, decide_marks
+from loadstone.contract.totals import Totals
+from loadstone.errors import Problem
+from loadstone.ports.headers import header_key
+from loadstone.ports.reading import Part
+from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
+
+Settle = Callable[[Doubt], str]
+"""Gives one of a doubt's choices, or raises."""
+
+
+@dataclass
+class Profile:
+    columns: dict[str, Column] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """What a person should know about some columns."""
+    warnings: list[Problem] = field(default_factory=list)
+
+
+def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, mark: str | None = None) -> Profile:
+    """`mark` is the decimal mark, if it is known."""
+    with Replay(parts, scratch) as replay:
+        totals = Totals(replay, [])
+        found, untouched = own_columns(parts, totals, [], renaming=True)
+        as_text = {name for name, column in found.items() if column.type != "json" and name not in untouched}
+        guesses = {name: Guess(name) for name in found if name in as_text}
+        batcher = Batcher(source, parts, found, totals, declared=False)
+        for batch in (each for each in batcher.batches() if each.filled):
+            for name, guess in guesses.items():
+                guess.add(raw(batch.column(name)), batch.one_part_or_each)
+    marks = _marks(guesses, batcher.local, settle, mark)
+    result = Profile(warnings=batcher.titles[:1])
+    for name, own in found.items():
+        column, note = own, ""
+        options: dict[str, object] = {}
+        if name in untouched:
+            column = _of_arrow_type(untouched[name])
+        elif guess := guesses.get(name):
+            column, note = guess.column(marks.get(name) or POINT, local=any(batcher.local))
+            options["nulls"] = sorted(guess.errors) or None
+            note = note or ("error cells are read as null" if guess.errors else "")
+            if column.type in NUMERIC:
+                options["decimal_mark"] = marks.get(name)
+            if column.type in TEMPORAL:
+                options["format"] = _format(name, guess.days, settle)
+        options["from_"] = own.from_ if _needs_from(name, own, found) else None
+        options["default"] = "" if name in batcher.sometimes_absent else None
+        given = column.model_dump(exclude_defaults=True, exclude={"from_"})
+        result.columns[name] = Column.model_validate(given | {k: v for k, v in options.items() if v is not None})
+        result.notes |= {name: note} if note else {}
+    return result
+
+
+def _needs_from(name: str, column: Column, columns: dict[str, Column]) -> bool:
+    key = header_key(column.from_ or "")
+    return key != header_key(name) or sum(header_key(each.from_ or "") == key for each in columns.values()) > 1
+
+
+def _marks(guesses: dict[str, Guess], local: Sequence[bool], settle: Settle, mark: str | None) -> dict[str, str | None]:
+    """The mark of each number column in which it matters, unless its files differ."""
+    ballots = {name: guess.marks for name, guess in guesses.items() if guess.is_number and guess.marks.votes}
+    if mark:
+        return dict.fromkeys(ballots, mark)
+    doubts = decide_marks(ballots, {name for name in ballots if guesses[name].may_be_whole}, local)
+    return {name: _the_one(ballot) for name, ballot in ballots.items()} | {each.column: settle(each) for each in doubts}
+
+
+def _format(name: str, ballot: Ballot, settle: Settle) -> str | None:
+    doubt = decide_dates(name, ballot)
+    spelling = settle(doubt) if doubt else _the_one(ballot)
+    return None if spelling == ISO else spelling
+
+
+def _the_one(ballot: Ballot) -> str | None:
+    spellings = set((ballot.decided or {}).values())
+    return spellings.pop() if len(spellings) == 1 else None
+
+
+def _of_arrow_type(kind: pa.DataType) -> Column:
+    types = pa.types
+    if kind == pa.uint64():
+        return Column(type="decimal", precision=20, scale=0)
+    if types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
+        return Column(type="decimal", precision=kind.precision, scale=kind.scale)
+    tests = {"integer": types.is_integer, "float": types.is_floating, "boolean": types.is_boolean}
+    tests |= {"date": types.is_date, "json": types.is_nested}
+    return Column.model_validate(next((name for name, test in tests.items() if test(kind)), "text"))

@@ -1,0 +1,130 @@
+"""Proposes the source for a file, or for the series of dated files that it belongs to."""
+
+import glob
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from loadstone.contract.profile import Settle
+from loadstone.errors import Blocked, Failed, Problem
+from loadstone.ports.reading import Part, Reading
+from loadstone.scaffold.add.pipeline_file import name_from
+from loadstone.scaffold.add.proposal import Proposal, propose
+from loadstone.sources.files import listing, open_source
+from loadstone.sources.formats.grid import EmptySheet
+from loadstone.sources.formats.json_text import RecordsElsewhere
+from loadstone.sources.formats.text import NotUnicode
+from loadstone.spec.project import Project
+from loadstone.spec.sources import FileSource
+
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
+_LIKELY_CODE_PAGE = "cp1252"
+
+Choose = Callable[[str, list[str]], str]
+"""Picks one of several answers to a question. The first is the default."""
+
+
+@dataclass(frozen=True)
+class FileProposal:
+    proposal: Proposal
+    remarks: dict[str, str]
+
+
+def address_of(given: str, project: Project) -> str:
+    """A path as a pipeline writes it: from the project's folder, if it lies there."""
+    if "://" in given:
+        return given
+    path = Path(given).expanduser().absolute()
+    path = path.parent.resolve() / path.name
+    literal = path.exists()
+    inside = path.relative_to(project.root) if path.is_relative_to(project.root) else path
+    address = glob.escape(inside.as_posix()) if literal and re.search(r"[{*?]", str(inside)) else inside.as_posix()
+    return (address.replace("{", "[{]") if literal else address) + ("/*" if path.is_dir() else "")
+
+
+def default_name(address: str) -> str:
+    """From the file's name without its date, or else from its folder's."""
+    for piece in reversed(address.split("/")[-2:]):
+        words = _DATE.sub(" ", re.sub(r"(\.[A-Za-z]\w{1,6}){1,2}$", "", piece))
+        if re.search(r"[^\W_]", words):
+            return name_from(words)
+    return "data"
+
+
+def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Choose) -> FileProposal:
+    if not listing(spec, reading)[0]:
+        raise Failed(f"There is no file {spec.file}.", hint="Check its path.")
+    remarks: dict[str, str] = {}
+    warnings: list[Problem] = []
+    if dated := _series(spec.file):
+        spec = spec.model_copy(update={"file": dated[0], "only_new": True})
+        remarks["only_new"] = f'each file is loaded once. For one window a day, write file: "{dated[1]}" instead'
+
+    def pin(remark: str = "", **options: Any) -> FileSource:
+        remarks.update(dict.fromkeys(options, remark))
+        return spec.model_copy(update=options)
+
+    sheets_seen = spec.sheet is not None
+    while True:
+        parts = open_source(spec, reading).parts()
+        try:
+            if not sheets_seen and len(sheets := _sheets(parts[0])) > 1:
+                tables = [name for name in sheets if _width(spec, name, reading) > 1] or sheets
+                sheet, sheets_seen = choose("Which sheet holds the table?", tables), True
+                spec = pin(_others(sheet, sheets), sheet=sheet)
+                warnings.append(Problem(f"Only the sheet `{sheet}` is read. {remarks['sheet']}.", "See --sheet."))
+                continue
+            proposal = propose(spec, parts, reading, settle)
+        except NotUnicode:
+            spec = pin(encoding=_LIKELY_CODE_PAGE)
+            message = f"The file is not Unicode, and is read as {_LIKELY_CODE_PAGE} (Western European)."
+            warnings.append(Problem(message, "If letters look wrong, add it again with --encoding."))
+        except RecordsElsewhere as error:
+            widest_first = sorted(error.choices, key=lambda path: -error.choices[path])
+            path = choose("Where are the records?", widest_first)
+            spec = pin(_others(path, widest_first), records=path)
+            if len(widest_first) > 1:
+                warnings.append(Problem(f"Only `{path}` is read. {remarks['records']}.", "See --records."))
+        else:
+            proposal.warnings[:0] = warnings
+            return FileProposal(proposal, remarks)
+
+
+def _others(chosen: str, names: list[str]) -> str:
+    others = [name for name in names if name != chosen]
+    return f"The file also has {', '.join(others[:8])}" if others else ""
+
+
+def _series(address: str) -> tuple[str, str] | None:
+    """If a file's name holds one date: the glob for all such files, and the path with `{date}`."""
+    folder, slash, name = address.rpartition("/")
+    if len(found := list(_DATE.finditer(name))) != 1 or re.search(r"[*?\[{]", address):
+        return None
+    year, gap, month, day = found[0].groups()
+    try:
+        date(int(year), int(month), int(day))
+    except ValueError:
+        return None
+    before, after = folder + slash + name[: found[0].start()], name[found[0].end() :]
+    placeholder = "{date}" if gap == "-" else f"{{date:%Y{gap}%m{gap}%d}}"
+    return before + re.sub(r"\d", "?", found[0][0]) + after, before + placeholder + after
+
+
+def _sheets(part: Part) -> list[str]:
+    if not re.search(r"\.(xls.?|ods)$", part.name, re.IGNORECASE):
+        return []
+    try:
+        return next((list(chunk.layout.sheets) for chunk in part.chunks() if chunk.layout), [])
+    except EmptySheet as error:
+        return error.sheets
+
+
+def _width(spec: FileSource, sheet: str, reading: Reading) -> int:
+    with suppress(Blocked):
+        for chunk in open_source(spec.model_copy(update={"sheet": sheet}), reading).parts()[0].chunks():
+            return int(chunk.rows.num_columns)
+    return 0

@@ -1,0 +1,91 @@
+"""Proposes a contract for any source's parts, and tries it on all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from loadstone import engine
+from loadstone.contract import apply_contract
+from loadstone.contract.profile import Settle, profile
+from loadstone.errors import Blocked, Problem, counted
+from loadstone.ports.reading import Part, Reading
+from loadstone.ports.staged import Typed
+from loadstone.records import SourceReport
+from loadstone.spec.columns import Column
+from loadstone.spec.sources import BaseSource
+from loadstone.sqltext import quote
+
+_KEY_TYPES = ("integer", "text", "date", "timestamp", "timestamptz")
+_KEY_ENDINGS = ("id", "key", "no", "number", "code", "sku", "uuid", "ref")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What one column holds."""
+
+    empty: int
+    distinct: int
+    least: Any
+    greatest: Any
+
+
+@dataclass
+class Proposal:
+    spec: BaseSource
+    """The source, with its columns."""
+    notes: dict[str, str]
+    report: SourceReport
+    summaries: dict[str, Summary]
+    warnings: list[Problem] = field(default_factory=list)
+
+    @property
+    def key(self) -> str | None:
+        """A column that tells all rows apart: one that is named like a key, or else the first."""
+        rows, columns = self.report.accepted, self.spec.columns
+        unique = [
+            name
+            for name, each in self.summaries.items()
+            if each.distinct == rows > 1 and columns[name].type in _KEY_TYPES
+        ]
+        named = (name for name in unique if name.rpartition("_")[2] in _KEY_ENDINGS or name == next(iter(columns)))
+        return next(named, None)
+
+
+def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: Settle) -> Proposal:
+    """The `chunks` of each part are called several times. A column that rejects a value becomes text."""
+    found = profile(reading.name, parts, reading.scratch, settle, getattr(spec, "decimal_mark", None))
+    if not found.columns:
+        raise Blocked("There are no columns to load.", hint="Give data with at least a header or one record.")
+    while True:
+        spec = spec.model_copy(update={"columns": found.columns})
+        typed = apply_contract(spec, parts, reading)
+        failing = {each.column: each for each in typed.report.reasons[::-1] if each.column}
+        failing = {name: group for name, group in failing.items() if found.columns[name].type != "text"}
+        if not failing:
+            break
+        for name, group in failing.items():
+            column = found.columns[name]
+            found.notes[name] = f"{column.type} but for {counted(group.count, 'value')}: one {group.reason}"
+            found.columns[name] = Column(**column.model_dump(include={"from_", "default", "nulls"}))
+    warnings = found.warnings + typed.warnings + _about_rejects(typed.report)
+    return Proposal(spec, found.notes, typed.report, _summaries(typed, found.columns), warnings)
+
+
+def _about_rejects(report: SourceReport) -> list[Problem]:
+    if not report.rejected:
+        return []
+    message = f"{counted(report.rejected, 'row')} cannot be read, and will block the run."
+    rows = [each.model_dump(include={"file", "line", "column", "reason"}) for each in report.worst]
+    return [Problem(message, "Mend them, or allow for them with `max_rejected`.", rows=rows)]
+
+
+def _summaries(typed: Typed, columns: dict[str, Column]) -> dict[str, Summary]:
+    rows = engine.parquet([typed.accepted] if typed.accepted else [])
+    summaries = {}
+    with engine.session() as session:
+        for name in columns:
+            column = quote(name)
+            ends = f"cast(min({column}) as varchar), cast(max({column}) as varchar)"
+            sql = f"select count(*) - count({column}), count(distinct {column}), {ends} from {rows}"
+            summaries[name] = Summary(*session.execute(sql).fetchall()[0])
+    return summaries
