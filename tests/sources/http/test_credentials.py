@@ -66,7 +66,7 @@ def test_credentials_go_to_no_other_origin(api, load, ids, connect, way):
     connect(**EVERY_WAY)
     with Api() as other:
         other.on("/b", ONE)
-        onward = f"{other.url}/b?appid={quote(SECRET)}&part=2"
+        onward = f"{other.url}/b?appid={quote(SECRET)}&part=2&back={quote('/a?appid=' + quote(SECRET))}"
         headers = {"Location": onward, "Link": f"<{onward}>; rel=next", "Set-Cookie": "session=horse42"}
         api.on("/a", Reply([], 302 if way == "redirect" else 200, headers))
         load("connection: shop, headers: {X-Team: horse42}", http=f"{other.url}/b?part=2" if way == "address" else "/a")

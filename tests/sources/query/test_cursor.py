@@ -39,6 +39,17 @@ def test_numbers(shop, load, ids):
     load("cursor: version, lookback: 5m", code=INVALID, says=["holds numbers"])
 
 
+@pytest.mark.parametrize(("shop", "unit"), [("sqlite", 1), ("mariadb", 1000)], indirect=["shop"])
+def test_unix_times_are_times(shop, unit, load, ids):
+    shop.execute("create table u (id int, updated_at bigint)")
+    add(shop, (1, 1_700_000_000 * unit), (2, 1_750_000_000 * unit), (3, 253_402_300_799 * unit))
+    load("cursor: updated_at")
+    add(shop, (4, (1_750_000_000 - 500) * unit))
+    assert load("cursor: updated_at")["read"] == 3
+    assert ids() == [1, 2, 3, 4]
+    assert load("cursor: updated_at, lookback: 1m")["read"] == 2
+
+
 def test_dates(postgres, load):
     postgres.execute("create table u (id int, changed date)")
     add(postgres, (1, "2026-02-27"), (2, "2026-02-28"), (3, "2026-03-01"))

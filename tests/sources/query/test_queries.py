@@ -41,6 +41,10 @@ def test_sqlites_hours_in_any_spelling(sqlite, load, ids):
     assert ids() == [1, 2, 3]
 
 
+def test_a_day_is_too_coarse_for_an_hourly_schedule(load):
+    load(query="select * from u where day = $date", top='schedule: "@hourly"', code=INVALID, says=["coarser"])
+
+
 def test_a_server_without_time_zone_tables(mariadb, load, ids):
     mariadb.execute("create table u (id int, t timestamp null, wall datetime)")
     mariadb.execute(

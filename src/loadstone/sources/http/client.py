@@ -14,6 +14,7 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import sleep
 from typing import Any, Protocol
+from urllib.parse import unquote
 from urllib.request import url2pathname
 
 import httpx
@@ -159,7 +160,8 @@ class _Web:
             url = with_params(url, [(name, value) for name, value in secrets if name not in url.params])
             return self.client.build_request("GET", url, headers=self.first.headers)
         if url != self.first.url:
-            url = without_params(url, lambda _, value: any(value == secret for _, secret in secrets))
+            # A login page is told where to return to, so a secret may lie inside another value.
+            url = without_params(url, lambda _, it: any(key in it or key in unquote(it) for _, key in secrets if key))
         request = self.client.build_request("GET", url)
         request.headers.pop("Cookie", None)  # cookies know no ports
         return request

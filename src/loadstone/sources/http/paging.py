@@ -81,6 +81,8 @@ class Listing:
 
     def _after(self, page: Page, first: URL) -> URL | None:
         spec = self._spec
+        if page.answer.no_content:
+            return None
         more = page.find(spec.has_more) if spec.has_more else None
         if more is MISSING:
             raise fault(page.answer, f"has no flag at `{spec.has_more}`.", "Check `has_more`.")

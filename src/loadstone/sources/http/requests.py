@@ -23,7 +23,8 @@ _CREDENTIAL = re.compile(
     r"(^|[_-])(auth|sig|jwt|pwd|pass|session|cookie)($|[_-])|signature|app_?id|(?-i:[a-z]Key$)", re.I
 )
 _NO_CREDENTIAL = re.compile(r"sort|order|group|page|next", re.I)
-_PLAIN_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+_SHORTEST_KEY = 8
+_PLAIN_HEADER = re.compile(r"accept.*|content-type|user-agent|.*version", re.I)
 # Airflow's HTTP hook sends every other extra as a header.
 _OPTIONS = {"allow_redirects", "cert", "check_response", "max_redirects", "proxies", "proxy", "stream", "timeout"}
 _OPTIONS |= {"trust_env", "verify", "verify_ssl", "headers", "params"}
@@ -42,6 +43,11 @@ class Request:
 
 def is_credential(name: str) -> bool:
     return bool(names_a_secret(name) or _CREDENTIAL.search(name)) and not _NO_CREDENTIAL.match(name)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Masking the value of `auth=true` would shred every message."""
+    return is_credential(name) and len(value) >= _SHORTEST_KEY
 
 
 def first_requests(spec: HttpSource, reading: Reading) -> list[Request]:
@@ -73,10 +79,8 @@ def _request(spec: HttpSource, connection: Connection | None, reading: Reading, 
         raise Invalid(f"{shown(url)} is no web address.", hint="Start `http` with https:// and a host.")
     url = with_params(url, [(name, filled(each)) for name, values in spec.params.items() for each in values])
     headers = Headers({name: filled(value) for name, value in spec.headers.items()})
-    secret_params = [
-        (name, value) for name, value in url.params.multi_items() if is_credential(name) and name != spec.token_param
-    ]
-    for value in [value for name, value in [*secret_params, *headers.items()] if is_credential(name)]:
+    secret_params = [pair for pair in url.params.multi_items() if _is_secret(*pair) and pair[0] != spec.token_param]
+    for _, value in secret_params + [pair for pair in headers.items() if _is_secret(*pair)]:
         _remember(value)
     extra = connection.extra if connection else {}
     login = (connection.login, connection.password) if connection else (None, None)
@@ -85,7 +89,7 @@ def _request(spec: HttpSource, connection: Connection | None, reading: Reading, 
     for name, value in [*extra.items(), *_table(connection, "headers")]:
         if name not in _OPTIONS:
             headers[name] = str(value).strip()
-            _remember(str(value) if name.lower() not in _PLAIN_HEADERS else "")
+            _remember("" if _PLAIN_HEADER.fullmatch(name) else str(value))
     for name, value in _table(connection, "params"):
         secret_params.append((name, value))
         _remember(value)

@@ -19,6 +19,7 @@ _DEFAULT_LOOKBACK = timedelta(minutes=10)
 _AROUND_A_CHANGE = timedelta(hours=2)
 _NUMBER = re.compile(r"\s*[-+]?\d+(\.\d*)?([eE][-+]?\d{1,3})?\s*")
 _NUMBER_TYPE = re.compile(r"\w*INT(EGER)?|FLOAT|DOUBLE|DECIMAL(\([\d,]+\))?")
+_NAMES_A_TIME = re.compile(r"(?i:time|date|changed|modified|created|epoch|(^|_)(at|ts)($|_))|[a-z]At$")
 _TIME_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
 
 
@@ -84,6 +85,7 @@ class Cursor:
         return rows
 
     def position(self) -> Position | None:
+        self._check_lookback()
         if self._unordered:
             self._reading.run.warn(
                 f"In {counted(self._unordered, 'row')} of `{self._reading.name}`, `{self._name}` is no "
@@ -105,7 +107,7 @@ class Cursor:
             values = values.cast(pa.float64())
         if self._kind == "number" and (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
             numbers = [Decimal(text) for text in compute.unique(values).to_pylist() if text and _NUMBER.fullmatch(text)]
-            return [str(max(numbers))] if numbers else []
+            return [str(number) for number in sorted(numbers, reverse=True)]
         greatest = compute.max(values).cast(pa.string()).as_py()
         if greatest is None:
             return []
@@ -129,7 +131,6 @@ class Cursor:
         kind = "time" if isinstance(value, datetime) else "number"
         if value is not None and self._kind is None:
             self._kind = kind
-            self._check_lookback()
         if value is None or kind != self._kind:
             self._unordered += 1
             return True
@@ -146,18 +147,27 @@ class Cursor:
     def _is_ahead(self, value: Value) -> bool:
         """A row dated in the future must not move the position past the rows that are still to come."""
         if isinstance(value, Decimal):
-            return False
+            unit = self._per_second(value)
+            return unit is not None and value / unit > self._now.timestamp()
         # A clock with no offset may well be UTC's.
         in_utc = (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
         return max(seconds(value, self._zone), in_utc) > self._now.timestamp()
+
+    def _per_second(self, value: Decimal) -> int | None:
+        """The unit of a number that is, by its name and size, a Unix time. If it is none, rows are only read again."""
+        units = (1, 10**3, 10**6, 10**9) if _NAMES_A_TIME.search(self._name) else ()
+        return next((unit for unit in units if 10**9 <= value / unit < 10**12), None)
 
     def _order(self, value: Value) -> Decimal | float:
         return value if isinstance(value, Decimal) else seconds(value, self._zone)
 
     def _looked_back(self, position: Value) -> Value:
+        length = self._lookback if isinstance(self._lookback, timedelta) else _DEFAULT_LOOKBACK
         if isinstance(position, Decimal):
-            return position - (self._lookback if isinstance(self._lookback, int) else 0)
-        start = position - (self._lookback if isinstance(self._lookback, timedelta) else _DEFAULT_LOOKBACK)
+            if isinstance(self._lookback, int):
+                return position - self._lookback
+            return position - int(length.total_seconds()) * (self._per_second(position) or 0)
+        start = position - length
         # Where the clocks have just changed, a later row can bear an earlier time.
         before, after = (
             (each.astimezone(self._zone) if each.tzinfo else each.replace(tzinfo=self._zone)).utcoffset() or timedelta()
@@ -166,7 +176,8 @@ class Cursor:
         return start - abs(after - before)
 
     def _check_lookback(self) -> None:
-        if self._lookback and self._kind == "number" and isinstance(self._lookback, timedelta):
+        is_count = isinstance(self._greatest, Decimal) and not self._per_second(self._greatest)
+        if self._lookback and is_count and isinstance(self._lookback, timedelta):
             message = f"`lookback` is a length of time, but `{self._name}` holds numbers."
             raise Invalid(message, hint="Give it in the column's own units, as in `lookback: 1000`.")
         if self._lookback and self._kind == "time" and isinstance(self._lookback, int):

@@ -60,13 +60,14 @@ _READ_BY_ARROW = {
 def snapshot(connection: Connection, reading: Reading) -> Iterator["Postgres"]:
     window = reading.run.window
     try:
-        with closing(connect(connection)) as session:
+        with closing(connect(connection)) as session, selectors.DefaultSelector() as incoming:
+            incoming.register(session.fileno(), selectors.EVENT_READ)
             session.execute(
                 f"begin isolation level repeatable read read only; set local timezone = {literal(window.timezone)};"
                 "set local standard_conforming_strings = on; set local extra_float_digits = 3;"
                 "set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
             )
-            yield Postgres(session, window)
+            yield Postgres(session, incoming, window)
     except psycopg.Error as error:
         said = " ".join(filter(None, (error.diag.message_primary or str(error), error.diag.message_hint)))
         raise query_failed(connection.id, said) from None
@@ -75,6 +76,7 @@ def snapshot(connection: Connection, reading: Reading) -> Iterator["Postgres"]:
 @dataclass
 class Postgres:
     session: psycopg.Connection[Any]
+    incoming: selectors.BaseSelector
     window: Window
     literal = staticmethod(literal)
     quote = staticmethod(quote)
@@ -138,11 +140,8 @@ class Postgres:
 
     def _receive(self) -> None:
         """Waits in Python, where a signal or a task's timeout can interrupt."""
-        link = self.session.pgconn
-        with selectors.DefaultSelector() as selector:
-            selector.register(link.socket, selectors.EVENT_READ)
-            selector.select(timeout=0.1)
-        link.consume_input()
+        self.incoming.select(timeout=0.1)
+        self.session.pgconn.consume_input()
 
 
 def _split(block: bytearray, columns: Columns) -> pa.Table:

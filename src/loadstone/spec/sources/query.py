@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import NonNegativeInt, model_validator
 
 from loadstone import sqltext
+from loadstone.spec import templates
 from loadstone.spec.sources.base import BaseSource, Feed
 from loadstone.spec.values import Duration
 
@@ -32,3 +33,8 @@ class QuerySource(BaseSource):
         if self.cursor:
             return Feed.CURSOR
         return Feed.WINDOWED if sqltext.parameters(self.query) else Feed.SNAPSHOT
+
+    @property
+    def address(self) -> str:
+        """With `$date` alone, every window of an hourly schedule would read the whole day."""
+        return " ".join(f"{{{name}}}" for name in templates.WINDOW_NAMES if name in sqltext.parameters(self.query))
