@@ -17,14 +17,15 @@ from loadstone.sqltext import literal
 
 Session = duckdb.DuckDBPyConnection
 MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
-_DEFAULT_MEMORY = "512MB"
+_THREADS = min(os.cpu_count() or 1, 8)
+_DEFAULT_MEMORY = f"{256 * max(_THREADS, 2)}MB"  # DuckDB needs a share for each thread
 _LONGEST_SHOWN = 200
 
 
 def connect(database: Path | str, timezone: str, spill_to: Path, *, read_only: bool = False) -> Session:
     """A session that downloads nothing, and spills to disk past its memory limit."""
     offline: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    session = duckdb.connect(str(database), read_only=read_only, config=offline)
+    session = duckdb.connect(str(database), read_only=read_only, config=offline | {"threads": _THREADS})
     memory = os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY)
     session.execute(
         f"set timezone = {literal(timezone)}; set memory_limit = {literal(memory)}; set enable_progress_bar = false;"
@@ -86,4 +87,6 @@ def shown(value: Any) -> Any:
 
 def cause(error: Exception) -> str:
     """DuckDB's message without its excerpt of our SQL around the user's."""
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return f"{str(error).splitlines()[0]}. Allow more memory, as with {MEMORY_SETTING}=4GB."
     return " ".join(str(error).partition("\nLINE ")[0].split())

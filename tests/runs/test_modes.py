@@ -43,6 +43,14 @@ def test_a_window_of_instants_follows_the_clock_change(either_project):
     assert project.rows("t", "count(*)", "count(distinct moment)") == [("73", "73")]
 
 
+def test_the_file_of_a_repeated_hour_is_not_loaded_twice(project):
+    define(project, "file: 'in/{start:%d-%H}.csv'", APPEND, top="schedule: '@hourly'\ntimezone: Europe/London")
+    deliver(project, "in/25-01.csv", "a,2026-10-25,1")
+    project.run("--date", "2026-10-25T00:00Z")
+    project.run("--date", "2026-10-25T01:00Z", code=BLOCKED, says=["%z"])
+    assert table(project) == "a=1"
+
+
 def test_a_weekly_window_needs_every_days_file(project):
     define(project, DAILY, APPEND, top="schedule: 0 6 * * MON")
     for number in (2, 3, 4, 5, 6, 8):

@@ -88,6 +88,9 @@ def test_warehouse_sql_is_rebuilt_when_its_query_or_its_tables_change(project):
     define(project, NEW_FILES, APPEND, more="u: {warehouse_sql: 'select id, 2 * n as n from t'}")
     project.run()
     assert table(project, "u") == "a=2"
+    define(project, NEW_FILES, APPEND, more="u: {warehouse_sql: 'select id, n from t where day < current_date'}")
+    project.run()
+    assert project.run()["outputs"]["u"]["status"] == "published"
 
 
 @pytest.mark.parametrize("function", ["with_arrow", "with_pandas", "with_polars", "with_records"])

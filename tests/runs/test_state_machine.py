@@ -82,10 +82,8 @@ class Model:
 
     def load(self, staged):
         """Gives what `load` must say."""
-        if (
-            staged.committed
-            or (all(self.days.get(it) == rows for it, rows in staged.files.items())
-            and self.shape == "only_new")
+        if staged.committed or (
+            all(self.days.get(it) == rows for it, rows in staged.files.items()) and self.shape == "only_new"
         ):
             return "unchanged"
         if self.shape == "replace" and staged.number < max(self.days, default=0):

@@ -65,6 +65,7 @@ def test_all_mistakes_are_told_at_once(project):
         ("outputs:\n  t: {sql: select 1, file: out.xlsx}", ".parquet"),
         ("outputs:\n  t: {sql: from u}\n  u: {sql: select 1}", "above it"),
         ("outputs:\n  t: {warehouse_sql: select 1}\n  u: {sql: from t}", "only in the warehouse"),
+        ("outputs:\n  t: {warehouse_sql: select * from u}\n  u: {sql: select 1}", "as it was before this run"),
         ("schedule: {after: p}\noutputs:\n  t: {sql: select 1}", "wait for each other"),
         ("schedule: {after: q}\noutputs:\n  t: {sql: select 1}", "no pipeline `q`"),
         ("description: " + "[" * 5000, "nested more than"),

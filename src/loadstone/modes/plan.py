@@ -20,6 +20,7 @@ from loadstone.ports.publishing import (
     Write,
 )
 from loadstone.spec.lineage import Flow
+from loadstone.spec.queries import reads_the_clock
 
 _REMEMBERED_BATCHES = 100
 
@@ -71,7 +72,8 @@ class Plan:
         if head and not changed and not refresh:
             if origin.batch in head.batches:
                 return ALREADY_COMMITTED
-            if reads and head.query == digest and all(self._was_loaded_before(table, head) for table in reads):
+            same_query = head.query == digest and not reads_the_clock(sql)
+            if reads and same_query and all(self._was_loaded_before(table, head) for table in reads):
                 return NOTHING_NEW
         self._changes.append(Derive(flow.name, target.table, sql, flow.output.checks, window, where, reshape=refresh))
         built_at = datetime.now(UTC)

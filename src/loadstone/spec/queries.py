@@ -39,6 +39,10 @@ def query_facts(sql: str) -> QueryFacts:
     )
 
 
+def reads_the_clock(sql: str) -> bool:
+    return bool(re.search(r"\b(now|today|age|getdate|sysdate|(current_|local|clock_)(date|time)\w*)\b", sql, re.I))
+
+
 def _tables_of(scope: Scope) -> set[str]:
     named = (table for table in scope.tables if isinstance(table.this, exp.Identifier))
     return {

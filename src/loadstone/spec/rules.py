@@ -85,6 +85,12 @@ class Rules:
                 yield from _statement(path, sql)
             if sql and tables is not None and query_facts(sql).understood:
                 yield from self._unknown_tables(path, query_facts(sql).tables, tables)
+        if output.warehouse_sql and (facts := query_facts(output.warehouse_sql)).understood:
+            loaded = {target_of(self.flows[name]) for name in above}
+            later = {target_of(it) for it in self.flows.values() if it.output.loads_table} - loaded
+            for table in sorted(facts.tables & later):
+                message = f"`{flow.name}` would read {table} as it was before this run."
+                yield (*place, "warehouse_sql"), message, "It can read only tables that outputs above it load."
 
     def _function(self, flow: Flow) -> Iterator[Finding]:
         if flow.output.python and (function := functions.definition(self.folder, flow.output.python)):

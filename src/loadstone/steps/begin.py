@@ -2,8 +2,11 @@
 
 from datetime import UTC, datetime
 
+from loadstone.errors import Blocked
 from loadstone.ledger import Entry
 from loadstone.records import RunRecord
+from loadstone.spec import templates
+from loadstone.spec.project import Job
 from loadstone.spec.sources import Feed
 from loadstone.steps.manifests import BEGIN, Begun, Request
 from loadstone.steps.run import Run
@@ -24,6 +27,7 @@ def begin(run: Run, request: Request) -> Begun:
     is_latest = request.window == run.job.calendar.latest_closed(datetime.now(UTC))
     with run.step(BEGIN, Begun(request=request, is_latest=is_latest)) as attempt:
         run.store.save(opening_record(run, request))
+        _refuse_twin_hour(run.job, request)
         begun = attempt.manifest
         tables = sorted({target.table for target in run.targets.values()})
         states = run.destination.survey(tables) if tables else {}
@@ -37,3 +41,20 @@ def begin(run: Run, request: Request) -> Begun:
             begun.ledger |= {name: ledger.entry(name) for name in to_files}
             begun.previous_counts |= {name: ledger.produced[name] for name in to_files if name in ledger.produced}
     return begun
+
+
+def _refuse_twin_hour(job: Job, request: Request) -> None:
+    """When the clocks go back, a path that names the local time names two windows, and `lint` cannot foresee it."""
+    window = request.window
+    if window.whole_days or not window.local_start.fold:
+        return
+    twin = job.calendar.holding(window.local_start.replace(fold=0))
+    sources = job.pipeline.sources.items()
+    paths = [it.address for name, it in sources if it.feed is Feed.WINDOWED and name not in request.files]
+    paths += [flow.output.file for flow in job.flows.values() if flow.output.file and flow.feed is not Feed.SNAPSHOT]
+    for path in paths:
+        if templates.window_names(path) and templates.render(path, twin) == templates.render(path, window):
+            message = f"The clocks went back, so {path} names both {twin} and {window}."
+            raise Blocked(
+                message, hint="Add %z to its time, use `timezone: UTC`, or give this window its own --source."
+            )
