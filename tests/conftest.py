@@ -7,7 +7,15 @@ from support.postgres import PostgresServer
 from support.project import ScratchProject
 from support.standins import OFFLINE
 
-pytest_plugins = ["support.api", "support.gcs", "support.mariadb", "support.s3", "support.sftp"]
+pytest_plugins = [
+    "support.api",
+    "support.bigquery",
+    "support.gcs",
+    "support.redshift",
+    "support.mariadb",
+    "support.s3",
+    "support.sftp",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +47,14 @@ def postgres_url(postgres_server):
 def project(tmp_path_factory):
     """An empty project that loads into the embedded warehouse."""
     return ScratchProject(tmp_path_factory.mktemp("project"))
+
+
+@pytest.fixture
+def load(tmp_path_factory):
+    """Puts a file through a contract, without a pipeline."""
+    from support.contracts import Loader
+
+    return Loader(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture

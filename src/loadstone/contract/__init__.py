@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from loadstone.contract.batches import Batcher
 from loadstone.contract.column import ColumnReader
 from loadstone.contract.own_types import own_columns
+from loadstone.contract.precedents import precedents
 from loadstone.contract.replay import Replay
 from loadstone.contract.sorting import Sorting
 from loadstone.contract.spelling import decide_dates, decide_marks
@@ -55,7 +56,9 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )
-    return Typed(report, sorting.path if columns else None, rejects.path if rejects.count else None, batcher.warnings)
+    accepted, rejected = sorting.path if columns else None, rejects.path if rejects.count else None
+    found = precedents(readers, batcher.local, None if spec.columns else untouched)
+    return Typed(report, accepted, rejected, batcher.warnings, found)
 
 
 def _settle(readers: Mapping[str, ColumnReader], parts: Sequence[Part], local: Sequence[bool]) -> bool:

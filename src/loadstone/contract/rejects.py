@@ -25,11 +25,8 @@ _MOST_SHOWN = 5
 _LONGEST_SHOWN = 500
 
 
-class Rejects:
-    def __init__(self, path: Path, parts: Sequence[Part], sql: Sql) -> None:
-        self.path, self._sql = path, sql
-        self._files = texts([part.name.encode(errors="replace").decode() for part in parts])
-        self._writer: pq.ParquetWriter | None = None
+class Tally:
+    def __init__(self) -> None:
         self._counts: Counter[tuple[str | None, str]] = Counter()
         self._examples: dict[tuple[str | None, str], list[Reject]] = {}
 
@@ -46,6 +43,24 @@ class Rejects:
         groups = [self._examples.get(key, []) for key, _ in self._counts.most_common(_MOST_SHOWN)]
         found = [group[rank] for rank in range(_MOST_SHOWN) for group in groups if rank < len(group)]
         return sorted(found[:_MOST_SHOWN], key=lambda reject: (reject.file, reject.line))
+
+    def tally(self, table: pa.Table) -> None:
+        keys = pc.binary_join_element_wise(table["column"], table["reason"], text("\0"), null_handling="replace")
+        for group in pc.value_counts(keys).to_pylist():
+            column, _, reason = group["values"].partition("\0")
+            self._counts[key := (column or None, reason)] += group["counts"]
+            examples = self._examples.setdefault(key, [])
+            if len(examples) < _MOST_SHOWN:
+                places = pc.indices_nonzero(pc.equal(keys, text(group["values"])))[: _MOST_SHOWN - len(examples)]
+                examples += map(_shown, table.take(places).to_pylist())
+
+
+class Rejects(Tally):
+    def __init__(self, path: Path, parts: Sequence[Part], sql: Sql) -> None:
+        super().__init__()
+        self.path, self._sql = path, sql
+        self._files = texts([part.name.encode(errors="replace").decode() for part in parts])
+        self._writer: pq.ParquetWriter | None = None
 
     def close(self) -> None:
         if self._writer:
@@ -73,7 +88,7 @@ class Rejects:
         table = table.append_column("source", pa.repeat(text(self._sql.source), len(table))).select(_SCHEMA.names)
         self._writer = self._writer or pq.ParquetWriter(self.path, _SCHEMA)
         self._writer.write_table(table)
-        self._tally(table)
+        self.tally(table)
 
     def _of_rows(self, batch: Batch, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
         reasons = {name: each.filter(rejected) for name, each in faults.items()}
@@ -104,16 +119,6 @@ class Rejects:
                 found = self._sql.query(f"select cast(json_object({pairs}) as varchar) from {ROWS}", table)
                 records += found.column(0).chunks
         return joined(records)
-
-    def _tally(self, table: pa.Table) -> None:
-        keys = pc.binary_join_element_wise(table["column"], table["reason"], text("\0"), null_handling="replace")
-        for group in pc.value_counts(keys).to_pylist():
-            column, _, reason = group["values"].partition("\0")
-            self._counts[key := (column or None, reason)] += group["counts"]
-            examples = self._examples.setdefault(key, [])
-            if len(examples) < _MOST_SHOWN:
-                places = pc.indices_nonzero(pc.equal(keys, text(group["values"])))[: _MOST_SHOWN - len(examples)]
-                examples += map(_shown, table.take(places).to_pylist())
 
 
 def _distinct(headers: list[str]) -> list[str]:

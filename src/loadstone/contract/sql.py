@@ -47,7 +47,7 @@ class Sql:
         """The result of a query over ROWS."""
         self._session.register(ROWS, _Stream(table))
         try:
-            return self._session.execute(sql).to_arrow_table()
+            return self._session.sql(sql).to_arrow_table()
         finally:
             self._session.unregister(ROWS)
 

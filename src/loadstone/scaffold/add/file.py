@@ -84,7 +84,7 @@ def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Cho
             message = f"The file is not Unicode, and is read as {_LIKELY_CODE_PAGE} (Western European)."
             warnings.append(Problem(message, "If letters look wrong, add it again with --encoding."))
         except RecordsElsewhere as error:
-            widest_first = sorted(error.choices, key=lambda path: -error.choices[path])
+            widest_first = sorted(error.choices, key=error.choices.__getitem__, reverse=True)
             path = choose("Where are the records?", widest_first)
             spec = pin(_others(path, widest_first), records=path)
             if len(widest_first) > 1:

@@ -11,6 +11,7 @@ from loadstone.ports.headers import snake_case
 from loadstone.scaffold.add.proposal import Proposal
 from loadstone.scaffold.schema import MODELINE, write_schema
 from loadstone.spec.project import PIPELINES, Project
+from loadstone.spec.sources import Feed
 from loadstone.sqltext import quote
 
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[^\W\d][\w./*?-]*")
@@ -71,7 +72,8 @@ def _lines(name: str, proposal: Proposal, remarks: Mapping[str, str]) -> Sequenc
         lines.append(f"    {key}: {_flow(options[key])}{_comment(remarks.get(key))}")
     if proposal.report.rejected:
         lines.append(f"    # max_rejected: {proposal.report.rejected}")
-    lines.append("    columns:")
+    if columns:
+        lines.append("    columns:")
     for key, each in columns.items():
         lines.append(
             f"      {_flow(key)}: {_flow(each if len(each) > 1 else each['type'])}{_comment(proposal.notes.get(key))}"
@@ -80,6 +82,8 @@ def _lines(name: str, proposal: Proposal, remarks: Mapping[str, str]) -> Sequenc
     lines += ["", "outputs:", f"  {_flow(name)}:", f"    sql: {sql}"]
     if getattr(spec, "only_new", False):
         lines.append("    mode: append  # each file adds its rows")
+    elif spec.feed is Feed.WINDOWED:
+        lines.append("    mode: append  # each window adds its rows")
     if proposal.key:
         lines.append(
             f"    # {proposal.key} is unique. To update rows by it, use `mode: merge` and `key: [{proposal.key}]`."
@@ -100,4 +104,6 @@ def _flow(value: Any) -> str:
             return "[" + ", ".join(map(_flow, value)) + "]"
         case str() if _PLAIN.fullmatch(value):
             return value
+        case str() if '"' in value and "'" not in value and value.isprintable():
+            return f"'{value}'"
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
