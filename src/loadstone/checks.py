@@ -35,6 +35,7 @@ class Subject:
     previous_count: int | None
     quote: Callable[[str], str] = sqltext.quote
     literal: Callable[[sqltext.Scalar], str] = sqltext.literal
+    as_instant: Callable[[str], str] = str
 
     def rules(self, checks: Mapping[str, Check]) -> list[Rule]:
         """The rules read the rows under the output's name."""
@@ -47,7 +48,8 @@ class Subject:
         if check.column and check.max_age is not None:
             oldest = self.window.local_end - check.max_age
             newest = f"select max({self.quote(check.column)}) as newest from {self.quote(self.output)}"
-            sql = f"select * from ({newest}) as found where newest is null or newest < {self.literal(oldest)}"
+            too_old = f"{self.as_instant('newest')} < {self.literal(oldest)}"
+            sql = f"select * from ({newest}) as found where newest is null or {too_old}"
             return sql, f"it has no value from {oldest:%Y-%m-%d %H:%M} on", "See whether the source is still updated."
         if check.max_change is None:
             return *self._row_count(check.min_rows, check.max_rows), "See whether the source is whole."

@@ -10,6 +10,7 @@ from loadstone.destinations.sql.dialect import Dialect, Link, StatementError, Ta
 from loadstone.destinations.sql.ledger_table import LEDGER_TABLE, LedgerTable, read_entries
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.errors import Blocked, Failed
+from loadstone.ledger import Entry
 from loadstone.ports.publishing import Effect, LedgerMoved, Publication, Result, TableState
 
 
@@ -25,6 +26,7 @@ class Access(Enum):
 class SqlDatabase(ABC):
     dialect: Dialect
     connection_id: str
+    publisher = Publisher
 
     @abstractmethod
     def transaction(self, access: Access) -> AbstractContextManager[Link]:
@@ -48,11 +50,8 @@ class SqlDatabase(ABC):
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         tables = {name: self._table(name) for name in publication.expected}
         with self._opened(Access.REHEARSE if dry_run else Access.WRITE) as link:
-            for name, state in self._survey(link, tables, heads_only=True).items():
-                expected = publication.expected[name]
-                if (state.entry.head, state.has_rows) != (expected.entry.head, expected.has_rows):
-                    raise LedgerMoved
-            publisher = Publisher(link, self.dialect, publication, tables)
+            self._check_unmoved(link, publication)
+            publisher = self.publisher(link, self.dialect, publication, tables)
             effects = [publisher.apply(change) for change in publication.changes]
             ledger = LedgerTable(self.dialect, link.name(self._ledger))
             if not link.columns(self._ledger):
@@ -76,9 +75,18 @@ class SqlDatabase(ABC):
         return self.dialect.table(name, self.default_schema)
 
     def _survey(self, link: Link, tables: Collection[str], *, heads_only: bool) -> dict[str, TableState]:
-        select = LedgerTable(self.dialect, link.name(self._ledger)).select(tables, heads_only=heads_only)
-        entries = read_entries(tables, link.query(select).rows if link.columns(self._ledger) else [])
+        entries = self._entries(link, tables, heads_only=heads_only)
         return {name: TableState(entries[name], *_state(link, self._table(name))) for name in tables}
+
+    def _entries(self, link: Link, tables: Collection[str], *, heads_only: bool) -> dict[str, Entry]:
+        select = LedgerTable(self.dialect, link.name(self._ledger)).select(tables, heads_only=heads_only)
+        return read_entries(tables, link.query(select).rows if link.columns(self._ledger) else [])
+
+    def _check_unmoved(self, link: Link, publication: Publication) -> None:
+        for name, state in self._survey(link, publication.expected, heads_only=True).items():
+            expected = publication.expected[name]
+            if (state.entry.head, state.has_rows) != (expected.entry.head, expected.has_rows):
+                raise LedgerMoved
 
     @contextmanager
     def _opened(self, access: Access) -> Iterator[Link]:

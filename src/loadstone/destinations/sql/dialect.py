@@ -39,6 +39,8 @@ class Dialect:
     """Whether quoted names that differ in case are different names."""
     quote: Callable[[str], str] = sqltext.quote
     literal: Callable[[sqltext.Scalar], str] = sqltext.literal
+    as_instant: Callable[[str], str] = str
+    """Makes a date or a time comparable with an instant, where the database does not do so by itself."""
 
     def table(self, written: str, default_schema: Callable[[], str]) -> Table:
         found = re.fullmatch(rf"(?:({_NAME})\.)?({_NAME})", written.strip())

@@ -29,18 +29,23 @@ class LedgerTable:
         only_heads = f" and item = {self.dialect.literal(HEAD)}" if heads_only else ""
         return f"select target, item, body from {self.name} where target in ({self._list(targets)}){only_heads}"
 
-    def amend(self, target: str, amendment: Amendment) -> Iterator[str]:
+    def amend(self, target: str, amendment: Amendment, head_sql: str | None = None) -> Iterator[str]:
+        """`head_sql` gives the head's text where only the database can know all of it."""
         for items in _in_batches([HEAD, *amendment.put, *amendment.drop]):
             of_target = f"target = {self.dialect.literal(target)}"
             yield f"delete from {self.name} where {of_target} and item in ({self._list(items)})"
-        bodies = {name: each.model_dump_json(exclude_defaults=True) for name, each in amendment.put.items()}
-        bodies[HEAD] = amendment.head.model_dump_json()
+        bodies = {name: self.dialect.literal(body_of(each)) for name, each in amendment.put.items()}
+        bodies[HEAD] = head_sql or self.dialect.literal(amendment.head.model_dump_json())
         for items in _in_batches(bodies):
-            values = ", ".join(f"({self._list([target, item, bodies[item]])})" for item in items)
+            values = ", ".join(f"({self._list([target, item])}, {bodies[item]})" for item in items)
             yield f"insert into {self.name} (target, item, body) values {values}"
 
     def _list(self, texts: Iterable[str]) -> str:
         return ", ".join(map(self.dialect.literal, texts))
+
+
+def body_of(delivery: Delivery) -> str:
+    return delivery.model_dump_json(exclude_defaults=True)
 
 
 def read_entries(targets: Collection[str], rows: Iterable[Sequence[str]]) -> dict[str, Entry]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -17,6 +18,8 @@ from loadstone.records import PREVIEW_ROWS
 
 
 class Publisher:
+    statements = Statements
+
     def __init__(self, link: Link, dialect: Dialect, publication: Publication, tables: Mapping[str, Table]) -> None:
         self._link, self._dialect, self._publication, self._tables = link, dialect, publication, tables
         heads = {name: state.entry.head for name, state in publication.expected.items()}
@@ -63,32 +66,45 @@ class Publisher:
         stage = next(self._stages)
         query = sqltext.bind(change.sql, change.window.parameters, self._dialect.literal)
         with self._users_sql(f"The warehouse_sql of `{change.output}`", change.where("warehouse_sql")):
-            self._link.execute(f"create temporary table {stage} as {query}")
+            staged_types = self._build(stage, query)
         effect = Effect()
-        sql, _ = self._prepare(change, self._link.columns(stage), Everything(), effect)
+        sql, _ = self._prepare(change, staged_types, Everything(), effect)
         self._check_fit(change, sql, stage)
         effect.inserted = self._link.execute(sql.insert(stage))
-        effect.preview = self._first_rows(f"select * from {stage}", PREVIEW_ROWS)
+        effect.preview = self._preview(stage)
         self._link.execute(f"drop table {stage}")
 
-        quote, name = self._dialect.quote, self._dialect.fold(change.output)
-        previous = None if change.reshape else self._produced[change.table].get(change.output)
-        subject = checks.Subject(
-            change.output, change.window, previous, lambda it: quote(self._dialect.fold(it)), self._dialect.literal
-        )
         with self._users_sql(f"A check of `{change.output}`", change.where("checks")):
-            verdict = checks.judge(
-                change.output,
-                subject.rules(change.checks),
-                lambda check: self._probe(
-                    f"with {quote(name)} as (select * from {sql.table}) select * from ({check}) as c"
-                ),
-                lambda check: change.where("checks", check),
-            )
+            verdict = self._judge(change, self._rules(change, sql))
         verdict.enforce()
         effect.checks, effect.warnings = verdict.reports, [*effect.warnings, *verdict.warnings]
         self._produced[change.table][change.output] = effect.inserted
         return effect
+
+    def _build(self, stage: str, query: str) -> dict[str, str]:
+        """Keep a query's rows in a temporary table, and give their types."""
+        self._link.execute(f"create temporary table {stage} as {query}")
+        return self._link.columns(stage)
+
+    def _preview(self, stage: str) -> list[dict[str, Any]]:
+        return self._first_rows(f"select * from {stage}", PREVIEW_ROWS)
+
+    def _rules(self, change: Derive, sql: Statements) -> list[checks.Rule]:
+        dialect = self._dialect
+        previous = None if change.reshape else self._produced[change.table].get(change.output)
+        subject = checks.Subject(
+            change.output,
+            change.window,
+            previous,
+            lambda it: dialect.quote(dialect.fold(it)),
+            dialect.literal,
+            dialect.as_instant,
+        )
+        rows = f"with {subject.quote(change.output)} as (select * from {sql.table})"
+        return [replace(it, sql=f"{rows} select * from ({it.sql}) as c") for it in subject.rules(change.checks)]
+
+    def _judge(self, change: Derive, rules: list[checks.Rule]) -> checks.Verdict:
+        return checks.judge(change.output, rules, self._probe, lambda check: change.where("checks", check))
 
     def _prepare(
         self, change: Write | Derive, staged_types: Mapping[str, str], erase: Erase | None, effect: Effect
@@ -97,14 +113,14 @@ class Publisher:
         table = self._tables[change.table]
         stored = self._link.columns(table)
         shape = plan_shape(self._dialect, staged_types, stored, self._own[change.table], reshape=change.reshape)
-        sql = Statements(self._dialect, self._link.name(table), shape, staged_types)
+        sql = self.statements(self._dialect, self._link.name(table), shape, staged_types)
         self._own[change.table] = shape.own
         if not stored:
             self._link.create_schema(table.schema)
-            self._link.execute(sql.create())
+            self._define(sql.create())
             return sql, True
         for statement in sql.add_columns():
-            self._link.execute(statement)
+            self._define(statement)
         for name in shape.retype:
             self._retype(change, sql, name, stored[name])
         if erase:
@@ -116,9 +132,14 @@ class Publisher:
             effect.warnings.append(Problem(message, f"Drop it from {change.table} if it is not needed."))
         return sql, False
 
+    def _define(self, statement: str) -> None:
+        """Make or alter a table."""
+        self._link.execute(statement)
+
     def _retype(self, change: Write | Derive, sql: Statements, name: str, stored: str) -> None:
         try:
-            self._link.execute(sql.retype(name, keep_values=not change.reshape))
+            for statement in sql.retype(name, keep_values=not change.reshape):
+                self._define(statement)
         except StatementError as error:
             if not (error.by_data or error.by_types):
                 raise

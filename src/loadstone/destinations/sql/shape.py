@@ -11,6 +11,7 @@ _LADDERS = (
     ("tinyint", "smallint", "integer", "bigint"),
     ("real", "double precision"),
     ("float", "double"),
+    ("numeric", "bignumeric"),
 )
 _DECIMAL = re.compile(r"(numeric|decimal)(?:\((\d+),\s*(\d+)\))?", re.I)
 _MOST_DIGITS = 38

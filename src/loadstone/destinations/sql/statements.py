@@ -22,14 +22,14 @@ class Statements:
     def add_columns(self) -> Iterator[str]:
         return (f"alter table {self.table} add column {self._definition(name)}" for name in self.shape.add)
 
-    def retype(self, name: str, *, keep_values: bool) -> str:
+    def retype(self, name: str, *, keep_values: bool) -> Iterator[str]:
         change = f"alter table {self.table} alter column {self.dialect.quote(name)} type {self.shape.types[name]}"
-        return change if keep_values else f"{change} using cast(null as {self.shape.types[name]})"
+        yield change if keep_values else f"{change} using cast(null as {self.shape.types[name]})"
 
     def misfits(self, stage: str, source: str) -> str:
         """A query for the staged values that would not come back the same from the table's type."""
         value = f"s.{self.dialect.quote(source)}"
-        back = f"cast({self._value(source)} as {self.staged_types[source]})"
+        back = self._cast(self._value(source), self.staged_types[source])
         return f"select {value} from {stage} as s where {back} <> {value}"
 
     def delete(self, erase: Erase) -> str:
@@ -92,4 +92,7 @@ class Statements:
         kind = self.shape.types[self.shape.names[source]]
         if self.staged_types[source] == "double precision" and kind.startswith("numeric"):
             value = f"cast({value} as text)"  # PostgreSQL's direct cast keeps only 15 digits
+        return self._cast(value, kind)
+
+    def _cast(self, value: str, kind: str) -> str:
         return f"cast({value} as {kind})"
