@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -11,10 +11,12 @@ from loadstone.errors import Blocked, Invalid, counted
 
 if TYPE_CHECKING:
     from loadstone.contract.spelling import Doubt
+    from loadstone.ports.reading import Reading
     from loadstone.scaffold.add.proposal import Proposal
     from loadstone.spec.project import Project
-    from loadstone.spec.sources import FileSource
+    from loadstone.spec.sources import BaseSource
 
+Source = TypeVar("Source", bound="BaseSource")
 _LONGEST_SHOWN = 28
 
 
@@ -23,7 +25,9 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def add(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder or a quoted glob.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A file, a folder, a quoted glob, a URL, or a table of --connection.")
+    ],
     name: Annotated[str | None, _option("N", "The pipeline and its table. The default is the file's name.")] = None,
     encoding: Annotated[str | None, _option("E", "The code page of a file that is not Unicode.")] = None,
     date_format: Annotated[
@@ -37,45 +41,91 @@ def add(
     records: Annotated[str | None, _option("PATH", "The dotted path to the records in JSON.")] = None,
     member: Annotated[str | None, _option("NAME", "The file to read in a zip archive.")] = None,
     format: Annotated[str | None, _option("KIND", "csv, tsv, excel, json, jsonl or parquet.")] = None,
-    connection: Annotated[str | None, _option("ID", "The connection of a bucket or an SFTP server.")] = None,
+    connection: Annotated[
+        str | None, _option("ID", "The connection of a bucket, an SFTP server, an API or a database.")
+    ] = None,
 ) -> None:
-    """Read all of a file, and write a pipeline that loads it. It never overwrites a pipeline."""
+    """Read a file, a URL or a table, and write a pipeline that loads it. It never overwrites a pipeline."""
     from datetime import UTC, datetime
 
     from loadstone.airflow.dag_files import sync
     from loadstone.engine import scratch_folder
     from loadstone.ports.reading import Reading
-    from loadstone.scaffold.add.file import address_of, default_name, propose_file
-    from loadstone.scaffold.add.pipeline_file import check_name, source_name, write_pipeline
+    from loadstone.scaffold.add.file import address_of, default_name
+    from loadstone.scaffold.add.pipeline_file import check_name, name_from, source_name
     from loadstone.user_code import RunContext
     from loadstone.windows import DAILY, Calendar
 
     project = _project()
-    address = address_of(file, project)
-    name = name or default_name(address)
+    connections = connections_of(project)
+    scheme, has_scheme, _ = file.lower().partition("://")
+    place = scheme if has_scheme else connections[connection].kind if connection else None
+    is_url = place in ("http", "https")
+    is_table = bool(connection) and not has_scheme and not is_url
+    if is_url:
+        from loadstone.scaffold.add.url import words_of
+
+        name = name or default_name(words_of(file))
+    name = name or (name_from(file.rpartition(".")[2]) if is_table else default_name(address_of(file, project)))
     check_name(project, name)
-    spec = _file_source(
-        file=address,
-        encoding=encoding,
-        decimal_mark=decimal_mark,
-        delimiter=delimiter,
-        header_row=header_row,
-        quotes=quotes,
-        sheet=sheet,
-        records=records,
-        member=member,
-        format=format,
-        connection=connection,
-    )
+    options: dict[str, Any] = {
+        "encoding": encoding,
+        "decimal_mark": decimal_mark,
+        "delimiter": delimiter,
+        "header_row": header_row,
+        "quotes": quotes,
+        "sheet": sheet,
+        "records": records,
+        "member": member,
+        "format": format,
+        "connection": connection,
+    }
     window = Calendar(DAILY, project.settings.defaults.timezone).latest_closed(datetime.now(UTC))
-    run = RunContext(name, "add", window, connections_of(project), project.root)
+    run = RunContext(name, "add", window, connections, project.root)
     with scratch_folder() as scratch:
         reading = Reading(source_name(name), project, run, scratch)
-        found = propose_file(spec, reading, _Settler(list(date_format or ())), _choose)
-    path = write_pipeline(project, name, found.proposal, found.remarks)
+        adding = _add_url if is_url else _add_table if is_table else _add_file
+        path = adding(file, options, reading, _Settler(list(date_format or ())))
     sync(project)
-    _print_profile(found.proposal)
     print(f"wrote {path.relative_to(project.root).as_posix()}. Next:\n  loadstone run {name}")
+
+
+def _add_file(file: str, options: dict[str, Any], reading: "Reading", settle: "_Settler") -> Path:
+    from loadstone.scaffold.add.file import address_of, propose_file
+    from loadstone.scaffold.add.pipeline_file import write_pipeline
+    from loadstone.spec.sources import FileSource
+
+    spec = _source(FileSource, file=address_of(file, reading.project), **options)
+    found = propose_file(spec, reading, settle, _choose)
+    _print_profile(found.proposal)
+    return write_pipeline(reading.project, reading.run.pipeline, found.proposal, found.remarks)
+
+
+def _add_url(url: str, options: dict[str, Any], reading: "Reading", settle: "_Settler") -> Path:
+    from loadstone.scaffold.add.pipeline_file import write_pipeline
+    from loadstone.scaffold.add.url import Secrets, propose_url
+    from loadstone.scaffold.project import add_settings
+    from loadstone.spec.sources import HttpSource
+
+    secrets = Secrets(reading.run.pipeline)
+    proposal = propose_url(_source(HttpSource, http=secrets.hidden(url), **options), reading, settle, _choose)
+    _print_profile(proposal)
+    if secrets.settings:
+        add_settings(reading.project.root / ".env", secrets.as_lines())
+        print(f"What may be secret in the URL is now in .env, as {', '.join(secrets.settings)}.")
+    return write_pipeline(reading.project, reading.run.pipeline, proposal, {})
+
+
+def _add_table(table: str, options: dict[str, Any], reading: "Reading", _: "_Settler") -> Path:
+    from loadstone.report.terminal import print_rows
+    from loadstone.scaffold.add.pipeline_file import write_pipeline
+    from loadstone.scaffold.add.table import propose_table
+    from loadstone.spec.sources import QuerySource
+
+    spec = _source(QuerySource, query=table, **options)
+    proposal, remarks, types = propose_table(spec.connection, table, reading)
+    print_rows(console(), ["column", "type"], [[name, kind.lower()] for name, kind in types.items()], indent=2)
+    return write_pipeline(reading.project, reading.run.pipeline, proposal, remarks)
 
 
 def _project() -> "Project":
@@ -91,17 +141,17 @@ def _project() -> "Project":
         return Project.find()
 
 
-def _file_source(**options: Any) -> "FileSource":
+def _source(kind: type[Source], **options: Any) -> Source:
     from pydantic import ValidationError
 
-    from loadstone.spec.sources import FileSource
-
     try:
-        return FileSource(**{key: value for key, value in options.items() if value is not None})
+        return kind(**{key: value for key, value in options.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0])
-        where = "FILE" if key == "file" else f"--{key.replace('_', '-')}"
+        where = "FILE" if key in ("file", "http") else f"--{key.replace('_', '-')}"
+        if first["type"] == "extra_forbidden":
+            raise Invalid("This option is for files, not for a table.", hint="Remove it.", where=where) from None
         raise Invalid(first["msg"].removeprefix("Value error, "), where=where) from None
 
 

@@ -48,7 +48,7 @@ def make_project(folder: Path, example: str | None) -> list[Path]:
             else:
                 path.write_text(text, encoding="utf-8", newline="\n")
             written.append(path)
-    _add_settings(folder / ".env", settings)
+    add_settings(folder / ".env", settings)
     return written
 
 
@@ -59,10 +59,11 @@ def _make_database(path: Path, script: str) -> None:
         database.executescript(script)
 
 
-def _add_settings(path: Path, settings: str) -> None:
+def add_settings(path: Path, settings: str) -> None:
     """Those that the file does not name yet."""
-    present = path.read_bytes()
+    present = {line.partition(b"=")[0].strip() for line in path.read_bytes().splitlines()} if path.exists() else set()
     if lines := [line for line in settings.encode().splitlines() if line.partition(b"=")[0] not in present]:
+        path.touch(0o600)
         with path.open("ab") as file:
             file.write(b"\n".join([b"", *lines, b""]))
 

@@ -81,7 +81,7 @@ def _lines(name: str, proposal: Proposal, remarks: Mapping[str, str]) -> Sequenc
     sql = f"select * from {source if re.fullmatch('[a-z0-9_]+', source) else quote(source)}"
     lines += ["", "outputs:", f"  {_flow(name)}:", f"    sql: {sql}"]
     if getattr(spec, "only_new", False):
-        lines.append("    mode: append  # each file adds its rows")
+        lines.append("    mode: append  # each file adds its rows, once")
     elif spec.feed is Feed.WINDOWED:
         lines.append("    mode: append  # each window adds its rows")
     if proposal.key:

@@ -1,6 +1,6 @@
 """Reads a web API, page after page. Whatever leaves a doubt that all of it was read fails the run."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
@@ -32,7 +32,7 @@ class Api:
     reading: Reading
 
     def parts(self) -> list[Part]:
-        return [Part(shown(first_requests(self.spec, self.reading)[0].url), self._chunks)]
+        return [Part(shown(first_requests(self.spec, self.reading)[0].url), lambda: chunks_in(self.pages()))]
 
     def position(self) -> Position | None:
         return None
@@ -42,15 +42,16 @@ class Api:
             with open_client(request, self.spec, self.reading) as client:
                 yield from Listing(self.spec, client, self.reading.scratch).pages(request.url)
 
-    def _chunks(self) -> Iterator[Chunk]:
-        """Lines count on from page to page. The records of small JSON pages share a chunk."""
-        line = 0
-        for is_json, pages in groupby(self.pages(), key=lambda page: page.records is not None):
-            if is_json:
-                for chunk in chunks_of((record for page in pages for record in page.records or ()), line + 1):
-                    line += chunk.rows.num_rows + len(chunk.malformed)
-                    yield chunk
-                continue
-            for page in pages:
-                yield from page.chunks(line)
-                line += page.last_line
+
+def chunks_in(pages: Iterable[Page]) -> Iterator[Chunk]:
+    """Lines count on from page to page. The records of small JSON pages share a chunk."""
+    line = 0
+    for is_json, alike in groupby(pages, key=lambda page: page.records is not None):
+        if is_json:
+            for chunk in chunks_of((record for page in alike for record in page.records or ()), line + 1):
+                line += chunk.rows.num_rows + len(chunk.malformed)
+                yield chunk
+            continue
+        for page in alike:
+            yield from page.chunks(line)
+            line += page.last_line

@@ -29,7 +29,17 @@ from loadstone.spec.sources import FileSource, HttpSource
 LARGEST_JSON = 64 << 20
 _LINES = re.compile(r"nd-?json|jsonl|json-?lines")
 _STARTS_AS_JSON = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([\[{"\]\d-]|$))')
-_READER_KEYS = ("columns", "allow_empty", "records", "delimiter", "header_row", "decimal_mark", "nulls")
+_READER_KEYS = (
+    "columns",
+    "allow_empty",
+    "records",
+    "delimiter",
+    "header_row",
+    "quotes",
+    "sheet",
+    "decimal_mark",
+    "nulls",
+)
 
 
 @dataclass
@@ -76,7 +86,7 @@ class Page:
 def open_page(answer: Answer, spec: HttpSource, scratch: Path) -> Iterator[Page]:
     with ExitStack() as stack:
         try:
-            file, name, head = stack.enter_context(unpacked(answer.body, answer.url.path, None, scratch))
+            file, name, head = stack.enter_context(unpacked(answer.body, answer.url.path, spec.member, scratch))
         except Blocked as error:
             raise fault(answer, f"cannot be unpacked. {error.problems[0].message}") from None
         with _placed(answer):

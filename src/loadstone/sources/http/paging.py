@@ -8,7 +8,7 @@ from typing import Any
 
 from httpx import URL, InvalidURL
 
-from loadstone.errors import counted
+from loadstone.errors import Failed, counted
 from loadstone.sources.http.client import Client
 from loadstone.sources.http.page import Page, fault, open_page
 from loadstone.sources.http.requests import shown, with_params
@@ -17,6 +17,12 @@ from loadstone.sources.records import MISSING
 from loadstone.spec.sources import HttpSource
 
 _CHECK_PAGING = "Check the paging keys against the API's manual."
+
+
+class EarlyEnd(Failed):
+    """There are more pages than the source's keys lead to."""
+
+    next: str | None = None
 
 
 class Listing:
@@ -122,8 +128,10 @@ class Listing:
             raise fault(page.answer, "has a next page in its Link header.", "Remove `next`, and that link is followed.")
         envelope = None if page.is_one_record else page.document
         if sign := sign_of_more(envelope, page.answer.headers, self._count, guess=guess):
-            hint = f"Read on with {sign[1]}. For the first page alone, set `paging: false`."
-            raise fault(page.answer, f"is not the last one: {sign[0]}.", hint)
+            hint = f"Read on with {sign.keys}. For the first page alone, set `paging: false`."
+            error = EarlyEnd(*fault(page.answer, f"is not the last one: {sign.what}.", hint).problems)
+            error.next = sign.next
+            raise error
 
 
 def _digest(url: URL) -> bytes:

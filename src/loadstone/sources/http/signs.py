@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from loadstone.ports.headers import header_key
@@ -22,6 +23,17 @@ _TOKEN = re.compile(r"cursor|after|offset|scrollid|pagetoken|bookmark")
 _TOTAL = re.compile(r"(wp|odata)?(count|total(count|results|records|items|entries|elements|size|rows|hits)?|numfound)")
 _PAGES = re.compile(r"(wp)?totalpages|pagecount|pages|lastpage|numpages|nbpages")
 _DEEPEST = 4
+
+
+@dataclass(frozen=True)
+class Sign:
+    """What shows that a last page is not the last."""
+
+    what: str
+    keys: str = "`page_param`, `offset_param` or `next`"
+    """Those that would read on."""
+    next: str | None = None
+    """The path to the next page's URL, if that is all it takes."""
 
 
 def is_true(flag: Any) -> bool:
@@ -53,11 +65,8 @@ def has_a_message(document: Any) -> bool:
     return any(_MESSAGE.fullmatch(header_key(key)) and isinstance(value, str) and value for key, value in pairs)
 
 
-def sign_of_more(envelope: Any, headers: Mapping[str, str], count: int, *, guess: bool) -> tuple[str, str] | None:
-    """What shows that a last page is not the last, and the keys that would read on.
-
-    With `guess`, so do counts and bare cursors, which an API that is paged rightly may also give at its end.
-    """
+def sign_of_more(envelope: Any, headers: Mapping[str, str], count: int, *, guess: bool) -> Sign | None:
+    """With `guess`, counts and bare cursors are signs too. An API that is paged rightly may give those at its end."""
     own = [(name, header_key(name.removeprefix("x-")), value) for name, value in headers.items() if name[:2] == "x-"]
     facts = [*_facts(envelope), *own]
     if any(
@@ -65,12 +74,12 @@ def sign_of_more(envelope: Any, headers: Mapping[str, str], count: int, *, guess
         for _, key, value in facts
     ):
         return None
-    any_style = "`page_param`, `offset_param` or `next`"
     for path, key, value in facts:
         is_token = guess and _TOKEN.fullmatch(key) and isinstance(value, str) and not value.isdecimal()
         if (_NEXT.fullmatch(key) or is_token) and value is not True and is_true(value):
-            is_address = isinstance(value, str) and re.match(r"https?://|[/?]|.*\.json$", value)
-            return f"`{path}` leads on", f"`next: {path}`" + ("" if is_address else " and `token_param`")
+            if re.match(r"https?://|[/?]|.*\.json$", str(value)):
+                return Sign(f"`{path}` leads on", f"`next: {path}`", path)
+            return Sign(f"`{path}` leads on", f"`next: {path}` and `token_param`")
     for path, key, value in facts:
         number = int(value) if re.fullmatch(r"\d{1,18}", str(value)) else 0
         if (
@@ -78,9 +87,9 @@ def sign_of_more(envelope: Any, headers: Mapping[str, str], count: int, *, guess
             or (_NEXT.fullmatch(key) and value is True)
             or (_LAST.fullmatch(key) and value is False)
         ):
-            return f"`{path}` is {str(value).lower()}", any_style
+            return Sign(f"`{path}` is {str(value).lower()}")
         if guess and ((_TOTAL.fullmatch(key) and number > count) or (_PAGES.fullmatch(key) and number > 1)):
-            return f"`{path}` is {number:,}", any_style
+            return Sign(f"`{path}` is {number:,}")
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib import import_module
 
 from loadstone.errors import Invalid
@@ -13,7 +13,7 @@ from loadstone.sources.query.exact import exact_chunks
 from loadstone.sources.query.snapshot import Columns, Snapshot
 from loadstone.spec.sources import QuerySource
 
-_DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
+DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
 
 
 def open_source(spec: QuerySource, reading: Reading) -> "Query":
@@ -22,10 +22,17 @@ def open_source(spec: QuerySource, reading: Reading) -> "Query":
 
 def probe(spec: QuerySource, reading: Reading) -> None:
     """Has the database plan the query, and reads no row."""
-    with _snapshot(spec, reading) as (snapshot, sql):
-        columns = _columns(snapshot, f"select * from ({sql}) as q limit 0", spec)
+    with _snapshot(spec.connection, reading) as snapshot:
+        columns = _columns(snapshot, f"select * from ({snapshot.bound(spec.query)}) as q limit 0", spec.connection)
         if spec.cursor:
             Cursor(spec, reading, columns)
+
+
+def describe_table(connection: str, table: str, reading: Reading) -> tuple[str, Columns]:
+    """The query for all of `table` or `schema.table`, and its columns."""
+    with _snapshot(connection, reading) as snapshot:
+        query = f"select * from {'.'.join(map(snapshot.quote, table.split('.')))}"
+        return query, _columns(snapshot, query, connection)
 
 
 class Query:
@@ -41,8 +48,9 @@ class Query:
 
     def _chunks(self) -> Iterator[Chunk]:
         spec, reading = self._spec, self._reading
-        with _snapshot(spec, reading) as (snapshot, sql):
-            columns = _columns(snapshot, sql, spec)
+        with _snapshot(spec.connection, reading) as snapshot:
+            sql = snapshot.bound(spec.query)
+            columns = _columns(snapshot, sql, spec.connection)
             if not spec.cursor:
                 yield from exact_chunks(snapshot.rows(sql, columns), columns, under_contract=bool(spec.columns))
                 return
@@ -52,20 +60,21 @@ class Query:
             self._position = cursor.position()
 
 
-@contextmanager
-def _snapshot(spec: QuerySource, reading: Reading) -> Iterator[tuple[Snapshot, str]]:
-    connection = reading.run.connections[spec.connection]
-    if connection.kind not in _DATABASES:
+def _snapshot(name: str, reading: Reading) -> AbstractContextManager[Snapshot]:
+    connection = reading.run.connections[name]
+    if connection.kind not in DATABASES:
         message = f"The connection `{connection.id}` is of type {connection.conn_type}, which `query` cannot read."
         raise Invalid(message, hint="Use PostgreSQL, MySQL, MariaDB, SQLite or DuckDB, or a `python` source.")
-    with import_module(f"{__name__}.{connection.kind}").snapshot(connection, reading) as snapshot:
-        yield snapshot, snapshot.bound(spec.query)
+    opened: AbstractContextManager[Snapshot] = import_module(f"{__name__}.{connection.kind}").snapshot(
+        connection, reading
+    )
+    return opened
 
 
-def _columns(snapshot: Snapshot, sql: str, spec: QuerySource) -> Columns:
+def _columns(snapshot: Snapshot, sql: str, connection: str) -> Columns:
     found = snapshot.columns(sql)
     for name, count in Counter(name.lower() for name, _ in found).items():
         if count > 1:
-            message = f"The query on `{spec.connection}` gives {count} columns named `{name}`."
+            message = f"The query on `{connection}` gives {count} columns named `{name}`."
             raise Invalid(message, hint="Give each a name of its own, with `as`.")
     return dict(found)

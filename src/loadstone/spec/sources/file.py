@@ -1,12 +1,31 @@
 """A source of files."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from loadstone.spec import templates
 from loadstone.spec.sources.base import BaseSource, Feed
 from loadstone.spec.values import Duration, Template
+
+
+def _known_encoding(name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except LookupError:
+        raise ValueError(f"`{name}` is no encoding. Use a name like cp1252, latin-1 or shift_jis.") from None
+    return name
+
+
+def _one_character(given: str | None) -> str | None:
+    separator = "\t" if given in ("tab", r"\t") else given
+    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
+        raise ValueError(f"`{given}` cannot separate fields. Use one ASCII character, or `tab`.")
+    return separator
+
+
+Encoding = Annotated[str | None, AfterValidator(_known_encoding)]
+Delimiter = Annotated[str | None, AfterValidator(_one_character)]
 
 
 class FileSource(BaseSource):
@@ -16,9 +35,9 @@ class FileSource(BaseSource):
     """A path or a glob: in the project's folder, or starting with s3://, gs:// or sftp://."""
     format: Literal["csv", "tsv", "excel", "json", "jsonl", "parquet"] | None = None
     """The format, where the file's extension does not say."""
-    encoding: str | None = None
+    encoding: Encoding = None
     """The code page of files that are not Unicode, such as cp1252."""
-    delimiter: str | None = None
+    delimiter: Delimiter = None
     """The separator between fields. The default finds a comma, semicolon, tab or bar in each file."""
     quotes: Literal["checked", "multiline", "none"] = "checked"
     """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
@@ -42,23 +61,6 @@ class FileSource(BaseSource):
     """Load each file once. Files are known by their content."""
     on_change: Literal["block", "correction", "new_delivery"] = "block"
     """What it means when a file that `only_new` has loaded has new content."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        try:
-            "a".encode(name or "utf-8")
-        except LookupError:
-            raise ValueError(f"`{name}` is no encoding. Use a name like cp1252, latin-1 or shift_jis.") from None
-        return name
-
-    @field_validator("delimiter")
-    @classmethod
-    def _one_character(cls, given: str | None) -> str | None:
-        separator = "\t" if given in ("tab", r"\t") else given
-        if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
-            raise ValueError(f"`{given}` cannot separate fields. Use one ASCII character, or `tab`.")
-        return separator
 
     @model_validator(mode="after")
     def _on_change_needs_only_new(self) -> Self:

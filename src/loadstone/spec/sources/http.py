@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from loadstone.spec import templates
 from loadstone.spec.sources.base import BaseSource, Feed
+from loadstone.spec.sources.file import Delimiter, Encoding
 from loadstone.spec.values import Duration, Template, listed
 
 
@@ -62,12 +63,18 @@ class HttpSource(BaseSource):
     """How long the server may stay silent."""
     retries: int = Field(4, ge=0)
     """How many more tries a page gets after a 429, a 5xx, a timeout or a dropped connection."""
-    encoding: str | None = None
+    encoding: Encoding = None
     """The code page of CSV that is not Unicode, where the Content-Type does not say."""
-    delimiter: str | None = None
+    delimiter: Delimiter = None
     """The separator between CSV fields."""
-    header_row: int | None = Field(None, ge=1)
-    """The line of CSV that holds the headers, counted from 1."""
+    header_row: int | None = Field(None, ge=0)
+    """The line or sheet row that holds the headers, counted from 1. With 0 there is none, and columns go by order."""
+    quotes: Literal["checked", "multiline", "none"] = "checked"
+    """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
+    sheet: str | int | None = None
+    """The sheet of a workbook, by its name or its number from 1. The default is the first."""
+    member: str | None = None
+    """The name or glob of the file to read in a zip archive that holds several."""
     decimal_mark: Literal[".", ","] | None = None
     """What stands before the fraction of a number."""
     nulls: list[str] = []
