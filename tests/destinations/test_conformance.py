@@ -23,7 +23,7 @@ TOTALS = """totals:
 @pytest.fixture(params=sorted(set(MODULES.values())))
 def warehouse(request):
     made = WAREHOUSES[request.param](request)
-    if reason := made.gaps.get(request.node.originalname):
+    if reason := made.gaps.get(request.node.originalname) or made.gaps.get(request.node.name):
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     return made
 

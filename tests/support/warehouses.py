@@ -39,4 +39,15 @@ def _postgres(request):
     return Warehouse(request.getfixturevalue("postgres_project"), lambda sql: postgres.execute(url, sql))
 
 
-WAREHOUSES = {"duckdb": _duckdb, "postgres": _postgres}
+def _bigquery(request):
+    project, dataset = request.getfixturevalue("project"), request.getfixturevalue("bigquery_dataset")
+    project.connect("warehouse", dataset.connection)
+    sized = "test_a_users_column_never_rounds_or_cuts[bigquery-decimal(10,2)-1.500-1.005]"
+    return Warehouse(project, dataset.execute, {sized: "the emulator does not tell a column's precision and scale"})
+
+
+def _redshift(request):
+    return Warehouse(request.getfixturevalue("project"), request.getfixturevalue("redshift").execute)
+
+
+WAREHOUSES = {"bigquery": _bigquery, "duckdb": _duckdb, "postgres": _postgres, "redshift": _redshift}

@@ -7,7 +7,13 @@ from loadstone.connections import Connections
 from loadstone.errors import Invalid
 from loadstone.ports.publishing import Destination
 
-MODULES = {"duckdb": "duckdb", "postgres": "postgres"}
+MODULES = {
+    "duckdb": "duckdb",
+    "postgres": "postgres",
+    "bigquery": "bigquery",
+    "google_cloud_platform": "bigquery",
+    "redshift": "redshift",
+}
 """The module of each connection type. Naming one here enrols it in the conformance suite."""
 
 

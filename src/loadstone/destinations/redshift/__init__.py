@@ -1,0 +1,187 @@
+"""Amazon Redshift, through psycopg. Rows go in by COPY from S3. TRUNCATE is never used, since it commits."""
+
+import json
+import logging
+import re
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from loadstone import engine, sqltext
+from loadstone.connections import Connection, Connections
+from loadstone.destinations.postgres import Postgres, PostgresLink, translated
+from loadstone.destinations.redshift.dialect import DIALECT, LONGEST_TEXT, TEXT, RedshiftPublisher, literal, types_for
+from loadstone.destinations.sql.database import Access
+from loadstone.destinations.sql.dialect import StatementError, Table
+from loadstone.drivers.postgres import connect
+from loadstone.errors import Blocked, Failed, Invalid
+from loadstone.ports.publishing import Result, Rows
+from loadstone.sqltext import quote
+from loadstone.storage import Location, locate
+
+_PORT = 5439
+_LOCK_TABLE = "_loadstone_lock"
+_FILE_SIZE = "128MB"
+# Redshift reports these as internal errors.
+_BAD_VALUE = re.compile(r"overflow|Value too long|Cannot insert a NULL|Invalid digit|out of range", re.I)
+
+
+def open_destination(connection: Connection, connections: Connections, root: Path, timezone: str) -> "Redshift":
+    extra = connection.extra
+    if str(extra.get("iam")).lower() == "true":
+        message = f"The connection `{connection.id}` logs in through IAM, which is not supported."
+        raise Invalid(message, hint="Give it the login and password of a database user.")
+    if not str(extra.get("s3_staging")).startswith("s3://"):
+        hint = 'Put "s3_staging": "s3://bucket/folder" in its extra, with a bucket in the same region as Redshift.'
+        raise Invalid(f"The connection `{connection.id}` names no place in S3 to COPY from.", hint=hint)
+    staging = locate(extra["s3_staging"], root, connections, extra.get("aws_conn_id"))
+    connection = replace(connection, port=connection.port or _PORT, extra={"sslmode": "require", **extra})
+    return Redshift(connection, timezone, staging)
+
+
+@dataclass
+class Redshift(Postgres):
+    staging: Location
+    dialect = DIALECT
+    publisher = RedshiftPublisher
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator["RedshiftLink"]:
+        with translated(), connect(self.connection) as session:
+            link = RedshiftLink(session, self)
+            for setting in (f"timezone to {literal(self.timezone)}", "datestyle to 'ISO'", "extra_float_digits to 2"):
+                link.execute(f"set {setting}")
+            lock = None if access is Access.READ else self._lock_table(link, make=access is Access.WRITE)
+            link.execute(f"begin isolation level repeatable read{' read only' if access is Access.READ else ''}")
+            if lock:
+                link.execute(f"lock {lock}")  # first, so that the snapshot is taken after the wait
+            yield link
+            link.execute("commit" if access is Access.WRITE else "rollback")
+
+    def _lock_table(self, link: "RedshiftLink", *, make: bool) -> str | None:
+        """LOCK also keeps readers out, so it is taken on a table that no one reads."""
+        table = Table(self.default_schema(), _LOCK_TABLE)
+        if make and not link.columns(table):
+            try:
+                link.execute(f"create table {link.name(table)} (unused integer)")
+            except StatementError:
+                if not link.columns(table):  # otherwise another first load has just made it
+                    raise
+        return link.name(table) if link.columns(table) else None
+
+
+class RedshiftLink(PostgresLink):
+    def __init__(self, session: psycopg.Connection[Any], database: Redshift) -> None:
+        super().__init__(session)
+        self._database = database
+
+    def execute(self, sql: str) -> int:
+        with _bad_values_told():
+            return super().execute(sql)
+
+    def query(self, sql: str) -> Result:
+        if sqltext.has_several_statements(sql.replace("\\\\", "").replace("\\'", "")):
+            raise StatementError("only one statement can be run here.")
+        with _bad_values_told(), translated():
+            cursor = self._session.execute(sql)
+        columns = [column.name for column in cursor.description or ()]
+        return Result(columns, iter(cursor) if columns else iter(()))
+
+    def columns(self, table: Table | str) -> dict[str, str]:
+        if isinstance(table, Table):
+            which = f"nspname = {literal(table.schema)} and relname = {literal(table.name)}"
+        else:
+            which = f"relname = {literal(table)} and pg_table_is_visible(pg_class.oid)"
+        found = self.query(
+            "select attname, format_type(atttypid, atttypmod) from pg_attribute "
+            "join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace "
+            f"where {which} and attnum > 0 and not attisdropped order by attnum"
+        )
+        # A query's text is only as wide as today's values, and a column cannot be widened inside a transaction.
+        is_query = isinstance(table, str)
+        return {row[0]: TEXT if is_query and row[1].startswith(("character", "text")) else row[1] for row in found.rows}
+
+    def stage(self, name: str, rows: Rows) -> str:
+        columns = ", ".join(f"{quote(column)} {DIALECT.type_of(kind)}" for column, kind in rows.columns.items())
+        self.execute(f"create temporary table {name} ({columns})")
+        if rows.count:
+            self._copy(name, rows)
+        return name
+
+    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
+        """COPY matches Parquet's columns by position, and the table may have others, so the rows are staged."""
+        stage = self.stage(f"_loadstone_rows_{uuid.uuid4().hex}", rows)
+        self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, names.values()))}) select * from {stage}")
+
+    def cascades(self, table: Table) -> Collection[Table]:
+        return ()  # Redshift does not enforce foreign keys
+
+    def _copy(self, into: str, rows: Rows) -> None:
+        folder = self._database.staging / uuid.uuid4().hex
+        role = self._database.connection.extra.get("iam_role", "default")
+        try:
+            manifest = _upload(rows, folder)
+            self.execute("set timezone to 'UTC'")  # which Parquet's instants are in
+            self.execute(
+                f"copy {into} from {literal(str(manifest))} "
+                f"iam_role {'default' if role == 'default' else literal(role)} format as parquet manifest"
+            )
+            self.execute(f"set timezone to {literal(self._database.timezone)}")
+        finally:
+            try:
+                folder.files.remove(folder.path)
+            except Failed as error:
+                logging.getLogger(__name__).warning("Staged rows are left in S3: %s", error)
+        [(loaded,)] = self.query(f"select count(*) from {into}").rows
+        if loaded != rows.count:
+            raise Failed(f"Redshift took {loaded:,} of {rows.count:,} rows.")
+
+
+def _upload(rows: Rows, folder: Location) -> Location:
+    """Gives the manifest. Without one, COPY would take stray files, and not notice a lost one."""
+    sent = {name: f"cast({_as_sent(quote(name), kind)} as {types_for(kind)[1]})" for name, kind in rows.columns.items()}
+    entries = []
+    with engine.scratch_folder() as scratch, engine.session() as session:
+        _refuse_unfit_text(session, rows, sent)
+        values = ", ".join(f"{value} as c{index}" for index, value in enumerate(sent.values()))
+        target = sqltext.literal(str(scratch / "rows"))
+        session.execute(
+            f"copy (select {values} from ({rows.sql})) to {target} (format parquet, file_size_bytes '{_FILE_SIZE}')"
+        )
+        for file in sorted((scratch / "rows").iterdir()):
+            place, size = folder / file.name, file.stat().st_size
+            place.files.put(file, place.path)
+            entries.append({"url": str(place), "mandatory": True, "meta": {"content_length": size}})
+    manifest = folder / "manifest.json"
+    manifest.files.write(manifest.path, json.dumps({"entries": entries}).encode())
+    return manifest
+
+
+def _as_sent(column: str, kind: str) -> str:
+    return f"hex({column})" if kind == "BLOB" else column
+
+
+def _refuse_unfit_text(session: engine.Session, rows: Rows, sent: Mapping[str, str]) -> None:
+    for name in (name for name, kind in rows.columns.items() if DIALECT.type_of(kind) == TEXT):
+        facts = f"select max(strlen({sent[name]})), bool_or(contains({sent[name]}, chr(0))) from ({rows.sql})"
+        [(longest, has_nul)] = session.execute(facts).fetchall()
+        if (longest or 0) > LONGEST_TEXT:
+            message = f"`{name}` has a value of {longest:,} bytes, but Redshift's text holds at most {LONGEST_TEXT:,}."
+            raise Blocked(message, hint="Shorten or split it in the query, or leave the column out.")
+        if has_nul:
+            message = f"`{name}` has a value with a NUL character, at which Redshift would cut it."
+            raise Blocked(message, hint=f"Remove it in the query, with replace({name}, chr(0), '').")
+
+
+@contextmanager
+def _bad_values_told() -> Iterator[None]:
+    try:
+        yield
+    except StatementError as error:
+        error.by_data = error.by_data or bool(_BAD_VALUE.search(str(error)))
+        raise

@@ -1,0 +1,79 @@
+"""Where Redshift's names, types and statements depart from PostgreSQL's."""
+
+import re
+from collections.abc import Iterator
+
+from loadstone import sqltext
+from loadstone.destinations.sql.dialect import Dialect
+from loadstone.destinations.sql.publisher import Publisher
+from loadstone.destinations.sql.statements import Statements
+from loadstone.ports.publishing import Merge
+from loadstone.sqltext import quote
+
+LONGEST_TEXT = 65_535
+"""In bytes, as all of Redshift's sizes of text are."""
+TEXT = f"character varying({LONGEST_TEXT})"
+_TYPES = {
+    "BOOLEAN": ("boolean", "BOOLEAN"),
+    **dict.fromkeys(("TINYINT", "UTINYINT", "SMALLINT"), ("smallint", "SMALLINT")),
+    **dict.fromkeys(("USMALLINT", "INTEGER"), ("integer", "INTEGER")),
+    **dict.fromkeys(("UINTEGER", "BIGINT"), ("bigint", "BIGINT")),
+    "UBIGINT": ("numeric(20,0)", "DECIMAL(20,0)"),
+    "FLOAT": ("real", "FLOAT"),
+    "DOUBLE": ("double precision", "DOUBLE"),
+    "DATE": ("date", "DATE"),
+    "TIMESTAMP": ("timestamp without time zone", "TIMESTAMP"),
+    "TIMESTAMP WITH TIME ZONE": ("timestamp with time zone", "TIMESTAMPTZ"),
+}
+
+
+def types_for(kind: str) -> tuple[str, str]:
+    """Redshift's type for a DuckDB type, and the DuckDB type that its values are sent as."""
+    if kind.startswith("DECIMAL"):
+        return kind.replace("DECIMAL", "numeric"), kind
+    return _TYPES.get(kind, (TEXT, "VARCHAR"))
+
+
+def literal(value: sqltext.Scalar) -> str:
+    """A backslash escapes the next character."""
+    return sqltext.literal(value.replace("\\", "\\\\") if isinstance(value, str) else value)
+
+
+class _Dialect(Dialect):
+    def fold(self, name: str) -> str:
+        """Redshift puts names in lower case even if they are quoted."""
+        return super().fold(name).lower()
+
+
+DIALECT = _Dialect("Redshift", lambda kind: types_for(kind)[0], text_type=TEXT, longest_name=127, literal=literal)
+
+
+class RedshiftStatements(Statements):
+    """Comparisons ignore spaces at the end of a text, so lengths are compared too."""
+
+    def retype(self, name: str, *, keep_values: bool) -> Iterator[str]:
+        """Redshift changes no type inside a transaction, so a new column takes the old one's place."""
+        kind, new = self.shape.types[name], "_loadstone_retyped"
+        yield f"alter table {self.table} add column {new} {kind}"
+        if keep_values:
+            yield f"update {self.table} set {new} = cast({quote(name)} as {kind})"
+        yield f"alter table {self.table} drop column {quote(name)}"
+        yield f"alter table {self.table} rename column {new} to {quote(name)}"
+
+    def misfits(self, stage: str, source: str) -> str:
+        found = super().misfits(stage, source)
+        size = re.fullmatch(r"character(?: varying)?\((\d+)\)", self.shape.types[self.shape.names[source]])
+        if size and self.staged_types[source] == TEXT:
+            return f"{found} or octet_length(s.{quote(source)}) > {size[1]}"
+        return found
+
+    def _same_key(self, merge: Merge) -> str:
+        texts = [
+            it for it in merge.key if self.shape.types[self.shape.names[self._source(it)]].startswith("character v")
+        ]
+        lengths = (f"octet_length(t.{self._column(it)}) = octet_length({self._value(it)})" for it in texts)
+        return " and ".join([super()._same_key(merge), *lengths])
+
+
+class RedshiftPublisher(Publisher):
+    statements = RedshiftStatements
