@@ -80,7 +80,7 @@ class Guess:
             (self._time, self._as_times, OWN_TIMES),
         ):
             if not trial.given_up:
-                own = flags(bytes(len(values))) if given.kinds is None else is_kind(given.kinds, *kinds)
+                own = flags([False] * len(values)) if given.kinds is None else is_kind(given.kinds, *kinds)
                 trial.note(values, attempt(values, own, parts), self.seen)
 
     def _mark(self, trait: str, mask: pa.Array) -> None:

@@ -23,7 +23,7 @@ _DIGITS = {
 }
 _DOUBTFUL = r"[1-9]\d{0,2}\%s\d{3}"
 _PIECES = (
-    rf"^(?P<before>(?:[^\d.,]|Rs\.|kr\.|Fr\.){{0,12}})(?P<digits>[\d.,](?:[\d.,{_GAP[1:-1]}]*[\d.,])?)"
+    rf"^(?P<before>(?:Rs\.|kr\.|Fr\.|[^\d.,]){{0,12}})(?P<digits>[\d.,](?:[\d.,{_GAP[1:-1]}]*[\d.,])?)"
     r"(?P<exponent>(?:[eE][+-]?\d{1,4})?)(?P<after>\D{0,12})$"
 )
 _CURRENCY = (

@@ -16,7 +16,7 @@ from loadstone.contract.replay import Replay
 from loadstone.contract.spelling import Ballot, Doubt, decide_dates, decide_marks
 from loadstone.contract.totals import Totals
 from loadstone.errors import Problem
-from loadstone.ports.headers import header_key
+from loadstone.ports.headers import header_key, nth
 from loadstone.ports.reading import Part
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
@@ -50,7 +50,8 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
         options: dict[str, object] = {}
         if name in untouched:
             column = _of_arrow_type(untouched[name])
-        elif guess := guesses.get(name):
+        elif name in guesses:
+            guess = guesses[name]
             column, note = guess.column(marks.get(name) or POINT, local=any(batcher.local))
             options["nulls"] = sorted(guess.errors) or None
             note = note or ("error cells are read as null" if guess.errors else "")
@@ -68,6 +69,8 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
 
 def _needs_from(name: str, column: Column, columns: dict[str, Column]) -> bool:
     key = header_key(column.from_ or "")
+    if nth(column.from_ or "")[1]:
+        return True
     return key != header_key(name) or sum(header_key(each.from_ or "") == key for each in columns.values()) > 1
 
 
@@ -96,7 +99,7 @@ def _of_arrow_type(kind: pa.DataType) -> Column:
     if kind == pa.uint64():
         return Column(type="decimal", precision=20, scale=0)
     if types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
-        return Column(type="decimal", precision=kind.precision, scale=kind.scale)
+        return Column(type="decimal", precision=max(kind.precision, 18), scale=kind.scale)
     tests = {"integer": types.is_integer, "float": types.is_floating, "boolean": types.is_boolean}
     tests |= {"date": types.is_date, "json": types.is_nested}
     return Column.model_validate(next((name for name, test in tests.items() if test(kind)), "text"))

@@ -28,7 +28,7 @@ class Ballot:
 
     def count(self, votes: Iterable[tuple[Fit, pa.Array]], values: pa.Array, parts: pa.Array | int) -> set[int]:
         """Counts some votes, and gives the parts that they came from."""
-        voters = set()
+        voters: set[int] = set()
         for fit, rows in (vote for vote in votes if vote[1].true_count):
             counts = {parts: rows.true_count} if isinstance(parts, int) else tally(parts.filter(rows))
             first = 0
@@ -42,9 +42,9 @@ class Ballot:
 
     def leaders(self, part: int) -> list[str]:
         """The spellings that fit the most values."""
-        fitting: Counter[str] = Counter()
+        fitting: dict[str, int] = {}
         for fit, count in self.votes[part].items():
-            fitting.update(dict.fromkeys(fit.spellings, count))
+            fitting |= {spelling: fitting.get(spelling, 0) + count for spelling in fit.spellings}
         most = max(fitting.values(), default=0)
         return [spelling for spelling, count in fitting.items() if count == most]
 

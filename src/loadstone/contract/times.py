@@ -79,7 +79,7 @@ def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
         fits = [Fit(tuple(each), "order" if len(set(each.values())) > 1 else "") for each in readings]
         for fit in dict.fromkeys(each for each in fits if each.spellings):
             votes.append((fit, holds(flags(each == fit for each in fits).take(encoded.indices))))
-    plain = texts([each and each.isoformat() for each in dates]).take(encoded.indices)
+    plain = texts([each.isoformat() if each else None for each in dates]).take(encoded.indices)
     if clocks is None:
         return Converted(plain, votes=votes)
     too_fine = holds(pc.equal(clocks, text(days.TOO_FINE)))

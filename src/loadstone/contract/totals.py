@@ -101,7 +101,7 @@ class Totals:
         # Beside its sums, a totals row may hold an average or a count, but no other text.
         bare = len(candidate.fields) - candidate.fields.count("") == len({place for place, _ in stated}) + 1
         telling = any(stated[key].total for key in stated if key[0] in equal)
-        if equal and (equal == summed or (bare and telling and rows > 1)):
+        if equal and (equal == summed or (candidate.plainly and bare and telling and rows > 1)):
             return True
         return None if summed and (malformed or unsure - equal) else False
 

@@ -117,7 +117,7 @@ def _cell(value: Any) -> tuple[str | None, Kind]:
         return None, Kind.ABSENT
     if hasattr(value, "tolist"):
         return _cell(value.tolist())
-    has_a_text = type(value).__str__ is not object.__str__
+    has_a_text = str(value) != object.__repr__(value)
     return str(value), Kind.STRING if has_a_text else Kind.UNREADABLE
 
 

@@ -58,11 +58,24 @@ def default_name(address: str) -> str:
 def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Choose) -> FileProposal:
     if not listing(spec, reading)[0]:
         raise Failed(f"There is no file {spec.file}.", hint="Check its path.")
+    if not (dated := _series(spec.file)):
+        return _propose(spec, reading, settle, choose)
+    series = spec.model_copy(update={"file": dated[0], "only_new": True})
+    try:
+        found = _propose(series, reading, settle, choose)
+    except Blocked as error:
+        found = _propose(spec, reading, settle, choose)
+        message = f"Only this file is loaded, as not all of {dated[0]} can be read: {error.problems[0]}"
+        found.proposal.warnings.append(Problem(message))
+    else:
+        found.remarks["only_new"] = f'or else one day a run, with file: "{dated[1]}"'
+    return found
+
+
+def _propose(spec: FileSource, reading: Reading, settle: Settle, choose: Choose) -> FileProposal:
+    """Pins what the file turns out to need, and starts over."""
     remarks: dict[str, str] = {}
     warnings: list[Problem] = []
-    if dated := _series(spec.file):
-        spec = spec.model_copy(update={"file": dated[0], "only_new": True})
-        remarks["only_new"] = f'each file is loaded once. For one window a day, write file: "{dated[1]}" instead'
 
     def pin(remark: str = "", **options: Any) -> FileSource:
         remarks.update(dict.fromkeys(options, remark))

@@ -14,7 +14,7 @@ from loadstone.spec.project import PIPELINES, Project
 from loadstone.spec.sources import Feed
 from loadstone.sqltext import quote
 
-_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off|y|n)$)[^\W\d][\w./*?-]*")
+_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)[^\W\d][\w./*?-]*")
 _LONGEST_NAME = 50
 
 

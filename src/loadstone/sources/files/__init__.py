@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loadstone.errors import Blocked, Failed, Problem
-from loadstone.ledger import Position
 from loadstone.ports.reading import Chunk, Part, Reading, Source
+from loadstone.records import Position
 from loadstone.sources.files.listing import listing, located
 from loadstone.spec.sources import FileSource
 from loadstone.storage import Files

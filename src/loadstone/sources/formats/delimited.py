@@ -1,5 +1,7 @@
 """CSV and its kin. Arrow splits the fields, once `quotes` has made sure where each record ends."""
 
+import csv as python_csv
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,13 +12,15 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from loadstone.errors import Blocked, counted
-from loadstone.ports.arrays import counting, flags, integers, whole
+from loadstone.ports.arrays import counting, flags, integers, texts, whole
 from loadstone.ports.reading import Chunk, Layout, Malformed
 from loadstone.sources.formats.dialect import LONGEST_RECORD, NO_SEPARATOR, Dialect, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
 from loadstone.spec.sources import FileSource
+
+_SMALL = 4096
 
 
 def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
@@ -69,7 +73,8 @@ class _Reader:
     def chunk(self, records: Records, original: bytes, first_line: int, line_total: int) -> Chunk:
         dialect, width = self.dialect, len(self.dialect.headers)
         columns, uneven = self._split(records.data, dialect.fields)
-        lines, malformed = first_line, []
+        lines = first_line
+        malformed: list[Malformed] = []
         if len(columns[0]) != line_total or records.broken or dialect.fields > width:
             columns, lines, malformed = self._sort_out(columns, uneven, records, original, first_line)
         keep, copies = data_rows(columns, dialect.headers)
@@ -82,6 +87,11 @@ class _Reader:
 
     def _split(self, data: bytes, fields: int) -> tuple[list[pa.Array], dict[int, tuple[int, str]]]:
         """The records that have this many fields; and the count and text of the others, by their index."""
+        if len(data) < _SMALL and self.spec.quotes != "none":
+            # Starting Arrow's reader takes longer than all else that a file of a few rows needs.
+            rows = list(python_csv.reader(io.StringIO(data.decode(), newline=""), delimiter=self.dialect.separator))
+            if rows and all(len(row) == fields for row in rows):
+                return [texts(column) for column in zip(*rows, strict=True)], {}
         uneven: dict[int, tuple[int, str]] = {}
 
         def note(row: csv.InvalidRow) -> str:
@@ -107,8 +117,8 @@ class _Reader:
     ) -> tuple[list[pa.Array], pa.Array, list[Malformed]]:
         """Gives each record its line, and sets aside those that do not have the header's fields."""
         dialect, width = self.dialect, len(self.dialect.headers)
-        texts = original[: records.used].splitlines()
-        starts = [line for line, text in enumerate(texts) if text and line not in records.continued]
+        written = original[: records.used].splitlines()
+        starts = [line for line, text in enumerate(written) if text and line not in records.continued]
         faults = dict.fromkeys(records.broken, "has a quote inside a quoted value that is not doubled")
         groups = {dialect.fields: (columns, [line for index, line in enumerate(starts) if index not in uneven])}
         padded: dict[int, list[int]] = {}
@@ -136,7 +146,7 @@ class _Reader:
         if padded:
             table = table.take(pc.sort_indices(table["line"]))
         *columns, numbers = (whole(column) for column in table.columns)
-        malformed = [Malformed(first + line, _text_at(texts, line, records), faults[line]) for line in sorted(faults)]
+        malformed = [Malformed(first + line, _text_at(written, line, records), faults[line]) for line in sorted(faults)]
         return columns, pc.add(numbers, integers([first])[0]), malformed
 
 
@@ -144,8 +154,8 @@ def _uneven(count: int, width: int) -> str:
     return f"has {counted(count, 'field')}, but the header has {width:,}"
 
 
-def _text_at(texts: list[bytes], line: int, records: Records) -> str:
+def _text_at(written: list[bytes], line: int, records: Records) -> str:
     end = line + 1
     while end in records.continued:
         end += 1
-    return b"\n".join(texts[line : min(end, len(texts))]).decode()
+    return b"\n".join(written[line:end]).decode()

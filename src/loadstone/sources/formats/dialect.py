@@ -60,15 +60,15 @@ def sniff(head: str, spec: FileSource) -> Dialect | None:
     counts = Counter(
         len(row.fields) for row in body if len(row.fields) == width or row.extent <= width < len(row.fields)
     )
-    fields = min(counts, key=lambda count: (-counts[count], count), default=width)
+    fields = min(counts, key=lambda count: (-counts[count], count != len(header.fields), count), default=width)
     check_width(fields)
     return Dialect(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
 
 
 def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:
-    quoting = csv.QUOTE_NONE if spec.quotes == "none" else csv.QUOTE_MINIMAL
+    quote = None if spec.quotes == "none" else '"'
     lines = io.StringIO(head, newline="")
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=separator != " ")
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=separator != " ")
     rows: list[Row] = []
     line = 1
     for fields in reader:

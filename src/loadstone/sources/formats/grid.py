@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import median_low
 
 import pyarrow as pa
@@ -50,7 +51,7 @@ class Row:
 def declared_header(rows: Sequence[Row], spec: FileSource) -> int | None:
     """The first row that names every column that the contract needs."""
     needed = [_keys(column.from_ or name) for name, column in spec.columns.items() if column.default is None]
-    needed = [keys for keys in needed if not any(re.fullmatch(r"column\d+", key) for key in keys)]
+    needed = [keys for keys in needed if keys]
     for index, row in enumerate(rows if needed else ()):
         present = set(map(header_key, row.fields))
         if not any(present.isdisjoint(keys) for keys in needed):
@@ -58,7 +59,11 @@ def declared_header(rows: Sequence[Row], spec: FileSource) -> int | None:
     return None
 
 
+@lru_cache(maxsize=MOST_COLUMNS)
 def _keys(wanted: str) -> set[str]:
+    """The headers that a column may be found under. One that is known by its place needs none."""
+    if re.fullmatch(r"column_\d+", wanted):
+        return set()
     return {header_key(each) for each in (wanted, nth(wanted)[0], wanted.partition(".")[0])}
 
 
@@ -71,15 +76,28 @@ def find_header(rows: Sequence[Row], spec: FileSource) -> int:
         return found[0]
     if (index := declared_header(rows, spec)) is not None:
         # A line of details like `Amount,100` can name all of a short contract.
-        if all(rows[index].shape(place) in ("text", "") for place in range(len(rows[index].fields))):
-            return index
-        likely = likely_header(rows)
-        return likely if likely > index and declared_header([rows[likely]], spec) == 0 else index
+        if rows[index].filled > len(spec.columns) and any(
+            rows[index].shape(place) in ("number", "date") for place in range(len(rows[index].fields))
+        ):
+            likely = likely_header(rows)
+            index = likely if likely > index and declared_header([rows[likely]], spec) == 0 else index
+        _refuse_data_above(rows, index)
+        return index
     index = likely_header(rows)
     if not spec.columns and is_data(rows[index], _typed_columns(rows[index + 1 :])):
         hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {rows[index].line}`."
         raise Blocked(f"Row {rows[index].line} looks like data, not like headers.", hint=hint)
     return index
+
+
+def _refuse_data_above(rows: Sequence[Row], header: int) -> None:
+    """Where two exports were joined, the first may have another header. Its rows are no titles."""
+    if header < 2 or rows[header].filled < 3:
+        return
+    typed = _typed_columns(rows[header + 1 :])
+    if above := [row for row in rows[:header] if row.filled >= rows[header].filled and is_data(row, typed)]:
+        message = f"The header is in row {rows[header].line}, but row {above[0].line} above it looks like data."
+        raise Blocked(message, hint=f"To leave out all above it, set `header_row: {rows[header].line}`.")
 
 
 def likely_header(rows: Sequence[Row]) -> int:
@@ -97,7 +115,11 @@ def likely_header(rows: Sequence[Row]) -> int:
     if not labelled:
         return spanning[-1] if spanning and typed else 0
     behind_a_gap = [index for index in labelled if index and rows[index].line > rows[index - 1].last_line + 1]
-    if typed and behind_a_gap and all(rows[behind_a_gap[-1]].shape(place) for place in typed if place):
+    if (
+        typed
+        and behind_a_gap
+        and all(rows[behind_a_gap[-1]].shape(place) for place in typed if place or len(typed) == 1)
+    ):
         return behind_a_gap[-1]
     return labelled[0]
 
@@ -106,6 +128,8 @@ def _spans(row: Row, filled: int, typed: dict[int, str]) -> bool:
     """A header may lack a few names, as over a row index. A row of group names lacks many."""
     if row.filled < min(filled, 2) and not (row.extent == 2 and typed):
         return False
+    if not typed and row.extent >= filled:
+        return True
     return row.filled >= filled - (not row.fields[0]) or row.filled > 0.75 * filled
 
 

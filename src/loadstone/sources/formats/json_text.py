@@ -98,7 +98,8 @@ def _at(scanner: "_Scanner", path: str, whole_path: str) -> Iterator[Any]:
     elif scanner.peek() != "{":
         yield from records_at(scanner.value(), path)
     else:
-        found, choices = False, []
+        found = False
+        choices: list[str] = []
         for _ in scanner.members("{", "}"):
             key = str(scanner.value())
             scanner.expect(":")
@@ -153,9 +154,9 @@ class _Scanner:
             try:
                 value, end = EXACT_JSON.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
-                cut_short = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                if not (cut_short and self._read_more()):
-                    raise self._fault(_cause(error), len(self._text) if cut_short else error.pos) from None
+                open_string = error.msg.startswith("Unterminated")
+                if not ((open_string or error.pos > len(self._text) - 16) and self._read_more()):
+                    raise self._fault(_cause(error), len(self._text) if open_string else error.pos) from None
             except RecursionError:
                 raise too_deep() from None
             except (ValueError, ArithmeticError) as error:

@@ -1,0 +1,34 @@
+"""A totals row is not counted twice, and a row that only looks like one is not lost."""
+
+import pytest
+
+COLUMNS = {"item": "text", "qty": "integer", "amount": "decimal"}
+ROWS = "item;qty;amount\na;1;1,50\nb;2;1.000,25\n"
+
+
+@pytest.mark.parametrize("columns", [COLUMNS, None, {"item": "text"}])
+@pytest.mark.parametrize("total", ["Total;3;1.001,75", "GRAND TOTAL:;;1001,75", "Summe;1,5;1.001,75\n;;\n"])
+def test_a_total_is_filtered(load, columns, total):
+    loaded = load(ROWS + total, columns)
+    assert (loaded["item"], loaded.report.filtered) == (["a", "b"], 1)
+
+
+def test_each_file_has_its_own_total(load):
+    loaded = load(dict.fromkeys(["a.csv", "b.csv"], ROWS + "Total;3;"), COLUMNS, file="*.csv")
+    assert [(part.read, part.accepted) for part in loaded.report.parts] == [(3, 2), (3, 2)]
+
+
+def test_a_row_that_is_not_the_sum_stays_with_a_warning(load):
+    loaded = load(ROWS + "Total;7;9,00\n", COLUMNS)
+    assert loaded["item"] == ["a", "b", "Total"]
+    assert "Line 4" in loaded.warnings
+
+
+@pytest.mark.parametrize("last", ["c;3;1.001,75", "Total Gym;3;9,00", "Total Recall;0;"])
+def test_a_product_stays(load, last):
+    assert load(ROWS + last, COLUMNS).report.accepted == 3
+
+
+def test_a_total_that_bad_rows_keep_from_being_checked_is_a_reject(load):
+    loaded = load(ROWS + "c;;oops\nTotal;;1.005,75\n", COLUMNS)
+    assert [each["line"] for each in loaded.rejects] == [4, 5]
