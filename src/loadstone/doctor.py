@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from threading import Thread
 from typing import Literal
 
 from loadstone import engine
@@ -24,6 +25,7 @@ from loadstone.storage import Location, locate
 from loadstone.storage.local import LocalFiles
 from loadstone.user_code import RunContext, calling
 
+PATIENCE_SECONDS = 90
 _SETTING = re.compile(r"\$\{\w+\}")
 
 
@@ -66,12 +68,23 @@ def examine(project: Project, connections: Connections, name: str | None = None)
     faulty: set[str] = set()
     for need in needs.values():
         if need.after not in faulty and not any(setting in text for setting in unset for text in need.texts):
-            yield (diagnosis := _diagnose(need))
+            yield (diagnosis := _diagnose_in_time(need))
             if diagnosis.outcome == "fault":
                 faulty.add(need.subject)
     if silent := [job.name for job in jobs.values() if job.pipeline.schedule and not job.pipeline.notify.failure]:
         hint = "Add `notify: {failure: [{email: you@example.com}]}` to it, or under `defaults` in loadstone.yaml."
         yield Diagnosis("alerts", "warning", [Problem("Nobody is told when a scheduled run fails.", hint)], silent)
+
+
+def _diagnose_in_time(need: _Need) -> Diagnosis:
+    """Some clients try again for ten minutes, and cannot be stopped. Such a one is left behind."""
+    answers: list[Diagnosis] = []
+    thread = Thread(target=lambda: answers.append(_diagnose(need)), daemon=True)
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    hint = "Check its address and the network. A destination also keeps one waiting while a load is running."
+    silence = Problem(f"It gave no answer in {PATIENCE_SECONDS} seconds.", hint)
+    return answers[0] if answers else Diagnosis(need.subject, "fault", [silence], need.pipelines)
 
 
 def _diagnose(need: _Need) -> Diagnosis:

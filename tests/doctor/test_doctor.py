@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sqlite3
 import sys
 from contextlib import closing
@@ -11,6 +12,8 @@ from support.mail import Certificate, MailCatcher, Webhook
 from support.postgres import execute
 from support.programs import free_port
 from support.project import FAILED, OK
+
+from loadstone import doctor
 
 ONE_TABLE = "outputs: {t: {sql: select 1 as n}}"
 
@@ -140,6 +143,14 @@ def test_a_store_in_a_bucket(project, s3_bucket):
     assert (examined(project)["store"][:2], s3_bucket.keys()) == ("ok", [])
     project.write("loadstone.yaml", f"store: {s3_bucket.url}-misspelt")
     assert "-misspelt" in examined(project, code=FAILED)["store"]
+
+
+def test_a_server_that_stays_silent_is_given_up_on(project, monkeypatch):
+    monkeypatch.setattr(doctor, "PATIENCE_SECONDS", 1)
+    project.pipeline("outputs: {t: {sql: select 1, publish: false}}\nnotify: {failure: [{email: ann@example.com}]}")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        project.connect("smtp_default", f"smtp://127.0.0.1:{silent.getsockname()[1]}?from_email=a@example.com")
+        assert "no answer in 1 seconds" in examined(project, code=FAILED)["smtp smtp_default"]
 
 
 def test_a_missing_extra_is_named(project, monkeypatch):

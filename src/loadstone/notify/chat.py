@@ -134,7 +134,7 @@ class _TeamsCard(NotifyWorkflows):
     body_maxlen = 20_000
 
     def __init__(self, link: tuple[str, str] | None, **fields: Any) -> None:
-        super().__init__(**fields)
+        super().__init__(**fields)  # type: ignore[no-untyped-call]
         self.link = link
 
     def gen_payload(self, body: str, title: str = "", notify_type: NotifyType = NotifyType.INFO, **_: Any) -> Any:
