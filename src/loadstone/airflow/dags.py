@@ -9,12 +9,14 @@ from typing import Any
 from airflow.sdk import DAG, Param, TaskGroup, TriggerRule
 
 from loadstone.airflow.assets import pipeline_asset, table_assets
+from loadstone.airflow.fan_out import add_fan_out
 from loadstone.airflow.operators import DATE, Setup, StepOperator
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.errors import Invalid
 from loadstone.history import every_window_counts
 from loadstone.spec.pipeline import After, Pipeline
 from loadstone.spec.project import Job, Project
+from loadstone.spec.workers import is_many_files, max_shares
 
 _ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
 """Short, since the next run waits for this one."""
@@ -77,7 +79,12 @@ def _add_tasks(setup: Setup) -> None:
     waits = is_unattended and any(getattr(source, "wait", None) for source in pipeline.sources.values())
     wait = [task("wait", inlets=inlets)] if waits else []
     begin = task("begin", inlets=inlets)
-    extracts = [task("extract", name) for name in pipeline.sources]
+    fans_out = is_unattended and max_shares() > 1
+    readings = [
+        add_fan_out(task, name, shared) if fans_out and is_many_files(source) else [task("extract", name)]
+        for name, source in pipeline.sources.items()
+    ]
+    extracts = [tasks[-1] for tasks in readings]
     validate, transform = task("validate"), task("transform")
     conditions = [task("when", name) for name, output in pipeline.outputs.items() if output.when]
     load = task(
@@ -86,7 +93,7 @@ def _add_tasks(setup: Setup) -> None:
         max_active_tis_per_dag=1,  # a second one would hold a worker while it waits for the lock
         outlets=[pipeline_asset(job.name), *dict.fromkeys(table_assets(job).values())],
     )
-    wait >> begin >> extracts
+    wait >> begin >> [tasks[0] for tasks in readings]
     for judge in (validate, transform):
         (extracts or begin) >> judge >> load
     transform >> conditions >> load

@@ -13,6 +13,15 @@ LINE = "_loadstone_line"
 
 
 @dataclass(frozen=True)
+class Precedent:
+    """What some parts show about a question that is decided over all parts, such as how a column spells its dates."""
+
+    shown: frozenset[str]
+    relied_on: bool
+    """Whether a part was read by what the others show, and so might be read otherwise among more parts."""
+
+
+@dataclass(frozen=True)
 class Typed:
     """A source's rows, sorted into accepted and rejected."""
 
@@ -23,3 +32,5 @@ class Typed:
     rejects: Path | None
     """Parquet with the fields of `records.Reject`, with `record` as JSON text. None if there are none."""
     warnings: list[Problem]
+    precedents: dict[str, Precedent]
+    """By their questions."""

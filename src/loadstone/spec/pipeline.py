@@ -92,7 +92,7 @@ class Settings(Model):
 
     defaults: Defaults = Field(default_factory=Defaults)
     """Values for the pipelines that do not set their own."""
-    store: str = ".loadstone/store"
+    store: str = "${LOADSTONE_STORE:-.loadstone/store}"
     """The folder or bucket URL for staged rows, rejects and run records."""
     store_connection: str | None = None
     """The Airflow connection of that bucket."""

@@ -1,7 +1,9 @@
 """Reads one source, and types its rows under the contract."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from loadstone import engine
 from loadstone.contract import apply_contract
@@ -10,42 +12,70 @@ from loadstone.masking import mask
 from loadstone.modes import intake
 from loadstone.modes.batch import NOTHING_NEW
 from loadstone.modes.intake import Intake
-from loadstone.ports.reading import Part, Reading
-from loadstone.ports.staged import LINE, PART
+from loadstone.ports.reading import Part, Reading, Source
+from loadstone.ports.staged import LINE, PART, Typed
 from loadstone.records import Position, SourceReport
 from loadstone.sources import open_source
 from loadstone.spec import templates
 from loadstone.spec.sources import BaseSource, Feed, FileSource, QuerySource
 from loadstone.steps.manifests import Begun, Extracted, Request, extract_step
 from loadstone.steps.relation import Relation, visible
-from loadstone.steps.run import Attempt, Run
+from loadstone.steps.run import Attempt, M, Run
+
+E = TypeVar("E", bound=Extracted)
+
+
+@dataclass(frozen=True)
+class Opened:
+    spec: BaseSource
+    reading: Reading
+    source: Source
+    earlier: SourceReport | None
+    """What the run that is redone has read."""
 
 
 def extract(run: Run, name: str) -> Extracted:
     with run.step(extract_step(name), Extracted()) as attempt:
-        begun, request = attempt.begun()
-        spec = source_spec(run, name, request)
-        earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
-        since = earlier.since if earlier else _least_position(run, name, begun, request)
-        reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
-        source = open_source(spec, reading)
-        parts = source.parts()
-        digests: dict[str, str] = {}
-        if isinstance(spec, FileSource) and spec.only_new:
-            digests = {part.name: part.digest() for part in parts if part.digest}
-            attempt.manifest.intakes = _intakes(attempt, name, spec, digests, earlier)
-            wanted = {arrival.path for each in attempt.manifest.intakes.values() for arrival in each.arrivals}
-            parts = [part for part in parts if part.name in wanted or not attempt.manifest.intakes]
-        report = _stage(attempt, spec, parts, reading)
-        for part in report.parts:
-            part.digest = digests.get(part.name)
-            part.name = part.name if isinstance(spec, FileSource) else mask(part.name)
-        if not parts or (spec.feed is Feed.CURSOR and not report.read):
-            report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
-        report.since = since
-        attempt.manifest.sources[name] = report
-        attempt.manifest.position = source.position()
+        read_whole(attempt, name)
     return attempt.manifest
+
+
+def read_whole(attempt: Attempt[Extracted], name: str) -> None:
+    opened = open_for(attempt, name)
+    parts, digests, attempt.manifest.intakes = choose_parts(attempt, opened)
+    report = stage(attempt, opened, parts).report
+    attempt.manifest.sources[name] = completed(report, opened.spec, digests)
+    report.since = opened.reading.since
+    attempt.manifest.position = opened.source.position()
+
+
+def open_for(attempt: Attempt[M], name: str) -> Opened:
+    (begun, request), run = attempt.begun(), attempt.run
+    spec = source_spec(run, name, request)
+    earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
+    since = earlier.since if earlier else _least_position(run, name, begun, request)
+    reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
+    return Opened(spec, reading, open_source(spec, reading), earlier)
+
+
+def choose_parts(attempt: Attempt[M], opened: Opened) -> tuple[list[Part], dict[str, str], dict[str, Intake]]:
+    """The parts to read. With `only_new`, also the digest of each file, and the files that each output needs."""
+    parts = opened.source.parts()
+    if not (isinstance(opened.spec, FileSource) and opened.spec.only_new):
+        return parts, {}, {}
+    digests = {part.name: part.digest() for part in parts if part.digest}
+    intakes = _intakes(attempt, opened.reading.name, opened.spec, digests, opened.earlier)
+    wanted = {arrival.path for each in intakes.values() for arrival in each.arrivals}
+    return [part for part in parts if part.name in wanted or not intakes], digests, intakes
+
+
+def completed(report: SourceReport, spec: BaseSource, digests: Mapping[str, str]) -> SourceReport:
+    for part in report.parts:
+        part.digest = digests.get(part.name)
+        part.name = part.name if isinstance(spec, FileSource) else mask(part.name)
+    if not report.parts or (spec.feed is Feed.CURSOR and not report.read):
+        report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
+    return report
 
 
 def source_spec(run: Run, name: str, request: Request) -> BaseSource:
@@ -59,8 +89,8 @@ def source_spec(run: Run, name: str, request: Request) -> BaseSource:
     return FileSource(file=request.files[name], records=getattr(spec, "records", None), **shared)
 
 
-def _stage(attempt: Attempt[Extracted], spec: BaseSource, parts: Sequence[Part], reading: Reading) -> SourceReport:
-    typed = apply_contract(spec, parts, reading)
+def stage(attempt: Attempt[E], opened: Opened, parts: Sequence[Part]) -> Typed:
+    typed = apply_contract(opened.spec, parts, opened.reading)
     manifest = attempt.manifest
     manifest.warnings += typed.warnings
     if typed.accepted:
@@ -70,7 +100,7 @@ def _stage(attempt: Attempt[Extracted], spec: BaseSource, parts: Sequence[Part],
         manifest.rows = Relation(files=files, columns=columns, count=typed.report.accepted, hidden=[PART, LINE])
     if typed.rejects:
         manifest.reject_files = [attempt.keep(typed.rejects)]
-    return typed.report
+    return typed
 
 
 def _entries(run: Run, source: str, begun: Begun) -> dict[str, Entry]:
@@ -89,7 +119,7 @@ def _least_position(run: Run, source: str, begun: Begun, request: Request) -> Po
 
 
 def _intakes(
-    attempt: Attempt[Extracted], source: str, spec: FileSource, digests: dict[str, str], earlier: SourceReport | None
+    attempt: Attempt[M], source: str, spec: FileSource, digests: dict[str, str], earlier: SourceReport | None
 ) -> dict[str, Intake]:
     (begun, request), run, now = attempt.begun(), attempt.run, datetime.now(UTC)
 

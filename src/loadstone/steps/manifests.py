@@ -7,6 +7,7 @@ from pydantic import Field
 from loadstone.errors import Problem
 from loadstone.ledger import Entry
 from loadstone.modes.intake import Intake
+from loadstone.ports.staged import Precedent
 from loadstone.records import OutputReport, Position, SourceReport, Stored
 from loadstone.steps.relation import Relation
 from loadstone.windows import Window
@@ -16,6 +17,10 @@ WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform
 
 def extract_step(source: str) -> str:
     return f"extract.{source}"
+
+
+def split_step(source: str) -> str:
+    return f"split.{source}"
 
 
 def follow_up_step(index: int) -> str:
@@ -64,6 +69,21 @@ class Extracted(Manifest):
     intakes: dict[str, Intake] = {}
     """The files that each output needs of an `only_new` source."""
     position: Position | None = None
+
+
+class Split(Manifest):
+    shares: list[list[str]] = []
+    """The files to read, in their order."""
+    digests: dict[str, str] = {}
+    intakes: dict[str, Intake] = {}
+
+
+class Shared(Extracted):
+    """What one share of a source's files gave."""
+
+    precedents: dict[str, Precedent] = {}
+    unsettled: str | None = None
+    """Why these files cannot be read apart from the others."""
 
 
 class Staged(Stored):

@@ -18,6 +18,7 @@ from loadstone.modes.targets import Target, group_by_table
 from loadstone.ports.publishing import Destination
 from loadstone.records import RunRecord, Status
 from loadstone.spec.project import Job
+from loadstone.spec.workers import is_many_files
 from loadstone.steps import manifests
 from loadstone.steps.file_ledger import FilePublisher
 from loadstone.steps.manifests import Begun, Manifest, Request
@@ -126,6 +127,7 @@ class Run:
         return [
             manifests.WAIT,
             manifests.BEGIN,
+            *(manifests.split_step(name) for name, source in pipeline.sources.items() if is_many_files(source)),
             *map(manifests.extract_step, pipeline.sources),
             manifests.VALIDATE,
             manifests.TRANSFORM,

@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import (
 
 from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
-from loadstone.airflow.tasks import ending, other_runs, steps, waiting
+from loadstone.airflow.tasks import ending, other_runs, steps, waiting, workers
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
@@ -28,6 +28,8 @@ from loadstone.steps.run import plainly
 _ACTIONS: dict[str, Callable[[Task], Any]] = {
     "wait": waiting.wait,
     "begin": steps.begin,
+    "split": workers.split,
+    "share": workers.share,
     "extract": steps.extract,
     "validate": steps.validate,
     "transform": steps.transform,

@@ -5,13 +5,13 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowSkipException
 
 from loadstone.airflow.assets import pipeline_asset, table_assets
+from loadstone.airflow.tasks import workers
 from loadstone.airflow.tasks.other_runs import run_coalesced_windows
 from loadstone.airflow.tasks.task import RUN, WINDOW, Task
 from loadstone.errors import Refused
 from loadstone.records import OutputReport
 from loadstone.report import terminal
 from loadstone.steps import begin as begin_step
-from loadstone.steps import extract as extract_step
 from loadstone.steps import follow_up, manifests
 from loadstone.steps import load as load_step
 from loadstone.steps import transform as transform_step
@@ -27,13 +27,14 @@ def begin(task: Task) -> dict[str, Any]:
     run_coalesced_windows(task)
     request = task.request()
     task.say(f"{task.job.name}, window {request.window}: run {run.id}")
+    workers.refuse_local_state(task)
     begin_step.begin(run, request)
     return {RUN: run.id, WINDOW: str(request.window)}
 
 
 def extract(task: Task) -> dict[str, Any]:
     name = task.operator.subject
-    manifest = extract_step.extract(task.run, name)
+    manifest = workers.extract(task)
     source = manifest.sources[name]
     task.say(f"{name}: {terminal.describe_source(source)}")
     if source.worst:
