@@ -26,6 +26,14 @@ def require_posix(command: str) -> None:
         raise Invalid(f"`loadstone {command}` needs Airflow, which does not run on Windows.", hint=hint)
 
 
+def new_keys() -> dict[str, str]:
+    return {
+        settings.FERNET_KEY: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
+        settings.JWT_SECRET: secrets.token_urlsafe(64),
+        settings.API_SECRET: secrets.token_urlsafe(32),
+    }
+
+
 @dataclass(frozen=True)
 class Home:
     project: Project
@@ -69,14 +77,7 @@ class Home:
 
     def keys(self) -> dict[str, str]:
         """Made once. Without the same Fernet key, the connections in the database could not be read again."""
-        return self._kept(
-            self.folder / "keys.json",
-            lambda: {
-                settings.FERNET_KEY: base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
-                settings.JWT_SECRET: secrets.token_urlsafe(64),
-                settings.API_SECRET: secrets.token_urlsafe(32),
-            },
-        )
+        return self._kept(self.folder / "keys.json", new_keys)
 
     def environment(self) -> dict[str, str]:
         """This process's environment, set up for Airflow. A setting that the user has made wins."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli import add, airflow, backfill, doctor, init, lint, rejects, report, run, sql, status, up
+from loadstone.cli import add, airflow, backfill, deploy, doctor, init, lint, rejects, report, run, sql, status, up
 from loadstone.cli.common import told_plainly
 
 app = typer.Typer(
@@ -49,3 +49,4 @@ app.command()(told_plainly(rejects.rejects))
 app.command()(told_plainly(report.report))
 app.command()(told_plainly(sql.sql))
 app.command(context_settings=airflow.PASS_THROUGH)(told_plainly(airflow.airflow))
+app.add_typer(deploy.app, name="deploy")

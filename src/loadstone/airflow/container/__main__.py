@@ -1,0 +1,55 @@
+"""What a container runs: `init`, `sync`, `watch`, or any of Airflow's commands with the project's settings."""
+
+import os
+import sys
+import time
+from importlib import import_module
+from io import StringIO
+
+from dotenv import load_dotenv
+
+from loadstone.airflow import dag_files, settings
+from loadstone.airflow.container.settings import DOTENV
+from loadstone.airflow.up import live_settings
+from loadstone.airflow.up.watcher import Watcher
+from loadstone.errors import LoadstoneError
+from loadstone.spec.project import Project
+
+_PAUSE = 2
+
+
+def main(command: str, *arguments: str) -> None:
+    project = Project.find()
+    load_dotenv(stream=StringIO(os.environ.pop(DOTENV, "").lstrip("\ufeff")), interpolate=False)
+    os.environ.update(settings.EVERYWHERE | dict(os.environ))
+    if command == "sync":
+        dag_files.sync(project)
+    elif command == "watch":
+        _watch(project)
+    elif command == "init":
+        from loadstone.airflow.container.first_start import prepare
+
+        prepare(*arguments)
+    else:
+        live_settings.follow(project.root / ".env")
+        airflow = import_module("airflow.__main__")
+        runs_tasks_itself = command == "scheduler" and os.environ.get("AIRFLOW__CORE__EXECUTOR") == "LocalExecutor"
+        if command == "celery" or runs_tasks_itself:
+            import_module("loadstone.airflow.up.warm").warm_up()
+        sys.argv = ["airflow", command, *arguments]
+        airflow.main()
+
+
+def _watch(project: Project) -> None:
+    """By polling, since Docker Desktop does not pass on every change to a mounted folder."""
+    watcher = Watcher(project, lambda problems: print(*problems, sep="\n", flush=True))
+    while True:
+        try:
+            watcher.look()
+        except (LoadstoneError, OSError) as error:
+            print(error, flush=True)
+        time.sleep(_PAUSE)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
