@@ -27,13 +27,14 @@ built = dag(Pipeline(name="r", outputs={"one": Output(sql="select 1 as n")}))
         os.chdir("/")
         dags = runpy.run_path(file)
         from airflow.serialization.serialized_objects import DagSerialization
-        ids = [DagSerialization.from_dict(DagSerialization.to_dict(dags[it])).dag_id for it in ("named", "filed", "built")]
+        stored = [DagSerialization.to_dict(dags[name]) for name in ("named", "filed", "built")]
         load = dags["named"].get_task("load")
         print(json.dumps({
-            "ids": ids,
+            "ids": [DagSerialization.from_dict(each).dag_id for each in stored],
             "heavy": sorted({"duckdb", "pyarrow", "psycopg"} & set(sys.modules)),
             "graph": {task.task_id: sorted(task.downstream_task_ids) for task in dags["named"].tasks},
-            "load": [load.owner, load.retries, load.retry_delay.seconds, load.retry_exponential_backoff, load.execution_timeout.seconds],
+            "retries": [load.retries, load.retry_delay.seconds, load.retry_exponential_backoff],
+            "others": [load.owner, load.execution_timeout.seconds],
         }))
         """,
     )
@@ -51,7 +52,8 @@ built = dag(Pipeline(name="r", outputs={"one": Output(sql="select 1 as n")}))
             "notify": [],
             "catch_up": [],
         },
-        "load": ["ada", 3, 60, 2.0, 3600],
+        "retries": [3, 60, 2.0],
+        "others": ["ada", 3600],
     }
 
 
@@ -66,7 +68,8 @@ def test_the_timetable_follows_the_clock_and_catches_up_only_where_each_window_c
 
         def following(table, last):
             interval = table.infer_manual_data_interval(run_after=datetime.fromisoformat(last))
-            return table.next_dagrun_info(last_automated_data_interval=interval, restriction=TimeRestriction(None, None, False))
+            anytime = TimeRestriction(None, None, False)
+            return table.next_dagrun_info(last_automated_data_interval=interval, restriction=anytime)
 
         spring = following(WindowTimetable("0 6 * * *", "Europe/London", None, True), "2025-03-30T06:00Z")
         snapshot = following(WindowTimetable("0 * * * *", "UTC"), "2025-03-30T06:00Z")

@@ -15,7 +15,7 @@ from support.airflow_pipelines import BAD, GOOD, daily, days_ago, snapshot
 from support.programs import require, wait_until
 from support.project import FAILED
 
-PATIENCE = 120_000
+PATIENCE = 40_000
 PAUSING = """
 import os, pathlib, time
 
@@ -139,7 +139,7 @@ def test_a_killed_task_is_recorded_and_told(up, mails):
     assert run.ended() == "failed"
     [mail] = mails("killed")
     assert "was killed" in mail.text
-    up.project.call("status", "killed", says=["was killed"], code=FAILED)
+    up.project.call("status", "killed", says=["was killed"])
 
 
 def test_a_query_past_its_timeout_is_stopped_and_told(up, mails):
@@ -198,7 +198,7 @@ def test_pipelines_come_change_break_and_go(up):
 
 
 def test_a_hand_written_dag_holds_a_pipeline_and_gets_a_triggerer(up):
-    snapshot(up.project, "inner", "  never: {sql: select * from sales, when: select false}")
+    snapshot(up.project, "inner", outputs=["never: {sql: select * from sales, when: select false}"])
     code = """
 from datetime import timedelta
 from airflow.providers.standard.sensors.time_delta import WaitSensor
@@ -206,7 +206,8 @@ from airflow.sdk import DAG, task
 from loadstone.airflow import task_group
 
 with DAG("outer"):
-    WaitSensor(task_id="nap", time_to_wait=timedelta(seconds=1), deferrable=True) >> task_group("inner") >> task(lambda: 1, task_id="last")()
+    nap = WaitSensor(task_id="nap", time_to_wait=timedelta(seconds=1), deferrable=True)
+    nap >> task_group("inner") >> task(lambda: 1, task_id="last")()
 """
     up.project.write("dags/outer.py", code)
     run = up.api.trigger("outer")

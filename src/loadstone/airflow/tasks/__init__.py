@@ -18,6 +18,7 @@ from airflow.sdk.exceptions import (
 from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks import ending, other_runs, steps, waiting, workers
+from loadstone.airflow.tasks.output import masked_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
@@ -47,7 +48,8 @@ def perform(operator: StepOperator, context: Context) -> Any:
     _prefer_pipeline_modules(task.job.project)
     hand_secrets_to_airflow()
     try:
-        return mask_all(_ACTIONS[operator.step](task))
+        with masked_output():
+            return mask_all(_ACTIONS[operator.step](task))
     except (AirflowSkipException, AirflowRescheduleException):
         raise
     except (Exception, AirflowTaskTimeout) as error:

@@ -53,7 +53,7 @@ def notify(task: Task) -> dict[str, Any]:
 def _conclude_failure(task: Task, failed: list[StepOperator]) -> tuple[Run, RunRecord]:
     """A task that was killed has left no manifest, and one that could not reach the store no record either."""
     run_id = None if failed[0].step == "wait" else task.pull("begin", RUN)
-    run = Run(task.job, task.connections, run_id) if run_id else Run(task.job, task.connections)
+    run = Run(task.job, task.connections, run_id or task.own_run_id())
     errors = {_step_of(each): _error_of(task, each) for each in failed}
     try:
         request = task.request()

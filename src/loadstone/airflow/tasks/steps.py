@@ -17,12 +17,10 @@ from loadstone.steps import load as load_step
 from loadstone.steps import transform as transform_step
 from loadstone.steps import validate as validate_step
 from loadstone.steps.run import Run
-from loadstone.store import new_run_id
 
 
 def begin(task: Task) -> dict[str, Any]:
-    run = Run(task.job, task.connections, task.recall(RUN) or new_run_id())
-    task.keep(RUN, run.id)
+    run = Run(task.job, task.connections, task.own_run_id())
     task.push(RUN, run.id)
     run_coalesced_windows(task)
     request = task.request()

@@ -22,6 +22,7 @@ from loadstone.masking import known_secrets, mask
 from loadstone.spec.project import Job
 from loadstone.steps.manifests import Request
 from loadstone.steps.run import Run
+from loadstone.store import new_run_id
 from loadstone.windows import Window, parse_moment
 
 RUN, ERROR, WINDOW = "run", "error", "window"
@@ -61,6 +62,12 @@ class Task:
         if not run_id:
             raise Refused("`begin` has not run.", hint="Clear the whole run.")
         return Run(self.job, self.connections, run_id)
+
+    def own_run_id(self) -> str:
+        """The id of a new run, which this task's later tries get too."""
+        if not (run_id := self.recall(RUN)):
+            self.keep(RUN, run_id := new_run_id())
+        return str(run_id)
 
     def request(self) -> Request:
         return self.operator.setup.request or Request(window=self.window(), airflow_run_id=self.dag_run.run_id)

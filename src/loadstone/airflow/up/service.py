@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-_LEAST_LIFE = 5
-"""Seconds between two starts, so that a service that cannot run does not spin."""
+_LONGEST_PAUSE = 60
+"""The seconds between two starts double up to this, so that a service that cannot run does not spin."""
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Service:
     log: Path
     _process: BaseProcess | None = None
     _started: float = 0
+    _pause: float = 0
 
     @property
     def is_started(self) -> bool:
@@ -37,13 +38,14 @@ class Service:
 
     @property
     def may_restart(self) -> bool:
-        return time.monotonic() - self._started > _LEAST_LIFE
+        return time.monotonic() - self._started > self._pause
 
     def start(self) -> None:
         """A fork shares the Airflow that is already imported, which saves seconds and memory. macOS cannot do it."""
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         self._process = context.Process(target=_serve, args=(self.command, self.log, os.getpid()))  # type: ignore[attr-defined]
-        self._started = time.monotonic()
+        ran_well = not self._pause or time.monotonic() - self._started > 2 * _LONGEST_PAUSE
+        self._started, self._pause = time.monotonic(), 2 if ran_well else min(2 * self._pause, _LONGEST_PAUSE)
         self._process.start()
 
     def stop(self) -> None:
@@ -67,8 +69,6 @@ def _serve(command: list[str], log: Path, parent: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
-    if command[0] == "scheduler":
-        import_module("loadstone.airflow.up.warm").warm_up()
     sys.argv = ["airflow", *command]
     import_module("airflow.__main__").main()
 

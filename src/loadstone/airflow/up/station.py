@@ -15,6 +15,7 @@ from loadstone.airflow.home import Home
 from loadstone.airflow.up import live_settings
 from loadstone.airflow.up.logs import trim_logs
 from loadstone.airflow.up.service import Service
+from loadstone.airflow.up.warm import warm_up
 from loadstone.airflow.up.watcher import Watcher
 from loadstone.errors import Failed, LoadstoneError, Problem
 from loadstone.spec.project import Project
@@ -92,6 +93,7 @@ class Station:
 
         for name in ("task-api", "api-server", "dag-processor"):
             services[name].start()
+        warm_up()
         wait_for(lambda: _listens(tasks_port))
         services["scheduler"].start()
         wait_for(lambda: _listens(self.port) and metadata.is_healthy())

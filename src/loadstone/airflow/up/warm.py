@@ -1,4 +1,4 @@
-"""Does once, in the scheduler, what every task that is forked from it would otherwise do again."""
+"""Does once, before the workers are forked, what every task would otherwise do again."""
 
 from importlib import import_module
 
