@@ -89,3 +89,8 @@ def test_odd_python_values_are_rejects(load):
 def test_a_chunk_of_any_size_keeps_its_order_and_its_lines(load):
     loaded = load.chunks([{"v": pa.arange(0, 130_000)}], {"v": "integer"}, where="v % 65000 = 64999")
     assert (loaded["v"], loaded.lines) == ([64_999, 129_999], [65_000, 130_000])
+
+
+def test_records_without_any_field_block(load):
+    with pytest.raises(Blocked, match="no fields"):
+        load.chunks(chunks_of([{}]))

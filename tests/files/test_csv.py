@@ -172,3 +172,25 @@ def test_rows_above_the_header_are_not_taken_for_titles(load):
     with pytest.raises(Blocked, match="header_row: 3"):
         load(content, COLUMNS)
     assert load(content, COLUMNS, header_row=3).rows == ROWS
+
+
+@pytest.mark.parametrize(("separator", "inner"), [(",", ";"), (",", "|"), ("\t", ", "), (";", ",")])
+@pytest.mark.parametrize("rows", [2, 300])
+def test_a_list_in_every_value_is_not_taken_for_the_fields(load, separator, inner, rows):
+    tags = inner.join("abc")
+    assert load(f"name{separator}tags\n" + f"x{separator}{tags}\n" * rows).rows == [("x", tags)] * rows
+
+
+def test_a_stray_quote_in_the_header_cannot_swallow_rows(load):
+    with pytest.raises(Blocked, match="quote in the header"):
+        load('id,"v\n1,a\n2,b\n3,c"\n4,d\n', {"id": "text"})
+
+
+def test_a_row_of_data_is_not_taken_for_the_header(load):
+    assert load("id,n\nAnn,n/a\n\nBo,n/a\nCy,1\nDi,2\nEd,3\n").report.accepted == 5
+    assert load("a,b\nx,y,z\nu,v,w\n").report.rejected == 2
+    assert load("# Made by hand, with care\nid,v\n1,a\n2,b\n").names == ["id", "v"]
+
+
+def test_a_detail_that_looks_like_a_row_is_still_a_title(load):
+    assert load("Report\nExported,2026-04-01\n\nitem,day\na,2026-01-01\nb,2026-01-02\n")["item"] == ["a", "b"]

@@ -41,6 +41,8 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         if _settle(readers, parts, batcher.local):
             sorting.path.unlink()
             batcher, sorting = one_pass()
+    if sorting.accepted and not columns:
+        raise Blocked("The records have no fields.", hint="Check the data.", where=f"source {reading.name}")
     for index in totals.found:
         sorting.read[index] += 1
     rejects = sorting.rejects

@@ -74,7 +74,7 @@ class _Seen:
             self.fractions |= not all(
                 each.lstrip("-").isdecimal() and abs(int(each[:40])) < 2**63 for each in others.to_pylist()
             )
-        self.digits.whole = max(self.digits.whole, 18 if len(others) < len(numbers) else 0)
+        self.digits.widen(numbers.filter(matches(numbers, r"-?\d{1,18}")))
 
     def column(self) -> Column | pa.DataType:
         """The column that holds all values, or else the one Arrow type that they have."""
@@ -87,7 +87,7 @@ class _Seen:
         if kinds == {Kind.NUMBER}:
             if not self.fractions:
                 return Column(type="integer")
-            return self.digits.decimal(least_scale=2) or Column(type="text")
+            return self.digits.decimal(least_scale=2) or Column(type="text" if self.digits.whole > 15 else "float")
         for within, name in (
             ({Kind.NUMBER, Kind.FLOAT}, "float"),
             ({Kind.BOOLEAN}, "boolean"),

@@ -148,6 +148,6 @@ def _rests_on_a_few(votes: Counter[Fit]) -> bool:
 
 def _doubt_about_mark(name: str, part: int, example: str) -> Doubt:
     digits = "".join(each for each in example if each.isdigit())
-    fraction = f"about {int(digits[:-3])}"
+    fraction = f"a number between {int(digits[:-3])} and {int(digits[:-3]) + 1}"
     meanings = {mark: fraction if mark in example else digits for mark in (POINT, COMMA)}
     return Doubt(name, part, example, "decimal_mark", meanings)

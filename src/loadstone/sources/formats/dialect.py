@@ -41,9 +41,7 @@ def sniff(head: str, spec: FileSource) -> Dialect | None:
         return None
     index = find_header(rows, spec)
     header, body = rows[index], rows[index + 1 :]
-    if any("\0" in name for name in header.fields):
-        hint = "If it is UTF-16 text without a byte-order mark, set `encoding: utf-16-le`."
-        raise Blocked("The header holds NUL characters, so this is no CSV file.", hint=hint)
+    _check_header(header, separator, spec)
     if len(header.fields) == 1 and not given and separator != NO_SEPARATOR:
         separator, body = NO_SEPARATOR, []
     if spec.header_row == 0:
@@ -92,15 +90,25 @@ def _best_split(head: str, spec: FileSource) -> tuple[str, list[Row]]:
     return best, splits[best]
 
 
-def _merit(rows: list[Row], spec: FileSource) -> tuple[bool, bool, float, int]:
-    """The right separator finds the contract's columns, splits the header, and gives the rows as many fields."""
+def _merit(rows: list[Row], spec: FileSource) -> tuple[float, ...]:
+    """The right separator finds the contract's columns, splits the header, and gives the most rows as many fields."""
     if not rows:
-        return True, True, 1, 0
+        return True, True, 1
     declared = declared_header(rows, spec)
     told = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]
     index = told[0] if told else likely_header(rows) if declared is None else declared
-    header, table = rows[index], rows[index:]
-    even = sum(
-        row.extent <= len(header.fields) <= len(row.fields) + (header.extent < len(header.fields)) for row in table
-    )
-    return declared is not None, len(header.fields) > 1, round(even / len(table), 1), len(header.fields)
+    header, width = rows[index], len(rows[index].fields)
+    even = sum(row.extent <= width and header.extent <= len(row.fields) for row in rows[index:])
+    # A wrong separator leaves the right one inside the fields.
+    clean = not any(each in name for name in header.fields for each in _SEPARATORS)
+    return declared is not None, width > 1, round(even / len(rows), 1), clean, even, width
+
+
+def _check_header(header: Row, separator: str, spec: FileSource) -> None:
+    if any("\0" in name for name in header.fields):
+        hint = "If it is UTF-16 text without a byte-order mark, set `encoding: utf-16-le`."
+        raise Blocked("The header holds NUL characters, so this is no CSV file.", hint=hint)
+    inner = [line for name in header.fields for line in name.splitlines()[1:]]
+    if spec.quotes == "checked" and sum(separator in line for line in inner) > max(1, len(inner) / 2):
+        message = f"A quote in the header on line {header.line} is not closed before the rows below it."
+        raise Blocked(message, hint="Close or remove that quote. If it is really one header, set `quotes: multiline`.")

@@ -16,8 +16,10 @@ from loadstone.ports.headers import MOST_COLUMNS, header_key, nth
 from loadstone.spec.sources import FileSource
 
 SAMPLED_ROWS = 200
+_MOST_DETAILS = 12
 _NUMBER = re.compile(r"[-+($€£¥ ]*\d[\d.,' ]*[-)%€ ]*")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*")
+_NO_VALUE = re.compile(r"#?[Nn]/[Aa]|NaN|NULL|-+|\\N")
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -105,23 +107,29 @@ def likely_header(rows: Sequence[Row]) -> int:
     body = rows[len(rows) // 2 :]
     typed = _typed_columns(body)
     filled = median_low(row.filled for row in body)
-    for index, row in enumerate(rows):
-        if is_data(row, typed):
-            rows = rows[:index]
-            break
-    # A table of text alone shows no edge between its header and its rows.
-    spanning = [index for index, row in enumerate(rows) if _spans(row, filled, typed)]
+    edge = next((index for index, row in enumerate(rows) if is_data(row, typed)), len(rows))
+    spanning = [index for index, row in enumerate(rows[:edge]) if _spans(row, filled, typed)]
     labelled = [index for index in spanning if _is_labels(rows[index])]
+    gaps = [index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].last_line + 1]
+    if not labelled and spanning and typed:
+        return spanning[0]
     if not labelled:
-        return spanning[-1] if spanning and typed else 0
-    behind_a_gap = [index for index in labelled if index and rows[index].line > rows[index - 1].last_line + 1]
+        # A detail like `Exported,2026-04-01` can look like data, but a gap sets it apart from the header.
+        later = (index for index in gaps if index < _MOST_DETAILS and _spans(rows[index], filled, typed))
+        return next((index for index in later if _is_labels(rows[index])), 0)
+    behind_a_gap = [index for index in labelled if index in gaps]
     if (
         typed
         and behind_a_gap
         and all(rows[behind_a_gap[-1]].shape(place) for place in typed if place or len(typed) == 1)
     ):
         return behind_a_gap[-1]
-    return labelled[0]
+    first = next((index for index in labelled if not rows[index].fields[0].startswith("# ")), labelled[0])
+    above = rows[first - 1]
+    # In a table of text alone, labels right above a longer row may be a header that is too short.
+    if not typed and first and above.filled > 1 and _is_labels(above) and above.last_line + 1 == rows[first].line:
+        return first if above.fields[0].startswith("# ") else first - 1
+    return first
 
 
 def _spans(row: Row, filled: int, typed: dict[int, str]) -> bool:
@@ -134,6 +142,8 @@ def _spans(row: Row, filled: int, typed: dict[int, str]) -> bool:
 
 
 def _is_labels(row: Row) -> bool:
+    if any(map(_NO_VALUE.fullmatch, row.fields)):
+        return False
     shapes = [row.shape(place) for place, value in enumerate(row.fields) if value and not _YEAR.fullmatch(value)]
     return shapes.count("text") > 0.75 * len(shapes)
 

@@ -27,5 +27,5 @@ def read_parquet(path: Path) -> Iterator[Chunk]:
                     yield Chunk(pa.Table.from_batches([batch]), line)
                     line += batch.num_rows
         except (pa.ArrowException, OSError) as error:
-            message = f"The Parquet file is cut off or damaged: {str(error).splitlines()[0]}"
+            message = f"The Parquet file is cut off or damaged ({str(error).splitlines()[0].rstrip('.')})."
             raise Blocked(message, hint="Ask for the file again.") from None

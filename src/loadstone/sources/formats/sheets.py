@@ -36,7 +36,7 @@ def read_sheet(path: Path, spec: FileSource) -> Iterator[Chunk]:
             check_sheet(path, name)
         columns = _columns(workbook, name)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError, EOFError) as error:
-        message = f"The workbook is cut off, damaged or locked by a password: {str(error).splitlines()[0]}"
+        message = f"The workbook is cut off, damaged or locked by a password ({str(error).splitlines()[0]})."
         raise Blocked(message, hint="Ask for the file again.") from None
     words = [column.field(0) for column in columns]
     filled, _ = data_rows(words, [""] * len(words)) if words else (None, 0)
