@@ -19,7 +19,9 @@ from support import postgres
 
 _COPY = re.compile(r"copy (\w+) from '(s3://[^']+)' iam_role (?:default|'arn:[^']+') format as parquet manifest")
 _NOT_IN_REDSHIFT = re.compile(
-    r"^truncate|alter column|advisory|to_regclass|on commit|on conflict|savepoint|set local|jsonb|from stdin", re.I
+    r"^truncate|alter column|advisory|to_regclass|on commit|on conflict|savepoint|set local|jsonb|from stdin"
+    r"|format_type|is_visible|is distinct from|generate_series",
+    re.I,
 )
 
 

@@ -15,7 +15,15 @@ import psycopg
 from loadstone import engine, sqltext
 from loadstone.connections import Connection, Connections
 from loadstone.destinations.postgres import Postgres, PostgresLink, translated
-from loadstone.destinations.redshift.dialect import DIALECT, LONGEST_TEXT, TEXT, RedshiftPublisher, literal, types_for
+from loadstone.destinations.redshift.dialect import (
+    DIALECT,
+    LONGEST_TEXT,
+    TEXT,
+    RedshiftPublisher,
+    literal,
+    spelt_out,
+    types_for,
+)
 from loadstone.destinations.sql.database import Access
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.drivers.postgres import connect
@@ -93,18 +101,15 @@ class RedshiftLink(PostgresLink):
         return Result(columns, iter(cursor) if columns else iter(()))
 
     def columns(self, table: Table | str) -> dict[str, str]:
-        if isinstance(table, Table):
-            which = f"nspname = {literal(table.schema)} and relname = {literal(table.name)}"
-        else:
-            which = f"relname = {literal(table)} and pg_table_is_visible(pg_class.oid)"
-        found = self.query(
-            "select attname, format_type(atttypid, atttypmod) from pg_attribute "
-            "join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace "
-            f"where {which} and attnum > 0 and not attisdropped order by attnum"
+        """Read off an empty result, since Redshift does not support the catalog's functions."""
+        if isinstance(table, str):
+            # A query's text is only as wide as today's values, and a column cannot be widened in a transaction.
+            found = self._described(table)
+            return {name: TEXT if kind.startswith(("character", "text")) else kind for name, kind in found.items()}
+        which = f"schemaname = {literal(table.schema)} and tablename = {literal(table.name)}"
+        return (
+            self._described(self.name(table)) if list(self.query(f"select 1 from pg_tables where {which}").rows) else {}
         )
-        # A query's text is only as wide as today's values, and a column cannot be widened inside a transaction.
-        is_query = isinstance(table, str)
-        return {row[0]: TEXT if is_query and row[1].startswith(("character", "text")) else row[1] for row in found.rows}
 
     def stage(self, name: str, rows: Rows) -> str:
         columns = ", ".join(f"{quote(column)} {DIALECT.type_of(kind)}" for column, kind in rows.columns.items())
@@ -120,6 +125,11 @@ class RedshiftLink(PostgresLink):
 
     def cascades(self, table: Table) -> Collection[Table]:
         return ()  # Redshift does not enforce foreign keys
+
+    def _described(self, table: str) -> dict[str, str]:
+        with translated():
+            columns = self._session.execute(f"select * from {table} limit 0").description or ()
+        return {column.name: spelt_out(column.type_display) for column in columns}
 
     def _copy(self, into: str, rows: Rows) -> None:
         folder = self._database.staging / uuid.uuid4().hex

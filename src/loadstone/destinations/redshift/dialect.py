@@ -25,6 +25,23 @@ _TYPES = {
     "TIMESTAMP": ("timestamp without time zone", "TIMESTAMP"),
     "TIMESTAMP WITH TIME ZONE": ("timestamp with time zone", "TIMESTAMPTZ"),
 }
+_LONG_NAMES = {
+    "bool": "boolean",
+    "int2": "smallint",
+    "int4": "integer",
+    "int8": "bigint",
+    "float4": "real",
+    "float8": "double precision",
+    "bpchar": "character",
+    "varchar": "character varying",
+    "timestamp": "timestamp without time zone",
+    "timestamptz": "timestamp with time zone",
+}
+
+
+def spelt_out(kind: str) -> str:
+    """A type by its standard name, in place of the driver's short one."""
+    return _LONG_NAMES.get(kind) or re.sub(r"^(bpchar|varchar)", lambda name: _LONG_NAMES[name[0]], kind)
 
 
 def types_for(kind: str) -> tuple[str, str]:
