@@ -1,37 +1,29 @@
 """The private DuckDB session in which rows are typed, transformed and checked."""
 
+import atexit
 import glob
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 import duckdb
 
-from loadstone.sqltext import literal
+from loadstone.sqltext import literal, quote
 
 Session = duckdb.DuckDBPyConnection
 MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
 _THREADS = min(os.cpu_count() or 1, 8)
 _DEFAULT_MEMORY = f"{256 * max(_THREADS, 2)}MB"  # DuckDB needs a share for each thread
 _LONGEST_SHOWN = 200
-
-
-def connect(database: Path | str, timezone: str, spill_to: Path, *, read_only: bool = False) -> Session:
-    """A session that downloads nothing, and spills to disk past its memory limit."""
-    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    session = duckdb.connect(str(database), read_only=read_only, config=offline | {"threads": _THREADS})
-    memory = os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY)
-    session.execute(
-        f"set timezone = {literal(timezone)}; set memory_limit = {literal(memory)}; set enable_progress_bar = false;"
-        f"set temp_directory = {literal(str(spill_to))}"
-    )
-    return session
+_idle: list[Session] = []
+"""Instances are used again, as starting one costs more than all the queries of a small run."""
 
 
 @contextmanager
@@ -43,9 +35,49 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def session(timezone: str = "UTC") -> Iterator[Session]:
-    with scratch_folder() as folder, connect(":memory:", timezone, folder) as opened:
-        yield opened
+def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool = False) -> Iterator[Session]:
+    """A session on an empty database of its own, or on a file, which is let go at the end."""
+    name = file.name.partition(".")[0] if file else "scratch"
+    name = quote(f"{name}_db" if name.lower() in ("", "memory", "main", "temp", "system") else name)
+    database = f"{literal(str(file or ':memory:'))} as {name} (type duckdb{', read_only' if read_only else ''})"
+    instance = _idle.pop() if _idle else new_instance()
+    try:
+        with instance.cursor() as opened:
+            opened.execute(
+                f"attach {database}; use {name}; set session timezone = {literal(timezone)};"
+                f"set memory_limit = {literal(os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY))};"
+                "set enable_progress_bar = false; reset file_search_path"
+            )
+            yield opened
+        instance.execute(f"detach {name}")
+    except BaseException:
+        instance.close()
+        raise
+    _idle.append(instance)
+
+
+def new_instance() -> Session:
+    """It downloads nothing, and spills to disk past its memory limit."""
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "python_enable_replacements": False,
+        "threads": _THREADS,
+        # DuckDB makes this folder when it first spills, and removes it when it closes.
+        "temp_directory": str(Path(gettempdir()) / f"loadstone-spill-{uuid.uuid4().hex}"),
+    }
+    return duckdb.connect(":memory:", config=settings)
+
+
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+atexit.register(_close_idle)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle)  # an instance's threads do not survive a fork
 
 
 def parquet(files: Sequence[Path]) -> str:
@@ -62,7 +94,8 @@ def value_of(session: Session, sql: str) -> Any:
 
 def columns_of(session: Session, sql: str) -> dict[str, str]:
     """The names and DuckDB types of a query's columns."""
-    return {name: kind for name, kind, *_ in session.execute(f"describe {sql}").fetchall()}
+    relation = session.sql(sql)
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 def sample(session: Session, sql: str, limit: int) -> list[dict[str, Any]]:

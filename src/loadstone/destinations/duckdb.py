@@ -1,7 +1,7 @@
 """A DuckDB file. Whoever has it open locks out everyone else, so it is held only for one transaction at a time."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.drivers.duckdb import open_file
 from loadstone.ports.publishing import Result, Rows
-from loadstone.sqltext import literal, quote
+from loadstone.sqltext import quote
 from loadstone.storage.local import LocalFiles
 
 _FETCHED_ROWS = 10_000
@@ -35,24 +35,25 @@ class DuckDB(SqlDatabase):
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator["_Link"]:
-        with engine.scratch_folder() as scratch, _translated(), self._open(access, scratch) as session:
+        with _translated(), self._open(access) as session:
             session.execute("begin")
             yield _Link(session)
             if access is Access.WRITE:
                 session.execute("commit")
 
-    def _open(self, access: Access, scratch: Path) -> engine.Session:
+    def _open(self, access: Access) -> AbstractContextManager[engine.Session]:
         if not self.file.exists():
             if access is not Access.WRITE:
-                return engine.connect(":memory:", self.timezone, scratch)
-            self._create(scratch)
-        return open_file(self.file, self.timezone, scratch, read_only=access is Access.READ)
+                return engine.session(self.timezone)
+            self._create()
+        return open_file(self.file, self.timezone, read_only=access is Access.READ)
 
-    def _create(self, scratch: Path) -> None:
+    def _create(self) -> None:
         """DuckDB cannot open a file whose maker was killed before the header was written, so it appears whole."""
-        empty = scratch / "empty.duckdb"
-        engine.connect(empty, self.timezone, scratch).close()
-        with suppress(FileExistsError):
+        with engine.scratch_folder() as scratch, suppress(FileExistsError):
+            empty = scratch / "empty.duckdb"
+            with engine.session(file=empty):
+                pass
             LocalFiles(self.file.parent).write(self.file.name, empty.read_bytes(), only_if_absent=True)
 
 
@@ -86,15 +87,9 @@ class _Link:
 
     def columns(self, table: Table | str) -> dict[str, str]:
         place = (self._catalog, *table.parts) if isinstance(table, Table) else ("temp", "main", table)
-        catalog, schema, name = (literal(part.lower()) for part in place)
-        is_there = (
-            f"select 1 from duckdb_tables() where lower(database_name) = {catalog} "
-            f"and lower(schema_name) = {schema} and lower(table_name) = {name}"
-        )
-        with _translated():
-            if not engine.value_of(self._session, is_there):
-                return {}
+        with _translated(), suppress(duckdb.CatalogException):
             return engine.columns_of(self._session, f"from {'.'.join(map(quote, place))}")
+        return {}
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"create schema if not exists {quote(self._catalog)}.{quote(schema)}")

@@ -3,6 +3,8 @@
 import os
 import random
 import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -14,13 +16,19 @@ WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
 _DEFAULT_WAIT_SECONDS = 120
 
 
-def open_file(file: Path, timezone: str, scratch: Path, *, read_only: bool) -> engine.Session:
-    """Wait for whoever holds the file."""
+@contextmanager
+def open_file(file: Path, timezone: str, *, read_only: bool) -> Iterator[engine.Session]:
+    """Waits for whoever holds the file."""
+    with ExitStack() as held:
+        yield _when_free(file, lambda: held.enter_context(engine.session(timezone, file, read_only=read_only)))
+
+
+def _when_free(file: Path, enter: Callable[[], engine.Session]) -> engine.Session:
     patience = float(os.environ.get(WAIT_SETTING, _DEFAULT_WAIT_SECONDS))
     deadline = time.monotonic() + patience
     while True:
         try:
-            return engine.connect(file, timezone, scratch, read_only=read_only)
+            return enter()
         except (duckdb.IOException, duckdb.ResourceInUseException) as error:
             cause = engine.cause(error).partition(" See also")[0]
             if not any(sign in cause for sign in ("Could not set lock", "already open", "used by another process")):

@@ -4,13 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-import sqlglot
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
-from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
-from sqlglot.optimizer.scope import Scope, traverse_scope
-
-_ROW_BY_ROW = (exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.Rank, exp.DenseRank)
+_ALL_OF_ONE_TABLE = re.compile(r'\s*(?:select\s+\*\s+)?from\s+("?)(\w+)\1\s*;?\s*', re.I)
 
 
 @dataclass(frozen=True)
@@ -26,40 +20,21 @@ class QueryFacts:
 
 @lru_cache(maxsize=1024)
 def query_facts(sql: str) -> QueryFacts:
-    try:
-        scopes = traverse_scope(normalize_identifiers(sqlglot.parse_one(sql, read="duckdb"), dialect="duckdb"))
-    except (SqlglotError, RecursionError):
-        scopes = []
-    if not scopes:
-        words = frozenset(re.findall(r"\w+", sql.lower()))
-        return QueryFacts(words, words if re.search(r"\bgroup\s+by\b|\bpivot\b", sql, re.I) else frozenset(), False)
-    return QueryFacts(
-        frozenset(name for scope in scopes for name in _tables_of(scope)),
-        frozenset(name for scope in scopes if _aggregates(scope) for name in _tables_under(scope, set())),
-    )
+    if table := whole_table(sql):
+        return QueryFacts(frozenset([table]), frozenset())
+    from loadstone.spec.query_tree import read_and_aggregated  # importing the parser takes a tenth of a second
+
+    if found := read_and_aggregated(sql):
+        return QueryFacts(*found)
+    words = frozenset(re.findall(r"\w+", sql.lower()))
+    return QueryFacts(words, words if re.search(r"\bgroup\s+by\b|\bpivot\b", sql, re.I) else frozenset(), False)
+
+
+def whole_table(sql: str) -> str | None:
+    """The table's name in lower case, if the query only passes its rows through."""
+    found = _ALL_OF_ONE_TABLE.fullmatch(sql)
+    return found[2].lower() if found else None
 
 
 def reads_the_clock(sql: str) -> bool:
     return bool(re.search(r"\b(now|today|age|getdate|sysdate|(current_|local|clock_)(date|time)\w*)\b", sql, re.I))
-
-
-def _tables_of(scope: Scope) -> set[str]:
-    named = (table for table in scope.tables if isinstance(table.this, exp.Identifier))
-    return {
-        ".".join(filter(None, (table.db, table.name)))
-        for table in named
-        if table.db or table.name not in scope.cte_sources
-    }
-
-
-def _tables_under(scope: Scope, seen: set[int]) -> set[str]:
-    if id(scope) in seen:
-        return set()
-    seen.add(id(scope))
-    inner = [source for _, source in scope.selected_sources.values() if isinstance(source, Scope)]
-    return _tables_of(scope).union(*(_tables_under(each, seen) for each in [*inner, *scope.set_operation_scopes]))
-
-
-def _aggregates(scope: Scope) -> bool:
-    functions = (each for each in scope.find_all(exp.AggFunc) if not isinstance(each, _ROW_BY_ROW))
-    return bool(scope.expression.args.get("group") or scope.pivots or next(functions, None))

@@ -1,6 +1,5 @@
 """Builds outputs from the sources and from each other."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,14 +13,13 @@ from loadstone import engine, sqltext
 from loadstone.errors import Failed
 from loadstone.ports.staged import PART
 from loadstone.spec.lineage import Flow
+from loadstone.spec.queries import whole_table
 from loadstone.spec.sources import Feed
 from loadstone.sqltext import quote
 from loadstone.steps.manifests import Extracted, Transformed
 from loadstone.steps.relation import Relation, among, save
 from loadstone.steps.run import Attempt
 from loadstone.user_code import RunContext, calling
-
-_ALL_OF_ONE_TABLE = re.compile(r'\s*(?:select\s+\*\s+)?from\s+"?(\w+)"?\s*;?\s*', re.I)
 
 
 @dataclass(frozen=True)
@@ -106,8 +104,8 @@ class Builder:
         if flow.output.warehouse_sql:
             return Built(None)
         with self.users_sql(f"The SQL of `{flow.name}`", flow.name, "sql"):
-            whole = _ALL_OF_ONE_TABLE.fullmatch(flow.output.sql or "")
-            if whole and (same := next((it for name, it in needed.items() if name.lower() == whole[1].lower()), None)):
+            whole = whole_table(flow.output.sql or "")
+            if same := next((it for name, it in needed.items() if name.lower() == whole), None):
                 return same
             if scope and flow.feed is Feed.NEW_FILES and len(scope.groups) > 1:
                 return Built(self._group_by_group(flow, scope, needed))

@@ -23,7 +23,7 @@ from loadstone.windows import Window
 
 def rehearse(job: Job) -> list[Problem]:
     window = job.calendar.latest_closed(datetime.now(UTC))
-    with engine.scratch_folder() as scratch, engine.session(job.pipeline.timezone) as session:
+    with engine.scratch_folder() as scratch, engine.new_instance() as session:
         rehearsal = _Rehearsal(job, window, session)
         problems = [problem for name in job.pipeline.sources for problem in rehearsal.source(name, scratch / name)]
         session.execute("set enable_external_access = false")

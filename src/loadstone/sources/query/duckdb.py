@@ -32,7 +32,7 @@ _LOST_IN_ARROW_OR_PARQUET = {
 def snapshot(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
     file, window = existing_file(connection, reading), reading.run.window
     try:
-        with open_file(file, window.timezone, reading.scratch, read_only=True) as session:
+        with open_file(file, window.timezone, read_only=True) as session:
             session.execute("begin")
             yield DuckDB(session, window)
     except duckdb.Error as error:
