@@ -191,3 +191,10 @@ def test_json_that_cannot_be_read_blocks(load, monkeypatch, content, cause):
     monkeypatch.setattr(json_text, "LONGEST_VALUE", 1 << 20)
     with pytest.raises(Blocked, match=cause):
         load(content, file="in.json")
+
+
+def test_dates_that_a_spreadsheet_has_swapped_block(load):
+    rows = [["id", "day"], ["a", date(2026, 2, 3)], ["b", "25/03/2026"]]
+    with pytest.raises(Blocked, match="swapped day and month"):
+        load(workbook(data=rows), {"day": "date"}, file="in.xlsx")
+    assert load(workbook(data=[*rows, ["c", date(2026, 3, 13)]]), {"day": "date"}, file="in.xlsx").report.accepted == 3

@@ -66,6 +66,11 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
 def _settle(readers: Mapping[str, ColumnReader], parts: Sequence[Part], local: Sequence[bool]) -> bool:
     """Decides every spelling, and says whether any row was read by another."""
     ballots = {name: reader.ballot for name, reader in readers.items() if reader.ballot}
+    for name, ballot in ballots.items():
+        if readers[name].date_cells.look_swapped(ballot):
+            message = f"`{name}` is part dates and part text, as when a spreadsheet has swapped day and month."
+            hint = "Load the file that it was made from. If the dates are right, give the column the text's `format`."
+            raise Blocked(message, hint=hint, where=parts[min(ballot.votes)].name)
     kinds = {name: reader.column.type for name, reader in readers.items()}
     numeric = {name: ballot for name, ballot in ballots.items() if kinds[name] in NUMERIC}
     doubts = [decide_dates(name, ballot) for name, ballot in ballots.items() if kinds[name] in TEMPORAL]

@@ -15,7 +15,7 @@ from loadstone.contract.converted import Converted, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.raw import Raw, cleaned, raw
 from loadstone.contract.rules import judged
-from loadstone.contract.spelling import Ballot, tally
+from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
 from loadstone.ports.arrays import each_distinct, flags, holds, integers, only, text, texts
@@ -49,6 +49,7 @@ class ColumnReader:
         self._plain = ISO if column.type in TEMPORAL else numbers.POINT
         self._pinned = column.format if column.type in TEMPORAL else column.decimal_mark or mark
         self.ballot = Ballot(self._plain) if column.type in NUMERIC + TEMPORAL and not self._pinned else None
+        self.date_cells = DateCells()
         self.currencies: Counter[str] = Counter()
         self.currency = column.currency
         self._default = self._converted_default()
@@ -129,6 +130,8 @@ class ColumnReader:
             return self._in_one_currency(self._spelt(values, parts))
         own = is_kind(given.kinds, *(OWN_TIMES if self.column.type in TEMPORAL else OWN_NUMBERS))
         written = pc.invert(own)
+        if self.ballot and self.column.type in TEMPORAL:
+            self.date_cells.note(values.filter(own))
         spelt = partial(self._spelt, parts=parts if isinstance(parts, int) else parts.filter(written))
         return self._in_one_currency(in_groups(values, [(own, self._own), (written, spelt)]))
 

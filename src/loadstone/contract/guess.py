@@ -12,7 +12,7 @@ from loadstone.contract.days import ISO
 from loadstone.contract.numbers import COMMA, POINT, plain_numbers, read_numbers
 from loadstone.contract.own_types import Digits
 from loadstone.contract.raw import Raw, cleaned
-from loadstone.contract.spelling import Ballot
+from loadstone.contract.spelling import Ballot, DateCells
 from loadstone.contract.times import plain_times
 from loadstone.errors import counted
 from loadstone.ports.arrays import flags, holds, matches, only
@@ -53,6 +53,7 @@ class Guess:
     """The error values of a sheet."""
     marks: Ballot = field(default_factory=lambda: Ballot(POINT))
     days: Ballot = field(default_factory=lambda: Ballot(ISO))
+    _date_cells: DateCells = field(default_factory=DateCells)
     _number: _Trial = field(default_factory=_Trial)
     _time: _Trial = field(default_factory=_Trial)
     _boolean: _Trial = field(default_factory=_Trial)
@@ -115,6 +116,7 @@ class Guess:
 
     def _as_times(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
         written = only(pc.invert(own), values)
+        self._date_cells.note(values.filter(own))
         votes = plain_times(written, ISO, pinned=False).votes
         self.days.count(votes, written, parts)
         zoned = matches(values, r".*:\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|(UTC|GMT)?[+-][\d:]+)")
@@ -148,6 +150,8 @@ class Guess:
 
     def column(self, mark: str, *, local: bool) -> tuple[Column, str]:
         """The type, and what a person should know about it."""
+        if self._date_cells.look_swapped(self.days):
+            return Column(), "part dates and part text, as when a spreadsheet has swapped day and month"
         if self.is_time:
             kind = "timestamptz" if "zoned" in self._traits else "timestamp" if "clock" in self._traits else "date"
             return Column.model_validate(kind), ""

@@ -1,5 +1,6 @@
 """Decides how a column is spelt, from all of its values in a file."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -67,6 +68,24 @@ class Ballot:
     def misread(self) -> bool:
         """Whether some rows were converted by another spelling than the one decided."""
         return any(self.used[part] != {spelling} for part, spelling in (self.decided or {}).items())
+
+
+@dataclass
+class DateCells:
+    """A spreadsheet that opens 03/04 and 25/03 the other way round makes 4 March of one, and leaves the other text."""
+
+    swappable: bool = False
+    late_in_a_month: bool = False
+
+    def note(self, plain: pa.Array) -> None:
+        for day in pc.unique(pc.utf8_slice_codeunits(plain.drop_null(), 5, 10)).to_pylist():
+            self.swappable |= day[:2] != day[3:]
+            self.late_in_a_month |= day[3:] > "12"
+
+    def look_swapped(self, beside: Ballot) -> bool:
+        fits = [fit for votes in beside.votes.values() for fit in votes]
+        left_as_text = any(re.match(r"%[dm].%[dm]", fit.spellings[0]) for fit in fits)
+        return self.swappable and not self.late_in_a_month and left_as_text and not any(fit.doubt for fit in fits)
 
 
 def tally(values: pa.Array) -> dict[Any, int]:
