@@ -65,13 +65,14 @@ def test_a_person_logs_in_triggers_a_run_and_reads_it(up, page):
 
     page.goto(f"{up.url}/dags/shop")
     page.get_by_test_id("trigger-dag-button").click()
-    page.get_by_test_id("trigger-dag-submit").click()
+    page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
     [run] = up.api.ended_runs("shop", 1)
     page.goto(f"{up.url}/dags/shop/runs/{run.id}")
     page.get_by_role("button", name=re.compile("Show Graph")).click()
     for task in ("begin", "extract_sales", "validate", "transform", "load", "notify"):
         expect(page.locator(f".react-flow__node[data-id={task}]")).to_contain_text("success", ignore_case=True)
 
+    page.get_by_test_id("grid-view-button").click()
     page.goto(f"{up.url}/dags/shop/runs/{run.id}/tasks/extract_sales")
     expect(page.get_by_text("2 rows read: 2 accepted, 0 rejected")).to_be_visible()
     page.goto(f"{up.url}/dags/shop/runs/{run.id}/tasks/load/xcom")

@@ -18,7 +18,7 @@ from airflow.sdk.exceptions import (
 from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks import ending, other_runs, steps, waiting, workers
-from loadstone.airflow.tasks.output import masked_output
+from loadstone.airflow.tasks.output import logged_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
@@ -43,13 +43,17 @@ _ACTIONS: dict[str, Callable[[Task], Any]] = {
 
 
 def perform(operator: StepOperator, context: Context) -> Any:
-    task, started = Task(operator, context), time.monotonic()
     operator.setup.on_step(operator.local_id)
-    _prefer_pipeline_modules(task.job.project)
+    _prefer_pipeline_modules(operator.setup.job.project)
     hand_secrets_to_airflow()
+    with logged_output(operator.log.info):
+        return _attempt(Task(operator, context))
+
+
+def _attempt(task: Task) -> Any:
+    operator, started = task.operator, time.monotonic()
     try:
-        with masked_output():
-            return mask_all(_ACTIONS[operator.step](task))
+        return mask_all(_ACTIONS[operator.step](task))
     except (AirflowSkipException, AirflowRescheduleException):
         raise
     except (Exception, AirflowTaskTimeout) as error:

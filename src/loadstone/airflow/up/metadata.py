@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
-import airflow.__main__  # noqa: F401
 from airflow import plugins_manager
 from airflow.jobs.job import Job
 from airflow.models import import_all_models
@@ -15,21 +15,21 @@ from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, configure_mappers
 
-import loadstone.airflow.dags  # noqa: F401
-from loadstone.airflow.up.warm import build_models
 from loadstone.errors import Failed
 from loadstone.masking import mask
 
 _JOBS = {"scheduler": "SchedulerJob", "dag-processor": "DagProcessorJob", "triggerer": "TriggererJob"}
+_SHARED = ("airflow.__main__", "airflow.api_fastapi.app", "airflow.jobs.scheduler_job_runner")
 _BUNDLE = "dags-folder"
 
 
 class Metadata:
     def __init__(self) -> None:
+        for name in _SHARED:
+            import_module(name)
         import_all_models()
         configure_mappers()
         plugins_manager.ensure_plugins_loaded()
-        build_models()
 
     def forget_earlier_services(self, name: str | None = None) -> None:
         """They are known to be gone, so their tasks need not wait until Airflow misses their heartbeats."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 HOST = "127.0.0.1"
 _TICK = 0.5
 _TRIM_EVERY = 3600
+_RARELY = 20_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -55,9 +56,10 @@ class Station:
             gc.disable()  # collecting would slow the imports, and later unshare the pages that the services share
             from loadstone.airflow.up.metadata import Metadata
 
-            gc.freeze()
-            gc.enable()
             metadata = Metadata()
+            gc.freeze()
+            gc.set_threshold(_RARELY)
+            gc.enable()
             metadata.forget_earlier_services()
             services = _services(home, self.port, tasks_port)
             try:
@@ -91,13 +93,17 @@ class Station:
                     raise Failed(f"Airflow's {service.name} stopped as it started.", hint=f"See why in {service.log}.")
                 time.sleep(0.05)
 
-        for name in ("task-api", "api-server", "dag-processor"):
-            services[name].start()
+        services["task-api"].start()
+        services["api-server"].start()
         warm_up()
+        services["dag-processor"].start()
         wait_for(lambda: _listens(tasks_port))
         services["scheduler"].start()
         wait_for(lambda: _listens(self.port) and metadata.is_healthy())
         self.on_ready(f"http://{HOST}:{self.port}")
+        # It builds its routes at the first request, which would cost the first task seconds.
+        with suppress(OSError), socket.create_connection((HOST, tasks_port)) as connection:
+            connection.sendall(b"GET /execution/health HTTP/1.0\r\n\r\n")
 
     def _watch(self, home: Home, services: dict[str, Service], watcher: Watcher, metadata: "Metadata") -> None:
         trimmed = time.monotonic() - _TRIM_EVERY
