@@ -58,11 +58,9 @@ def test_formats(api, load, project, keys, reply):
         (Reply("", 302, {"Location": "/a"}), "redirects more than"),
     ],
 )
-def test_a_bad_answer_publishes_nothing(api, load, ids, reply, says):
-    api.on("/a", [{"id": 7}], reply)
-    load()
-    load("allow_empty: true", code=FAILED, says=[says])
-    assert ids() == [7]
+def test_a_bad_answer_publishes_nothing(api, load, reply, says):
+    api.on("/a", reply)
+    assert not load("allow_empty: true, retries: 1", code=FAILED, says=[says])["committed"]
 
 
 @pytest.mark.parametrize("beside", [{"errors": [{"message": "partial"}]}, {"code": 429}, {"status": "error"}])

@@ -85,11 +85,9 @@ def test_csv_pages_and_their_rejects(api, load, ids, project):
         ("offset_param: o", [{"r": rows(1)}, ""], "is empty"),
     ],
 )
-def test_doubtful_paging_publishes_nothing(api, load, ids, keys, pages, says):
-    api.on("/a", {"r": rows(7)}, *pages)
-    load("records: r")
-    load(f"records: r, {keys}", code=FAILED, says=[says])
-    assert ids() == [7]
+def test_doubtful_paging_publishes_nothing(api, load, keys, pages, says):
+    api.on("/a", *pages)
+    assert not load(f"records: r, {keys}", code=FAILED, says=[says])["committed"]
 
 
 @pytest.mark.parametrize(
@@ -117,9 +115,13 @@ def test_a_page_of_another_shape_is_not_the_end(api, load, pages):
         ({}, {"X-Total-Count": 40}, "is 40"),
     ],
 )
-def test_page_one_of_several_is_never_taken_for_all(api, load, ids, beside, headers, says):
+def test_page_one_of_several_is_never_taken_for_all(api, load, beside, headers, says):
     api.on("/a", Reply({"r": rows(1), **beside}, headers=headers))
     load("records: r", code=FAILED, says=["is not the last one", says])
+
+
+def test_page_one_alone_can_be_asked_for(api, load, ids):
+    api.on("/a", Reply({"r": rows(1), "next": "/b"}, headers={"Link": "</b>; rel=next"}))
     load("records: r, paging: false")
     assert ids() == [1]
 

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from itertools import product
 
 import pytest
 from support.project import FAILED, INVALID
@@ -9,7 +10,11 @@ def add(shop, *rows):
     shop.execute(f"insert into u values {values}")
 
 
-@pytest.mark.parametrize("kind", ["clock", "instant"])
+@pytest.mark.parametrize(
+    ("shop", "kind"),
+    [*product(["postgres", "mariadb"], ["clock", "instant"]), ("sqlite", "clock"), ("duck", "instant")],
+    indirect=["shop"],
+)
 def test_ties_stragglers_and_nulls_are_read(shop, kind, load, ids):
     shop.execute(f"create table u (id int, changed {getattr(shop, kind)})")
     add(

@@ -1,7 +1,8 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.programs import free_port
+from support.programs import free_port, wait_until
 from support.project import FAILED, INVALID
 
 IN_WINDOW = "select id from u where t >= $start and t < $end"
@@ -85,6 +86,19 @@ def test_an_error_after_many_rows_publishes_nothing(mariadb, load, ids):
     failing = "select seq as id, if(seq = 45000, (select 1 union select seq), 1) as x from seq_1_to_50000"
     load(query=failing, code=FAILED, says=["more than 1 row"])
     assert ids() == [7]
+
+
+def test_a_connection_that_mariadb_drops_publishes_nothing(mariadb, load):
+    def drop():
+        asleep = "select id from information_schema.processlist where state = 'User sleep'"
+        [(session,)] = wait_until(lambda: mariadb.execute(asleep), "the query")
+        mariadb.execute(f"kill {session}")
+
+    with ThreadPoolExecutor() as threads:
+        dropping = threads.submit(drop)
+        slow = "select seq as id, if(seq = 45000, sleep(120), 0) as x from seq_1_to_50000"
+        load(query=slow, code=FAILED, says=["The query on `shop` failed"])
+        dropping.result()
 
 
 def test_two_columns_of_one_name(postgres, load):
