@@ -1,5 +1,6 @@
 """`loadstone deploy`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,7 +8,9 @@ import typer
 from loadstone.cli.common import connections_of, console, told_plainly
 
 if TYPE_CHECKING:
+    from loadstone.connections import Connections
     from loadstone.deploy.files import Writer
+    from loadstone.spec.project import Project
 
 app = typer.Typer(no_args_is_help=True, help="Write the files that run this project in containers.")
 
@@ -25,7 +28,7 @@ def compose(
     from loadstone.spec.project import Project
 
     project = Project.find()
-    deployment = Compose(project, connections_of(project), celery)
+    deployment = Compose(project, _local_connections(project), celery)
     _report(deployment.write(IN_CONTAINERS | (WITH_CELERY if celery else {}), new_keys()))
     dag_files.sync(project)
     print("Next: docker compose up")
@@ -45,10 +48,17 @@ def ecs() -> None:
     from loadstone.spec.project import Project
 
     project = Project.find()
-    _report(write_ecs(project, connections_of(project), IN_CONTAINERS | WITH_CELERY))
+    _report(write_ecs(project, _local_connections(project), IN_CONTAINERS | WITH_CELERY))
     dag_files.sync(project)
     print("Next, with Docker and the AWS CLI:")
     print(f"  sh {SCRIPT} STACK DomainName=HOST CertificateArn=ARN AllowedAddresses=CIDR,CIDR")
+
+
+def _local_connections(project: "Project") -> "Connections":
+    """A secrets backend is not asked: what it holds comes along, and it may be out of this machine's reach."""
+    from loadstone.connections import Connections
+
+    return Connections() if os.environ.get("AIRFLOW__SECRETS__BACKEND") else connections_of(project)
 
 
 def _report(writer: "Writer") -> None:

@@ -34,6 +34,8 @@ def write_image(writer: Writer) -> None:
         extras=_extras(installed),
         own=[line for line in lines if not _NAMES_LOADSTONE.match(line)],
     )
+    for path in (writer.root / _FOLDER, *(writer.root / _FOLDER).iterdir()):
+        path.chmod(0o755 if path.is_dir() else 0o644)  # the image's user reads them, whatever the umask here
     writer.render("Dockerfile", airflow=airflow, python=f"{sys.version_info.major}.{sys.version_info.minor}")
     writer.render(".dockerignore")
 

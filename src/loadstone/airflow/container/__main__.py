@@ -1,5 +1,6 @@
 """What a container runs: `init`, `sync`, `watch`, or any of Airflow's commands with the project's settings."""
 
+import gc
 import os
 import sys
 import time
@@ -35,9 +36,19 @@ def main(command: str, *arguments: str) -> None:
         airflow = import_module("airflow.__main__")
         runs_tasks_itself = command == "scheduler" and os.environ.get("AIRFLOW__CORE__EXECUTOR") == "LocalExecutor"
         if command == "celery" or runs_tasks_itself:
-            import_module("loadstone.airflow.up.warm").warm_up()
+            _warm_up()
         sys.argv = ["airflow", command, *arguments]
         airflow.main()
+
+
+def _warm_up() -> None:
+    """Each task is forked from this process, and so need not import these again."""
+    from loadstone.airflow.up.warm import warm_up
+
+    for name in ("s3fs", "loadstone.storage.s3", "loadstone.destinations.postgres"):
+        import_module(name)
+    warm_up()
+    gc.freeze()
 
 
 def _watch(project: Project) -> None:
