@@ -39,8 +39,9 @@ def test_values_of_every_type_arrive_exactly(warehouse):
         outputs:
           t:
             sql: |
-              select 'it''s "x", \N \. é' || chr(10) || '100%' as words, '' as nothing, cast(null as text) as absent,
-                9007199254740993 as big, cast('-12345678901234567.89' as decimal(20, 2)) as money,
+              select 'it''s "x", \N \. é' || chr(9) || chr(13) || chr(10) || '100%' as words, '' as nothing,
+                cast(null as text) as absent, 9007199254740993 as big,
+                cast('-12345678901234567.89' as decimal(20, 2)) as money,
                 cast(0.1 as double) + cast(0.2 as double) as approximate, true as yes, $date as "order",
                 timestamp '2026-03-29 02:30:00.000001' as wall, $start as instant
     """)
@@ -48,7 +49,7 @@ def test_values_of_every_type_arrive_exactly(warehouse):
     [row] = json.loads(project.call("sql", "select * from t", "--json").out, parse_float=Decimal)
     assert datetime.fromisoformat(row.pop("instant")) == datetime(2026, 2, 28, 23, tzinfo=UTC)
     assert row == {
-        "words": 'it\'s "x", \\N \\. é\n100%',
+        "words": 'it\'s "x", \\N \\. é\t\r\n100%',
         "nothing": "",
         "absent": None,
         "big": 9007199254740993,

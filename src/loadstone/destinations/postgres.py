@@ -169,33 +169,37 @@ class PostgresLink:
         cursor = self._session.cursor()
         with (
             translated(),
-            cursor.copy(f"copy {into} from stdin (format csv)", writer=QueuedLibpqWriter(cursor)) as copy,
+            cursor.copy(f"copy {into} from stdin", writer=QueuedLibpqWriter(cursor)) as copy,
         ):
-            for block in _as_csv(rows):
+            for block in _as_text(rows):
                 copy.write(block)
         if cursor.rowcount != rows.count:
             message = f"PostgreSQL took {cursor.rowcount:,} of {rows.count:,} rows."
             raise Failed(message, hint="Look for a trigger on the table that leaves rows out.")
 
 
-def _as_csv(rows: Rows) -> Iterator[memoryview]:
-    """Text is always quoted and null never is, so the two cannot be confused."""
-    import pyarrow as pa
-    from pyarrow import csv
-
-    values = ", ".join(_spelt_for_copy(quote(name), kind) for name, kind in rows.columns.items())
-    options = csv.WriteOptions(include_header=False, batch_size=_BATCH_ROWS)
+def _as_text(rows: Rows) -> Iterator[memoryview]:
+    """COPY's text format, which the server reads with a third less work than CSV."""
+    fields = ", ".join(rf"coalesce({_field(quote(name), kind)}, '\N')" for name, kind in rows.columns.items())
     with engine.session() as session:
-        batches: Any = session.sql(f"select {values} from ({rows.sql})").to_arrow_reader(_BATCH_ROWS)
+        lines = session.sql(f"select concat_ws(chr(9), {fields}) || chr(10) from ({rows.sql})")
+        batches: Any = lines.to_arrow_reader(_BATCH_ROWS)
         for batch in batches:
-            sink = pa.BufferOutputStream()
-            csv.write_csv(batch, sink, options)
-            yield memoryview(sink.getvalue())
+            yield _joined(batch.column(0))
 
 
-def _spelt_for_copy(column: str, kind: str) -> str:
+def _field(column: str, kind: str) -> str:
     if kind == "BLOB":
-        return rf"'\x' || hex({column})"
-    if kind.startswith("DECIMAL") or kind.endswith(("INT", "INTEGER")) or kind in ("VARCHAR", "BOOLEAN"):
-        return column
-    return f"cast({column} as varchar)"
+        return rf"'\\x' || hex({column})"
+    text = f"cast({column} as varchar)"
+    if _type_of(kind) not in ("text", "jsonb"):
+        return text
+    escaped = rf"replace(replace(replace(replace({text}, '\', '\\'), chr(9), '\t'), chr(10), '\n'), chr(13), '\r')"
+    return rf"case when regexp_matches({text}, '[\\\t\n\r]') then {escaped} else {text} end"
+
+
+def _joined(texts: Any) -> memoryview:
+    """Arrow keeps the texts of an array end to end, so they need no joining."""
+    _, offsets, data = texts.buffers()
+    ends = memoryview(offsets).cast("i")
+    return memoryview(data)[ends[texts.offset] : ends[texts.offset + len(texts)]]
