@@ -1,6 +1,7 @@
 """What is particular to BigQuery's one script, against the emulator."""
 
 import json
+from decimal import Decimal
 
 import pytest
 from support.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver, table
@@ -51,6 +52,27 @@ def test_checks_warn_and_block_with_their_rows_and_know_the_last_count(project, 
     assert sorted(row["id"] for row in record["outputs"]["ids"]["preview"]) == ["a", "b"]
     project.run(*day(project, 2, "c=3", "d=4"), code=BLOCKED, says=["last published run had 2"])
     assert table(project) == "a=1 b=2"
+
+
+def test_the_age_of_a_date_is_checked(project, dataset):
+    fresh = "{fresh: {column: day, max_age: 2d}}"
+    define(project, DAILY, APPEND, more=f"first_day: {{warehouse_sql: select min(day) as day from t, checks: {fresh}}}")
+    project.run(*day(project, 1, "a=1"))
+    project.run(*day(project, 5, "b=2"), code=BLOCKED, says=["fresh", "2026-03-04"])
+
+
+def test_wide_decimals_bytes_and_lists_arrive(project, dataset):
+    project.write("pipelines/rows.sql", "select 0.123456789012 as fine, 'ab'::blob as raw, [1, 2] as many")
+    project.pipeline("outputs:\n  t: {sql: rows.sql}")
+    project.run()
+    assert dataset.execute("select fine, raw, many from t") == [(Decimal("0.123456789012"), b"ab", "[1,2]")]
+
+
+def test_a_column_of_its_own_becomes_bignumeric(project, dataset):
+    for value in ("0.5", "0.123456789012"):
+        project.pipeline(f"outputs:\n  t: {{sql: select {value} as v}}")
+        project.run()
+        assert dataset.execute("select v from t") == [(Decimal(value),)]
 
 
 def test_a_first_dry_run_derives_from_its_own_rows_and_leaves_nothing(project, dataset):

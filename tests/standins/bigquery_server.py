@@ -19,11 +19,12 @@ from bqemulator.api.routes import jobs  # noqa: E402
 from bqemulator.catalog import ddl_sync  # noqa: E402
 from bqemulator.jobs import executor  # noqa: E402
 from bqemulator.scripting.interpreter import ScriptInterpreter  # noqa: E402
-from bqemulator.storage import engine  # noqa: E402
+from bqemulator.storage import engine, type_map  # noqa: E402
 from bqemulator.types import geography  # noqa: E402
 
 engine.DuckDBEngine._load_spatial = lambda self: None
 geography._ensure_conv_conn = None
+type_map._BQ_TO_DUCKDB["BIGNUMERIC"] = "DECIMAL(38, 12)"  # DuckDB has no 76 digits
 
 _qualify = jobs._apply_default_dataset
 _run_statement = ScriptInterpreter._run_query
@@ -36,7 +37,8 @@ _TEMPORARY = re.compile(r"`?\w+`?\.`?\w+`?\.(_loadstone_stage_\d+\b)")
 def apply_default_dataset(sql, config, *, request_project_id):
     """The default dataset also holds inside a script's blocks, but not for its temporary tables."""
     _qualifier.set(lambda it: _TEMPORARY.sub(r"\1", _qualify(it, config, request_project_id=request_project_id)))
-    sql = re.sub(r"\bNUMERIC\b(?!\()", "NUMERIC(38,9)", sql)  # or it keeps only three decimals
+    # Or it keeps only three decimals.
+    sql = re.sub(r" (BIG)?NUMERIC\b(?!\()", lambda it: f" NUMERIC(38,{12 if it[1] else 9})", sql)
     sql = re.sub(r" options \(expiration_timestamp.*", "", sql)
     return sql if sql.startswith("declare") or " clone " in sql else _qualifier.get()(sql)
 
