@@ -20,6 +20,7 @@ def sales() -> Iterator[Any]:
     yield from session.read_csv(file, header=True, columns=json.loads(columns)).to_arrow_reader(250_000)
 
 
+target = target.replace("postgres@", "postgres:unused@")  # dlt insists on a password
 destination = dlt.destinations.postgres(target) if "://" in target else dlt.destinations.duckdb(target)
 pipeline = dlt.pipeline("benchmark", pipelines_dir="dlt", destination=destination, dataset_name="dlt")
 pipeline.run(sales(), loader_file_format="parquet")
