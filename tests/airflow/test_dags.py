@@ -71,7 +71,7 @@ def test_the_timetable_follows_the_clock_and_catches_up_only_where_each_window_c
             anytime = TimeRestriction(None, None, False)
             return table.next_dagrun_info(last_automated_data_interval=interval, restriction=anytime)
 
-        spring = following(WindowTimetable("0 6 * * *", "Europe/London", None, True), "2025-03-30T06:00Z")
+        spring = following(WindowTimetable("0 6 * * *", "Europe/London", None, True), "2025-03-29T06:00Z")
         snapshot = following(WindowTimetable("0 * * * *", "UTC"), "2025-03-30T06:00Z")
         print(json.dumps({
             "spring": [f"{it:%d %H:%M}" for it in (*spring.data_interval, spring.run_after)],

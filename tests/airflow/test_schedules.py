@@ -40,9 +40,10 @@ def test_it_catches_up_the_windows_since_a_run_by_hand(up):
 
 
 def test_a_run_by_hand_may_name_its_date_but_not_an_open_one(up, mails):
-    daily(up.project, "asked", days=["2026-03-01"])
+    daily(up.project, "asked", days=["2026-03-01", "2026-03-05"])
     assert up.api.trigger("asked", date="2026-03-01").ended() == "success"
-    assert deliveries(up.project, "asked") == [("2026-03-01", "2")]
+    assert up.api.trigger("asked", logical_date="2026-03-05T00:00:00Z").ended() == "success"
+    assert deliveries(up.project, "asked") == [("2026-03-01", "2"), ("2026-03-05", "2")]
     assert up.api.trigger("asked", date=days_ago(-1)).ended() == "failed"
     [mail] = mails("asked")
     assert "is still open" in mail.text

@@ -76,13 +76,15 @@ def test_a_person_logs_in_triggers_a_run_and_reads_it(up, page):
     page.goto(f"{up.url}/dags/shop/runs/{run.id}/tasks/extract_sales")
     expect(page.get_by_text("2 rows read: 2 accepted, 0 rejected")).to_be_visible()
     page.goto(f"{up.url}/dags/shop/runs/{run.id}/tasks/load/xcom")
-    expect(page.get_by_text("0.30").first).to_be_visible()
+    expect(page.get_by_text("total = 0.30")).to_be_visible()
 
     page.goto(f"{up.url}/dags/shop/runs/{run.id}")
     page.locator("a[href$='/plugin/loadstone_run']").click()
     expect(page.frame_locator("iframe").locator("details.run[data-chosen]")).to_contain_text("published")
     page.locator("a[href$='/plugin/loadstone']").click()
     expect(page.frame_locator("iframe").locator("#pipeline-shop")).to_contain_text("Totals of {{ 6*7 }}")
+    page.frame_locator("iframe").get_by_role("link", name="Open in Airflow").click()
+    page.wait_for_url(f"{up.url}/dags/shop")
 
 
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer made-up"}, {"Cookie": "_token=made-up"}])
@@ -199,7 +201,7 @@ def test_pipelines_come_change_break_and_go(up):
 
 
 def test_a_hand_written_dag_holds_a_pipeline_and_gets_a_triggerer(up):
-    snapshot(up.project, "inner", outputs=["never: {sql: select * from sales, when: select false}"])
+    snapshot(up.project, "nested", outputs=["never: {sql: select * from sales, when: select false}"])
     code = """
 from datetime import timedelta
 from airflow.providers.standard.sensors.time_delta import WaitSensor
@@ -208,14 +210,14 @@ from loadstone.airflow import task_group
 
 with DAG("outer"):
     nap = WaitSensor(task_id="nap", time_to_wait=timedelta(seconds=1), deferrable=True)
-    nap >> task_group("inner") >> task(lambda: 1, task_id="last")()
+    nap >> task_group("nested") >> task(lambda: 1, task_id="last")()
 """
     up.project.write("dags/outer.py", code)
     run = up.api.trigger("outer")
     assert run.ended() == "success"
     states = run.states()
-    assert (states["inner.when_never"], states["inner.load"], states["last"]) == ("skipped", "success", "success")
-    assert up.project.rows("inner", "total") == [("0.30",)]
+    assert (states["nested.when_never"], states["nested.load"], states["last"]) == ("skipped", "success", "success")
+    assert up.project.rows("nested", "total") == [("0.30",)]
 
 
 def test_it_listens_on_loopback_only_and_keeps_its_secrets_private(up):
@@ -270,8 +272,7 @@ def test_stopped_in_mid_run_it_publishes_the_window_once(up, mails, how):
 
 
 def test_it_runs_on_postgresql_and_ends_on_sigterm(project, postgres_url):
-    url = postgres_url.replace("postgresql://", "postgresql+psycopg://")
-    project.write(".env", f"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN={url}\n")
+    project.write(".env", f"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN={postgres_url}\n")
     snapshot(project, "p")
     with Up(project) as up:
         up.api.call("POST", "/connections", {"connection_id": "warehouse", "conn_type": "duckdb", "host": "own.duckdb"})

@@ -68,9 +68,9 @@ class Api:
     def import_errors(self):
         return {each["filename"]: each["stack_trace"] for each in self.get("/importErrors")["import_errors"]}
 
-    def trigger(self, name, **conf):
+    def trigger(self, name, logical_date=None, **conf):
         wait_until(lambda: self.dag(name), f"the DAG {name}")
-        run = self.call("POST", f"/dags/{name}/dagRuns", {"logical_date": None, "conf": conf})
+        run = self.call("POST", f"/dags/{name}/dagRuns", {"logical_date": logical_date, "conf": conf})
         return DagRun(self, name, run["dag_run_id"])
 
     def runs(self, name):

@@ -34,6 +34,18 @@ def new_keys() -> dict[str, str]:
     }
 
 
+def _through_psycopg(url: str) -> dict[str, str]:
+    """Airflow would ask for two other PostgreSQL drivers than the one that is installed."""
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        return {}
+    for_async = f"{settings.DATABASE}_ASYNC"
+    return {
+        settings.DATABASE: f"postgresql+psycopg://{rest}",
+        for_async: os.environ.get(for_async, f"postgresql+psycopg_async://{rest}"),
+    }
+
+
 @dataclass(frozen=True)
 class Home:
     project: Project
@@ -95,7 +107,7 @@ class Home:
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.project.root / DAGS),
             settings.PROJECT: str(self.project.root),
         }
-        return ours | dict(os.environ) | places
+        return ours | dict(os.environ) | places | _through_psycopg(os.environ.get(settings.DATABASE, ""))
 
     def _kept(self, path: Path, make: Callable[[], dict[str, str]]) -> dict[str, str]:
         """Only the owner can read the file, and of two commands that race to make it, one wins."""

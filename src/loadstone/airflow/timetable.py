@@ -39,7 +39,7 @@ class WindowTimetable(Timetable):
         return cls(**data)
 
     def infer_manual_data_interval(self, *, run_after: datetime) -> DataInterval:
-        return _interval(self.calendar.latest_closed(run_after))
+        return _interval(window_by_hand(self.calendar, run_after, datetime.now(UTC)))
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -72,6 +72,12 @@ class WindowTimetable(Timetable):
         """Airflow turns a bare date into midnight UTC, which west of Greenwich lies in the day before."""
         instant = bound.astimezone(UTC)
         return instant.date() if self.calendar.whole_days and instant.time() == time() else bound
+
+
+def window_by_hand(calendar: Calendar, logical_date: datetime, now: datetime) -> Window:
+    """The one that holds the date. The trigger form fills in the present, which stands for the latest closed one."""
+    window = calendar.holding(logical_date)
+    return window if window.end <= now else calendar.before(window)
 
 
 def latest_due(calendar: Calendar, now: datetime) -> Window:

@@ -69,6 +69,7 @@ def _attempt(task: Task) -> Any:
         hand_secrets_to_airflow()
     print_problems(task.console, failure.problems)
     task.push(ERROR, {"exit_code": failure.exit_code, "problems": [*map(asdict, failure.problems)]})
+    task.sum_up(str(failure))
     # Raised out here, it has no chain of causes, whose text is not masked.
     raise failure if failure.retryable else AirflowFailException(str(failure))
 

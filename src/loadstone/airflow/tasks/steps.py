@@ -1,5 +1,6 @@
 """The tasks that call the steps. Each tells its counts in its log, and returns them as its XCom."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowSkipException
@@ -35,6 +36,7 @@ def extract(task: Task) -> dict[str, Any]:
     manifest = workers.extract(task)
     source = manifest.sources[name]
     task.say(f"{name}: {terminal.describe_source(source)}")
+    task.sum_up(terminal.describe_source(source))
     if source.worst:
         columns = ["file", "line", "column", "value", "reason"]
         terminal.print_rows(task.console, columns, [[getattr(it, each) for each in columns] for it in source.worst])
@@ -58,12 +60,13 @@ def validate(task: Task) -> dict[str, Any]:
 def transform(task: Task) -> dict[str, Any]:
     manifest = transform_step.transform(task.run)
     for name, output in manifest.outputs.items():
-        task.say(f"{name}: {_describe_built(output)}")
+        task.say(f"{name}: {_describe(output)}")
         if output.preview:
             terminal.print_rows(task.console, [*output.preview[0]], [[*row.values()] for row in output.preview])
         for check in output.checks:
             task.say(f"  check {check.name}: {check.outcome}")
     terminal.print_problems(task.console, manifest.warnings, warning=True)
+    task.sum_up(*_in_words(manifest.outputs))
     return {name: _summary(output, "produced") for name, output in manifest.outputs.items()}
 
 
@@ -81,6 +84,7 @@ def when(task: Task) -> None:
 def load(task: Task) -> dict[str, Any]:
     record = load_step.load(task.run)
     terminal.print_record(task.console, record)
+    task.sum_up(*_in_words(record.outputs))
     events, told = task.context["outlet_events"], {WINDOW: record.window.id, RUN: record.id}
     events[pipeline_asset(task.job.name)].extra = {**told, "status": record.status.value}
     # Of outputs that share a table, the one that was not skipped speaks for it.
@@ -95,7 +99,14 @@ def then(task: Task) -> None:
     follow_up.follow_up(task.run, int(task.operator.subject) - 1)
 
 
-def _describe_built(output: OutputReport) -> str:
+def _in_words(outputs: dict[str, OutputReport]) -> Iterator[str]:
+    for name, output in outputs.items():
+        yield f"{name}: {_describe(output)}"
+        for row in _summary(output).get("rows", ()):
+            yield ", ".join(f"{column} = {terminal.plain(value)}" for column, value in row.items())
+
+
+def _describe(output: OutputReport) -> str:
     if output.mode == "warehouse_sql" and output.status == "built":
         return "is built in the destination, by `load`"
     return terminal.describe_output(output)

@@ -16,8 +16,9 @@ from airflow.sdk.log import mask_secret
 from rich.console import Console
 
 from loadstone.airflow.operators import DATE, StepOperator
+from loadstone.airflow.timetable import window_by_hand
 from loadstone.connections import Connection, Connections, parse_connection, variable_for
-from loadstone.errors import Failed, Refused
+from loadstone.errors import Failed, Invalid, Refused
 from loadstone.masking import known_secrets, mask
 from loadstone.spec.project import Job
 from loadstone.steps.manifests import Request
@@ -76,9 +77,16 @@ class Task:
         """Told by what the DAG run was created with, and never by the clock, so clearing it changes nothing."""
         run, calendar = self.dag_run, self.job.calendar
         events = self.upstream_events() if self.operator.setup.has_own_dag else []
-        if named := (events[-1].extra[WINDOW] if events else self.context["params"].get(DATE)):
+        asked = None if run.run_type == "backfill" else self.context["params"].get(DATE)
+        if named := (events[-1].extra[WINDOW] if events else asked):
             return calendar.pick(parse_moment(str(named).strip()), datetime.now(UTC))
-        window = calendar.latest_closed(run.data_interval_end or run.logical_date or run.run_after)
+        start, end = run.data_interval_start, run.data_interval_end
+        if not self.operator.setup.has_own_dag:
+            window = calendar.latest_closed(end or run.logical_date or run.run_after)
+        elif start == end:
+            window = window_by_hand(calendar, run.logical_date or run.run_after, run.run_after)
+        elif (window := calendar.holding(start)).end < end and run.run_type == "manual":
+            raise Invalid("The run's data interval spans several windows.", hint="Use a backfill to run them all.")
         return calendar.pick(window.start, datetime.now(UTC))
 
     def upstream_events(self) -> list[Any]:
@@ -91,6 +99,10 @@ class Task:
 
     def push(self, key: str, value: Any) -> None:
         self.instance.xcom_push(key, value)
+
+    def sum_up(self, *lines: str) -> None:
+        """Airflow's XCom page folds structured values away, but shows text."""
+        self.push("summary", mask("\n".join(lines)))
 
     def pull(self, sibling: str, key: str) -> Any:
         return self.instance.xcom_pull(task_ids=self.operator.siblings()[sibling].task_id, key=key)
