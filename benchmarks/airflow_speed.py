@@ -28,7 +28,7 @@ from support.airflow import Api, private_environment
 from support.programs import free_port, wait_until
 
 BIN = Path(sys.executable).parent
-RUNS = 5
+RUNS = 3
 FOUR_TASKS = """
 from airflow.sdk import DAG, chain, task
 

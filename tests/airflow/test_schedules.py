@@ -30,13 +30,14 @@ def test_it_catches_up_from_start_oldest_first_and_leaves_a_blocked_window(up, m
     assert deliveries(up.project, "late") == [(day, "2") for day in days]
 
 
-def test_it_catches_up_the_windows_since_a_run_by_hand(up):
-    days = [days_ago(count) for count in (4, 3, 2, 1)]
-    daily(up.project, "gaps", days=days)
-    up.project.run("--date", days[0], name="gaps")
+def test_it_catches_up_the_windows_since_a_run_by_hand_until_one_fails(up, mails):
+    by_hand, missed, absent, later, latest = (days_ago(count) for count in (5, 4, 3, 2, 1))
+    daily(up.project, "gaps", days=[by_hand, missed, later, latest])
+    up.project.run("--date", by_hand, name="gaps")
     daily(up.project, "gaps", "schedule: '@daily'")
-    assert windows(up.api.ended_runs("gaps", 3)) == [days[3], days[1], days[2]]
-    assert deliveries(up.project, "gaps") == [(day, "2") for day in days]
+    assert windows(up.api.ended_runs("gaps", 3)) == [latest, missed, absent]
+    assert deliveries(up.project, "gaps") == [(day, "2") for day in (by_hand, missed, latest)]
+    assert len(mails("gaps")) == 1
 
 
 def test_a_run_by_hand_may_name_its_date_but_not_an_open_one(up, mails):

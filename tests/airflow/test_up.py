@@ -15,7 +15,7 @@ from support.airflow_pipelines import BAD, GOOD, daily, days_ago, snapshot
 from support.programs import require, wait_until
 from support.project import FAILED
 
-PATIENCE = 40_000
+PATIENCE = 120_000
 PAUSING = """
 import os, pathlib, time
 

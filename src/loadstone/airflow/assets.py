@@ -10,7 +10,7 @@ from loadstone.spec.project import Job
 
 def pipeline_asset(name: str) -> Asset:
     """Gets one event for each run that ends well, with its window. `after` follows it."""
-    return _asset(name, f"pipeline/{name}", "pipeline")
+    return _asset(f"pipeline:{name}", f"pipeline/{name}", "pipeline")
 
 
 def table_assets(job: Job) -> dict[str, Asset]:
@@ -26,4 +26,4 @@ def table_assets(job: Job) -> dict[str, Asset]:
 
 def _asset(name: str, path: str, group: str) -> Asset:
     """Airflow takes only ASCII names."""
-    return Asset(name=quote(name), uri=f"loadstone://{quote(path)}", group=group)
+    return Asset(name=quote(name, safe="/:"), uri=f"loadstone://{quote(path)}", group=group)

@@ -1,6 +1,6 @@
 """Starts runs of the same DAG for windows that would otherwise get none."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -13,33 +13,37 @@ from loadstone.records import Status
 from loadstone.steps.run import Run
 
 AFTER = "after__"
-_AT_A_TIME = 100
+_CATCH_UP = "catch_up__"
+_ASKED_AT_ONCE = 100
 
 
-def catch_up(task: Task) -> list[str]:
-    """The timetable runs the windows of an outage. This finds the others: those that failed, or came before Airflow."""
-    if task.dag_run.run_type != "scheduled":
-        task.say("Only a scheduled run catches up.")
-        return []
+def catch_up(task: Task) -> str | None:
+    """The timetable runs the windows of an outage. This finds the others: those that failed, or came before Airflow.
+
+    Each run starts just the next one, so a long stretch that has no files costs one alert, and not hundreds.
+    """
+    if task.dag_run.run_type != "scheduled" and not task.dag_run.run_id.startswith(_CATCH_UP):
+        task.say("Only a scheduled run starts catching up.")
+        return None
     job, own = task.job, task.window()
     history = History.read(job, Run(job, task.connections).store)
     latest = {record.window: record.status for record in reversed(history.records)}
     if latest.get(own, Status.FAILED) is Status.FAILED:
-        task.say("This run has failed, so missed windows are left to the next one.")
-        return []
+        task.say("This run has failed, so missed windows are left to the next scheduled one.")
+        return None
+    reached = max([own, *(it.window for it in history.records if (it.airflow_run_id or "").startswith("scheduled"))])
     missed = (
-        window
+        (f"{_CATCH_UP}{window.id}", window.id)
         for gap in history.gaps
         for window in job.calendar.within(gap)
-        if window < own and latest.get(window) is not Status.BLOCKED
+        if window < reached and latest.get(window) is not Status.BLOCKED
         if not job.pipeline.start or window.days[-1] >= job.pipeline.start
     )
-    started: list[str] = []
-    while len(started) < _AT_A_TIME and (some := [*islice(missed, _AT_A_TIME)]):
-        started += _start(task, ((f"catch_up__{window.id}", window.id) for window in some))
-    if not started:
-        task.say("There is nothing to catch up.")
-    return started
+    for run_id, window_id in _not_started(task, missed):
+        _start(task, run_id, window_id)
+        return window_id
+    task.say("There is nothing to catch up.")
+    return None
 
 
 def run_coalesced_windows(task: Task) -> None:
@@ -51,17 +55,19 @@ def run_coalesced_windows(task: Task) -> None:
     since = task.context["inlet_events"][task.operator.inlets[0]].after(own.isoformat())
     others = [it for it in (*told, *since) if it.timestamp != own and it.timestamp < run.start_date]
     wanted = {f"{AFTER}{it.timestamp.astimezone(UTC).isoformat()}": it.extra.get(WINDOW) for it in others}
-    runs = iter([(run_id, window) for run_id, window in sorted(wanted.items()) if window])
-    while some := [*islice(runs, _AT_A_TIME)]:
-        _start(task, some)
+    for run_id, window in _not_started(task, (each for each in sorted(wanted.items()) if each[1])):
+        _start(task, run_id, window)
 
 
-def _start(task: Task, runs: Iterable[tuple[str, str]]) -> list[str]:
+def _not_started(task: Task, runs: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     """Each run's id and window. An id is used once, so nothing is started again and again."""
-    wanted, dag_id = dict(runs), task.instance.dag_id
-    known = task.instance.get_task_states(dag_id, task_ids=[task.instance.task_id], run_ids=[*wanted])
-    new = {run_id: window for run_id, window in wanted.items() if run_id not in known}
-    for run_id, window in new.items():
-        ask_supervisor(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf={DATE: window}, run_after=datetime.now(UTC)))
-        task.say(f"Started the run {run_id}, for the window {window}.")
-    return [*new.values()]
+    instance = task.instance
+    while some := dict(islice(runs, _ASKED_AT_ONCE)):
+        known = instance.get_task_states(instance.dag_id, task_ids=[instance.task_id], run_ids=[*some])
+        yield from ((run_id, window) for run_id, window in some.items() if run_id not in known)
+
+
+def _start(task: Task, run_id: str, window: str) -> None:
+    dag_id = task.instance.dag_id
+    ask_supervisor(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf={DATE: window}, run_after=datetime.now(UTC)))
+    task.say(f"Started the run {run_id}, for the window {window}.")

@@ -26,5 +26,5 @@ def follow(file: Path) -> None:
 def _read(file: Path) -> dict[str, str]:
     """Without Airflow's own settings, on which all of its processes must agree."""
     values = dotenv_values(file, interpolate=False, encoding="utf-8-sig")
-    fixed = ("AIRFLOW__", "AIRFLOW_HOME", "AIRFLOW_CONFIG")
+    fixed = ("AIRFLOW__", "AIRFLOW_HOME", "AIRFLOW_CONFIG", "NO_PROXY", "no_proxy")
     return {name: value for name, value in values.items() if value is not None and not name.startswith(fixed)}

@@ -48,8 +48,10 @@ class Watcher:
             told = self._problems.pop(name, None)
             try:
                 self._jobs[name] = project.job(name)
-            except (Invalid, OSError) as error:
-                self._problems[name] = error.problems if isinstance(error, Invalid) else [Problem(str(error))]
+            except Exception as error:  # whatever one pipeline does, the others run on
+                self._problems[name] = (
+                    error.problems if isinstance(error, Invalid) else [Problem(str(error), where=name)]
+                )
                 if self._problems[name] != told:
                     self.on_problems(self._problems[name])
         generated = dag_files.sync(project, self._jobs)
