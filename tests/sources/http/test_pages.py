@@ -143,8 +143,8 @@ def test_the_window_is_escaped(api, load):
 
 def test_a_date_is_asked_for_each_day_of_the_window(api, load, ids):
     api.on("/a", lambda asked: {"r": [{"id": int(asked.params["day"]) % 2}], "n": 1})
-    load('params: {day: "{date:%d}"}, records: r, total: n', "--date", "2026-03-03", top='schedule: "@weekly"')
-    assert [asked.params["day"] for asked in api.asked] == ["01", "02", "03", "04", "05", "06", "07"]
+    load('params: {day: "{date:%Y%m%d}"}, records: r, total: n', "--date", "2026-03-03", top='schedule: "@weekly"')
+    assert [asked.params["day"] for asked in api.asked] == [f"2026030{day}" for day in range(1, 8)]
     assert ids() == [0, 0, 0, 1, 1, 1, 1]
 
 
