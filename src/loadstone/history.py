@@ -23,13 +23,13 @@ class History:
     records: list[RunRecord]
     """The runs that the store still has, newest first, without dry runs."""
     covered: list[Window]
-    """The stretches of time that good runs have done, oldest first."""
+    """The stretches of time that runs have loaded, oldest first."""
     now: datetime
 
     @classmethod
     def read(cls, job: Job, store: Store, now: datetime | None = None) -> "History":
         records = [record for record in store.all_records() if not record.dry_run]
-        done = [record.window for record in records if record.counts_as_good]
+        done = [record.window for record in records if record.covers_its_window]
         return cls(job, records, joined([*done, *covered_by_removed_runs(store)]), now or datetime.now(UTC))
 
     @property
@@ -85,7 +85,7 @@ def every_window_counts(job: Job) -> bool:
 def keeps_each_window(job: Job, flow: Flow) -> bool:
     reads_by_window = (
         flow.feed is Feed.WINDOWED
-        or (flow.feed is Feed.SNAPSHOT and flow.names_window)
+        or (flow.feed is Feed.SNAPSHOT and bool(flow.window_names))
         or any(templates.window_names(job.pipeline.sources[name].address) for name in flow.sources)
     )
     file = flow.output.file

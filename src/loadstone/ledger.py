@@ -51,7 +51,7 @@ class Head(Stored):
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""
     query: str | None = None
-    """The digest of the `warehouse_sql` that built it."""
+    """The digest of the `warehouse_sql` that built it, and of its checks."""
 
 
 @dataclass(frozen=True)

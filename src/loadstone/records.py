@@ -157,5 +157,9 @@ class RunRecord(Stored):
 
     @property
     def counts_as_good(self) -> bool:
-        """Whether its window is done."""
         return self.status.good and not self.dry_run
+
+    @property
+    def covers_its_window(self) -> bool:
+        """Whether its load is done. A `then` step that fails leaves no gap in the data."""
+        return self.counts_as_good or (self.failed_step or "").startswith("then.")

@@ -77,7 +77,7 @@ class Runner:
             if entry.head and target.leader.feed is Feed.WINDOWED:
                 held.append(entry.head.window)
         now = datetime.now(UTC)
-        windows = {it for stretch in joined(held) for it in calendar.within(stretch) if it.end <= now}
+        windows = {it for window in set(held) for it in calendar.in_place_of(window) if it.end <= now}
         return sorted(windows | {chosen} if chosen else windows) or [calendar.latest_closed(now)]
 
     def missing(self, windows: Iterable[Window]) -> Iterator[Window]:
@@ -85,7 +85,10 @@ class Runner:
         run = Run(self.job, self.connections)
         tables = [target.table for target in run.targets.values() if target.keeps_windows]
         states = run.destination.survey(tables) if tables else {}
-        held = [joined(each.window for each in state.entry.deliveries.values()) for state in states.values()]
+        held = [
+            [] if state.lost_its_rows else joined(each.window for each in state.entry.deliveries.values())
+            for state in states.values()
+        ]
         files = [
             flow.output for flow in self.job.flows.values() if flow.output.file and keeps_each_window(self.job, flow)
         ]

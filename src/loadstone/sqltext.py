@@ -46,6 +46,11 @@ def has_several_statements(sql: str) -> bool:
     return any(token["semicolon"] for token in _TOKEN.finditer(without_comments.strip().rstrip("; \n")))
 
 
+def may_pivot(sql: str) -> bool:
+    """A pivot takes its columns from the data."""
+    return bool(re.search(r"\bpivot(_wider)?\b", sql, re.I))
+
+
 def bind(sql: str, values: Mapping[str, Scalar], spell: Callable[[Scalar], str] = literal) -> str:
     """A query with typed values in place of its `$parameters`, fit to stand inside parentheses.
 

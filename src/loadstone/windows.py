@@ -23,6 +23,7 @@ _PRESETS = {
     "@annually": "0 0 1 1 *",
 }
 _INSTANT = timedelta(microseconds=1)
+_YEARS = range(1800, 3000)
 Day = date  # inside Window, `date` names the property
 
 
@@ -145,6 +146,10 @@ class Calendar:
         """The windows that a stretch of time touches."""
         return self.between(stretch.start, stretch.end - _INSTANT)
 
+    def in_place_of(self, window: Window) -> Iterator[Window]:
+        """The windows that stand for one of another schedule or zone. A day stays that day in any zone."""
+        return self.between(window.date, window.days[-1]) if window.whole_days else self.within(window)
+
     def pick(self, moment: date | datetime | None, now: datetime) -> Window:
         """The window that `--date` means. An open one is refused, since its data is not complete."""
         window = self.holding(moment) if moment else self.latest_closed(now)
@@ -182,9 +187,12 @@ class Calendar:
 def parse_moment(text: str) -> date | datetime:
     """A day, or a day and a time, as the command line gives it."""
     try:
-        return date.fromisoformat(text) if len(text) <= len("2026-03-01") else datetime.fromisoformat(text)
+        moment = date.fromisoformat(text) if len(text) <= len("2026-03-01") else datetime.fromisoformat(text)
     except ValueError:
         raise Invalid(f"`{text}` is not a date.", hint="Write it as 2026-03-01 or 2026-03-01T14:30.") from None
+    if moment.year not in _YEARS:
+        raise Invalid(f"`{text}` has no window.", hint=f"Give a year from {_YEARS[0]} to {_YEARS[-1]}.")
+    return moment
 
 
 def _midnight(day: date, zone: ZoneInfo) -> datetime:

@@ -101,3 +101,24 @@ def test_new_files_reach_exactly_one_output_file_despite_a_failed_write(project)
     assert project.run("--date", "2026-03-03")["status"] == "unchanged"
     assert [ids(path) for path in sorted((project.root / "out").iterdir())] == [["a"], ["b"]]
     assert table(project) == "a=1 b=2"
+
+
+def test_a_mended_path_gets_the_rows_that_never_reached_the_wrong_one(project):
+    project.write("wrong", "a file where the folder should be")
+    define(project, NEW_FILES, "file: 'wrong/{date}.csv'")
+    project.run(*day(project, 1, "a=1"), code=FAILED)
+    define(project, NEW_FILES, "file: 'out/{date}.csv'")
+    project.run("--date", "2026-03-01")
+    assert project.run("--date", "2026-03-02")["status"] == "unchanged"
+    assert [ids(path) for path in (project.root / "out").iterdir()] == [["a"]]
+
+
+def test_redo_rewrites_only_the_file_that_holds_the_rows(project):
+    define(project, NEW_FILES, "file: 'out/{date}.csv'")
+    blocked = project.run(*day(project, 1, "a=oops"), code=BLOCKED)
+    day(project, 1, "a=1")
+    published = project.run("--date", "2026-03-02")
+    project.run("--redo", blocked["id"], code=BLOCKED, says=["another file"])
+    day(project, 1, "mended=1")
+    project.run("--redo", published["id"])
+    assert [ids(path) for path in (project.root / "out").iterdir()] == [["mended"]]

@@ -134,3 +134,14 @@ def test_racing_first_runs_load_once_whatever_the_servers_isolation_level(postgr
         _, errors = run.communicate()
         assert run.returncode == 0 or "stale" in errors
     assert postgres_project.rows("t", "count(*)") == [("5000",)]
+
+
+def test_infinity_can_be_built_and_read(postgres_project):
+    postgres_project.pipeline("""
+        outputs:
+          t:
+            warehouse_sql: select date 'infinity' as day, timestamptz '-infinity' as since, date '2026-03-01' as usual
+    """)
+    postgres_project.run()
+    found = json.loads(postgres_project.call("sql", "select * from t", "--json").out)
+    assert found == [{"day": "infinity", "since": "-infinity", "usual": "2026-03-01"}]

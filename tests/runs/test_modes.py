@@ -44,8 +44,8 @@ def test_a_window_of_instants_follows_the_clock_change(either_project):
 
 
 def test_the_file_of_a_repeated_hour_is_not_loaded_twice(project):
-    define(project, "file: 'in/{start:%d-%H}.csv'", APPEND, top="schedule: '@hourly'\ntimezone: Europe/London")
-    deliver(project, "in/25-01.csv", "a,2026-10-25,1")
+    define(project, "file: 'in/{start:%m-%d-%H}.csv'", APPEND, top="schedule: '@hourly'\ntimezone: Europe/London")
+    deliver(project, "in/10-25-01.csv", "a,2026-10-25,1")
     project.run("--date", "2026-10-25T00:00Z")
     project.run("--date", "2026-10-25T01:00Z", code=BLOCKED, says=["%z"])
     assert table(project) == "a=1"

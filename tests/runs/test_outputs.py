@@ -2,7 +2,7 @@
 
 import pytest
 from support.deliveries import APPEND, DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
-from support.project import BLOCKED, FAILED
+from support.project import BLOCKED, FAILED, INVALID
 
 FUNCTIONS = """
 import pandas as pd
@@ -126,3 +126,55 @@ def test_then_steps_get_the_run_and_a_failed_one_keeps_the_data(project):
     assert record["warnings"][0]["message"] == "look at this"
     assert (project.root / "note.txt").read_text() == "2026-03-01 published [{'n': 1}]"
     assert (project.root / "shell.txt").read_text() == "2026-03-01 published {date}\n"
+
+
+@pytest.mark.parametrize(("source", "mode"), [("file: 'in/*.csv'", ""), (NEW_FILES, APPEND)])
+def test_a_pivot_keeps_each_value_under_its_own_column(project, source, mode):
+    define(project, source, mode, sql="pivot s on id using sum(n) group by day")
+    day(project, 1, "a=1")
+    day(project, 2, "b=2")
+    assert project.run()["outputs"]["t"]["published"] == 2
+    assert project.rows("t", "a", "b") == [("1", None), (None, "2")]
+
+
+def test_a_warehouse_table_is_checked_for_freshness_when_nothing_is_new(project):
+    fresh = "w: {warehouse_sql: select day from t, checks: {fresh: {column: day, max_age: 2d}}}"
+    define(project, NEW_FILES, APPEND, more=fresh)
+    project.run(*day(project, 1, "a=1"))
+    assert project.run("--date", "2026-03-01")["status"] == "unchanged"
+    project.run("--date", "2026-03-09", code=BLOCKED, says=["`fresh`"])
+
+
+def test_a_source_with_neither_rows_nor_columns_takes_back_its_rows(project):
+    project.pipeline(
+        f"sources: {{s: {{file: '{{date}}.json', allow_empty: true}}}}\noutputs: {{t: {{sql: from s, {APPEND}}}}}"
+    )
+    for number, records in [(1, '{"id": "a", "n": 1}'), (2, '{"id": "b", "n": 2}'), (3, ""), (1, "")]:
+        project.write(f"2026-03-0{number}.json", f"[{records}]")
+        project.run("--date", f"2026-03-0{number}")
+    assert table(project) == "b=2"
+
+
+def test_two_names_for_one_table_are_refused(project):
+    define(project, more="u: {sql: from s limit 0, table: main.t}")
+    deliver(project, "s.csv", "a,2026-03-01,1")
+    project.run(code=INVALID, says=["both write main.t"])
+
+
+@pytest.mark.parametrize(
+    "values", ["date(2026, 3, 1), datetime(2026, 3, 1, 9)", "datetime(2026, 3, 1), datetime.now(UTC)", "1.5, True"]
+)
+def test_records_whose_values_would_be_cut_to_one_type_fail(project, values):
+    project.write("pipelines/f.py", f"from datetime import *\ndef rows():\n    return [{{'v': v}} for v in ({values})]")
+    project.pipeline("outputs: {t: {python: 'f.py:rows'}}")
+    project.run(code=FAILED, says=["`v` holds both"])
+
+
+def test_times_in_nanoseconds_stay_times_and_exact(postgres_project):
+    columns = "{'whole': pa.array([1000], pa.timestamp('ns')), 'finer': pa.array([1001], pa.timestamp('ns'))}"
+    postgres_project.write("pipelines/f.py", f"import pyarrow as pa\ndef rows():\n    return pa.table({columns})")
+    postgres_project.pipeline("outputs: {t: {python: 'f.py:rows'}}")
+    postgres_project.run()
+    assert postgres_project.rows("t", "pg_typeof(whole)", "whole", "finer") == [
+        ("timestamp without time zone", "1970-01-01 00:00:00.000001", "1970-01-01 00:00:00.000001001")
+    ]

@@ -100,6 +100,13 @@ def test_a_wrong_file(project, text, says):
         ({"source": DAILY, "output": APPEND, "top": "schedule: '@hourly'"}, "{start}"),
         ({"source": "file: 'in/{date:%Y-%m}.csv'", "output": APPEND}, "coarser"),
         ({"source": "file: 'in/{date:%d}.csv'", "output": "mode: merge"}, "`key`"),
+        ({"source": DAILY, "output": "file: 'out/{date:%Y%M%d}.csv'"}, "Put {date}"),
+        ({"source": "file: 'in/{date:%A}.csv'", "output": APPEND}, "coarser"),
+        ({"source": "file: '{start:%F-%I}.csv'", "output": APPEND, "top": "schedule: '@hourly'"}, "coarser"),
+        ({"output": APPEND, "sql": "from s where day = $date", "top": "schedule: '@hourly'"}, "$start and $end"),
+        ({"source": "file: 'in/*.csv'", "output": "file: ./in/totals.csv"}, "another folder"),
+        ({"source": "file: 'in/**/*.csv'", "output": "file: in/a/b/totals.csv"}, "another folder"),
+        ({"output": "file: out.csv", "more": "u: {sql: from s, file: ./out.csv}"}, "both write"),
         ({"output": "key: [id]"}, "mode: merge"),
         ({"output": "mode: merge, key: [idd]"}, "Did you mean `id`"),
         ({"sql": "select * from ss"}, "Did you mean `s`"),
@@ -119,6 +126,9 @@ def test_what_would_go_wrong_in_silence_is_refused(project, shape, alternative):
         {"source": DAILY, "output": MERGE, "sql": "from s qualify row_number() over (partition by id order by n) = 1"},
         {"source": DAILY, "output": WINDOW, "sql": "select day, sum(n) as n from s group by day"},
         {"source": SNAPSHOT, "output": MERGE, "sql": SUMS},
+        {"source": "file: '*.csv'", "output": "file: out/totals.csv"},
+        {"source": "file: '2026/{date:%m%d}.csv'", "output": APPEND},
+        {"source": NEW_FILES, "output": APPEND, "sql": "from s where n > 0 union all from s where n < 0"},
         {"source": SNAPSHOT, "output": WINDOW, "sql": "select * from s where day = $date; -- one day"},
         {"source": "file: 'in/{date:%Y-%m}.csv'", "output": APPEND, "top": "schedule: '@monthly'"},
         {"source": "file: '${FOLDER}/s.csv'", "sql": "with s2 as (from s) select '$5; --' as price from s2, range(2)"},
@@ -138,6 +148,30 @@ def test_two_increments_cannot_be_joined(project):
           t: {sql: select * from a join b using (id), mode: merge, key: id}
     """)
     project.call("lint", code=INVALID, says=["joins a and b", "warehouse_sql"])
+
+
+@pytest.mark.parametrize(
+    ("part", "other", "mode"),
+    [(NEW_FILES, SNAPSHOT, APPEND), (NEW_FILES, DAILY, MERGE), (DAILY, SNAPSHOT, APPEND)],
+)
+def test_a_union_cannot_repeat_or_miss_its_other_side(project, part, other, mode):
+    def define_with(sql):
+        outputs = f"outputs:\n  x: {{sql: {sql}, publish: false}}\n  t: {{sql: from x, {mode}}}"
+        project.pipeline(f"sources:\n  a: {{{part}}}\n  b: {{{other}}}\n{outputs}")
+
+    define_with("from a left join b using (id)")
+    project.call("lint")
+    define_with("from a union all from b")
+    project.call("lint", code=INVALID, says=["p.yaml:6", "`union`", "warehouse_sql"])
+
+
+def test_a_function_that_reads_the_window_through_another_needs_a_mode(project):
+    functions = "def fetch(run):\n    return [{'day': run.window.date}]\ndef rows(run):\n    return %s\n"
+    project.pipeline("sources: {s: {python: 'f.py:rows'}}\noutputs: {t: {sql: from s}}")
+    project.write("pipelines/f.py", functions % "[]")
+    project.call("lint")
+    project.write("pipelines/f.py", functions % "fetch(run)")
+    project.call("lint", code=INVALID, says=["needs a `mode`"])
 
 
 def test_two_pipelines_cannot_share_a_table(project):

@@ -24,6 +24,7 @@ def backfill(
     as_json: AsJson = False,
 ) -> None:
     """Run each window of a range, oldest first. It goes on past a bad window, and exits with the worst code."""
+    from loadstone.records import RunRecord
     from loadstone.report.terminal import print_problems, print_windows
     from loadstone.runner import Runner
     from loadstone.spec.project import Project
@@ -40,7 +41,7 @@ def backfill(
     if missing:
         windows = list(Runner(job, connections).missing(windows))
 
-    records = []
+    records: list[RunRecord] = []
     with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(windows)})") as on_step:
         runner = Runner(job, connections, on_step)
         for window in windows:

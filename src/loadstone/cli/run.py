@@ -55,6 +55,7 @@ def run(
     job = Project.find().job(name)
     connections = connections_of(job.project)
     earlier = Run(job, connections).store.record(redo) if redo else None
+    earlier_files = Run(job, connections, earlier.id).stand_ins() if earlier else {}
     request = Request(
         window=earlier.window
         if earlier
@@ -63,7 +64,7 @@ def run(
         adopt=adopt,
         full_refresh=full_refresh,
         redo=earlier.id if earlier else None,
-        files=dict(_stand_in(job, each) for each in source or ()),
+        files=earlier_files | dict(_stand_in(job, each) for each in source or ()),
     )
     with progress(lambda window: f"{job.name}, {window}") as on_step:
         runner = Runner(job, connections, on_step)

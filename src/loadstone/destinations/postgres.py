@@ -10,6 +10,8 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import Loader
 from psycopg.copy import QueuedLibpqWriter
 
 from loadstone import engine
@@ -115,9 +117,27 @@ def translated() -> Iterator[None]:
         ) from error
 
 
+class _TimeOrText(Loader):
+    """Python's times have no infinity and no year past 9999, so such a value stays text."""
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        usual = psycopg.adapters.get_loader(oid, self.format)
+        assert usual
+        self._usual = usual(oid, context)
+
+    def load(self, data: Buffer) -> Any:
+        try:
+            return self._usual.load(data)
+        except psycopg.DataError:
+            return bytes(data).decode()
+
+
 class PostgresLink:
     def __init__(self, session: psycopg.Connection[Any]) -> None:
         self._session = session
+        for kind in ("date", "timestamp", "timestamptz"):
+            session.adapters.register_loader(kind, _TimeOrText)
 
     def name(self, table: Table) -> str:
         return ".".join(map(quote, table.parts))

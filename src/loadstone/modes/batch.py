@@ -43,6 +43,7 @@ class Batch:
     produced: int = 0
     intake: Intake = field(default_factory=Intake)
     position: Position | None = None
+    is_redone: bool = False
 
 
 def stale(what: str) -> Refused:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from loadstone import sqltext
+from loadstone.checks import Subject
 from loadstone.ledger import Amendment, Entry, Head
 from loadstone.modes.arrivals import with_moves
 from loadstone.modes.batch import ALREADY_COMMITTED, NOTHING_NEW, Batch, Origin
@@ -51,7 +52,9 @@ class Plan:
             return NOTHING_NEW if batch.rows is None else reason
         erase = Everything() if refresh else planned.erase(batch.rows)
         merge = planned.merge(after_erasing=erase)
-        self._changes.append(Write(batch.flow.name, target.table, batch.rows, erase, merge, reshape=refresh))
+        self._changes.append(
+            Write(batch.flow.name, target.table, batch.rows, erase, merge, reshape=refresh, mended=batch.is_redone)
+        )
         head = self._next_head(target, batch.origin, planned.entry.head, **planned.head_fields())
         deliveries = planned.deliveries(former=entry.deliveries)
         self._entries[target.table] = with_moves(Entry(head, deliveries), batch.intake)
@@ -68,14 +71,18 @@ class Plan:
         # The query reads whole tables, so it is bound to the newest window also when an old one is backfilled.
         window = head.window if head and origin.is_older_than(head.window, head.read_at) else origin.window
         sql = flow.output.warehouse_sql or ""
-        digest = hashlib.sha256(sqltext.bind(sql, window.parameters).encode()).hexdigest()
-        if head and not changed and not refresh:
+        # A check that has changed, or that looks at the window, can fail though the rows are the same.
+        rules = Subject(flow.name, window, None).rules(flow.output.checks)
+        queries = "\n".join([sqltext.bind(sql, window.parameters), *(f"{it.warn} {it.sql}" for it in rules)])
+        digest = hashlib.sha256(queries.encode()).hexdigest()
+        if head and not changed and not refresh and self._states[target.table].exists:
             if origin.batch in head.batches:
                 return ALREADY_COMMITTED
-            same_query = head.query == digest and not reads_the_clock(sql)
+            same_query = head.query == digest and not reads_the_clock(queries)
             if reads and same_query and all(self._was_loaded_before(table, head) for table in reads):
                 return NOTHING_NEW
-        self._changes.append(Derive(flow.name, target.table, sql, flow.output.checks, window, where, reshape=refresh))
+        mended = any(change.mended for change in self._changes)
+        self._changes.append(Derive(flow.name, target.table, sql, flow.output.checks, window, where, refresh, mended))
         built_at = datetime.now(UTC)
         self._entries[target.table] = Entry(self._next_head(target, origin, head, query=digest, read_at=built_at))
         return None

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadstone.errors import Blocked
+from loadstone.errors import Blocked, Invalid
 from loadstone.ledger import Entry
 from loadstone.ports.publishing import TableState
 from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Mode
+from loadstone.spec.rules import target_of
 from loadstone.spec.sources import Feed
 
 
@@ -49,7 +50,7 @@ class Target:
             raise Blocked(f"The table {name} {whose}.", hint=hint)
         if head is None or full_refresh:
             return state.entry
-        if head.has_rows and not state.has_rows:
+        if state.lost_its_rows:
             if self.is_loaded_in_parts:
                 fate = "emptied" if state.exists else "dropped"
                 hint = f"Load all of it again with `{command} --full-refresh`."
@@ -67,4 +68,10 @@ class Target:
 def group_by_table(owner: str, flows: Sequence[Flow], tables: Sequence[str]) -> dict[str, Target]:
     """The target of each output, by the output's name."""
     pairs = list(zip(flows, tables, strict=True))
+    first_on: dict[str, Flow] = {}
+    for flow, table in pairs:
+        first = first_on.setdefault(table, flow)
+        if target_of(first) != target_of(flow):  # `lint` knows neither the settings nor the default schema
+            message = f"`{first.name}` and `{flow.name}` both write {table}, under two names."
+            raise Invalid(message, hint="Give each a `table` of its own, or spell it alike in both.")
     return {flow.name: Target(owner, table, [other for other, same in pairs if same == table]) for flow, table in pairs}

@@ -23,6 +23,11 @@ class TableState:
     exists: bool
     has_rows: bool
 
+    @property
+    def lost_its_rows(self) -> bool:
+        """Whether someone has emptied or dropped it since the last load."""
+        return self.entry.head is not None and self.entry.head.has_rows and not self.has_rows
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -82,6 +87,8 @@ class Write:
     merge: Merge | None = None
     reshape: bool = False
     """No stored row remains, so every column may take the staged rows' type."""
+    mended: bool = False
+    """The rows are loaded again after a mend, so a column of integers may become one of decimals."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,7 @@ class Derive:
     where: Callable[..., str]
     """Gives the file and line of one of the output's keys."""
     reshape: bool = False
+    mended: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,5 +35,18 @@ def parameters(function: Definition) -> dict[str, bool]:
     return found | {each.arg: default is None for each, default in keywords}
 
 
-def reads_window(function: Definition) -> bool:
-    return any(isinstance(node, ast.Attribute) and node.attr == "window" for node in ast.walk(function))
+def reads_window(folder: Path, reference: str) -> bool:
+    """Whether a function reads `.window`, itself or through the functions and classes of its file that it uses."""
+    if definition(folder, reference) is None:
+        return False
+    file, _, name = reference.rpartition(":")
+    body = ast.parse((folder / file).read_bytes()).body
+    unseen = {node.name: node for node in body if isinstance(node, Definition | ast.AsyncFunctionDef | ast.ClassDef)}
+    used = [unseen.pop(name)]
+    while used:
+        for node in ast.walk(used.pop()):
+            if isinstance(node, ast.Attribute) and node.attr == "window":
+                return True
+            if isinstance(node, ast.Name) and node.id in unseen:
+                used.append(unseen.pop(node.id))
+    return False

@@ -29,7 +29,10 @@ class Flow:
     feed: Feed
     aggregates_part: bool
     """Whether its rows sum up rows of which a run sees only a part."""
-    names_window: bool
+    window_names: frozenset[str]
+    """Which of `date`, `start` and `end` its rows may depend on."""
+    stacks_unlike: bool
+    """Whether a `union` adds rows of which a run sees more to rows of which it sees less."""
 
     @property
     def mode(self) -> Mode:
@@ -66,26 +69,31 @@ def _flow(name: str, output: Output, pipeline: Pipeline, above: dict[str, Flow],
     def known(tables: frozenset[str] | None) -> frozenset[str]:
         return frozenset(each for each in feeds if tables is None or each.lower() in tables)
 
+    def feed_of(tables: frozenset[str]) -> Feed:
+        return max((feeds[each] for each in tables), key=_PRECEDENCE.index, default=Feed.SNAPSHOT)
+
     reads = known(wanted_tables(output, folder))
     local_checks = [] if output.warehouse_sql else [check.sql for check in output.checks.values()]
     looks_at = reads.union(*(known(query_facts(sql).tables) for sql in [output.when, *local_checks] if sql))
     upstream = [above[each] for each in reads if each in above]
     aggregated = known(query_facts(output.sql).aggregated) if output.sql else frozenset()
+    unions = query_facts(output.sql).unions if output.sql else ()
     return Flow(
         name=name,
         output=output,
         reads=reads,
         needs=looks_at.union(*(above[each].needs for each in looks_at if each in above)),
         sources=reads.difference(above).union(*(flow.sources for flow in upstream)),
-        feed=max((feeds[each] for each in reads), key=_PRECEDENCE.index, default=Feed.SNAPSHOT),
+        feed=feed_of(reads),
         aggregates_part=any(feeds[each] is not Feed.SNAPSHOT for each in aggregated)
         or any(flow.aggregates_part for flow in upstream),
-        names_window=_names_window(output, folder) or any(flow.names_window for flow in upstream),
+        window_names=_window_names(output, folder).union(*(flow.window_names for flow in upstream)),
+        stacks_unlike=any(len({feed_of(known(side)) for side in sides if known(side)}) > 1 for sides in unions)
+        or any(flow.stacks_unlike for flow in upstream),
     )
 
 
-def _names_window(output: Output, folder: Path) -> bool:
+def _window_names(output: Output, folder: Path) -> frozenset[str]:
     if output.python:
-        function = functions.definition(folder, output.python)
-        return function is not None and functions.reads_window(function)
-    return bool(sqltext.parameters(output.sql or ""))
+        return frozenset(templates.WINDOW_NAMES if functions.reads_window(folder, output.python) else ())
+    return frozenset(sqltext.parameters(output.sql or ""))

@@ -14,6 +14,8 @@ class QueryFacts:
     tables: frozenset[str]
     aggregated: frozenset[str]
     """The tables whose rows it sums, counts or otherwise condenses."""
+    unions: tuple[tuple[frozenset[str], ...], ...] = ()
+    """For each `union`, the tables on each of its sides."""
     understood: bool = True
     """False when it could not be parsed. `tables` then holds every word in it."""
 
@@ -22,12 +24,14 @@ class QueryFacts:
 def query_facts(sql: str) -> QueryFacts:
     if table := whole_table(sql):
         return QueryFacts(frozenset([table]), frozenset())
-    from loadstone.spec.query_tree import read_and_aggregated  # importing the parser takes a tenth of a second
+    from loadstone.spec.query_tree import tables_by_role  # importing the parser takes a tenth of a second
 
-    if found := read_and_aggregated(sql):
+    if found := tables_by_role(sql):
         return QueryFacts(*found)
     words = frozenset(re.findall(r"\w+", sql.lower()))
-    return QueryFacts(words, words if re.search(r"\bgroup\s+by\b|\bpivot\b", sql, re.I) else frozenset(), False)
+    return QueryFacts(
+        words, words if re.search(r"\bgroup\s+by\b|\bpivot\b", sql, re.I) else frozenset(), understood=False
+    )
 
 
 def whole_table(sql: str) -> str | None:

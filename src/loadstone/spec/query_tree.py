@@ -6,18 +6,24 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+Tables = frozenset[str]
 _ROW_BY_ROW = (exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.Rank, exp.DenseRank)
 
 
-def read_and_aggregated(sql: str) -> tuple[frozenset[str], frozenset[str]] | None:
-    """None if the query cannot be parsed."""
+def tables_by_role(sql: str) -> tuple[Tables, Tables, tuple[tuple[Tables, ...], ...]] | None:
+    """The tables that are read, aggregated, and on each side of each union. None if the query cannot be parsed."""
     try:
         scopes = traverse_scope(normalize_identifiers(sqlglot.parse_one(sql, read="duckdb"), dialect="duckdb"))
     except (SqlglotError, RecursionError):
         return None
     read = frozenset(name for scope in scopes for name in _tables_of(scope))
     aggregated = frozenset(name for scope in scopes if _aggregates(scope) for name in _tables_under(scope, set()))
-    return (read, aggregated) if scopes else None
+    unions = tuple(
+        tuple(frozenset(_tables_under(side, set())) for side in scope.set_operation_scopes)
+        for scope in scopes
+        if isinstance(scope.expression, exp.Union) and not scope.expression.find_ancestor(exp.Where)
+    )
+    return (read, aggregated, unions) if scopes else None
 
 
 def _tables_of(scope: Scope) -> set[str]:

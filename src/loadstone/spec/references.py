@@ -63,5 +63,4 @@ def _functions(pipeline: Pipeline) -> Iterator[tuple[KeyPath, str]]:
 def _with_feed(source: Source, folder: Path) -> Source:
     if not isinstance(source, PythonSource) or source.windowed is not None:
         return source
-    function = functions.definition(folder, source.python)
-    return source.model_copy(update={"windowed": function is not None and functions.reads_window(function)})
+    return source.model_copy(update={"windowed": functions.reads_window(folder, source.python)})

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
+from fnmatch import fnmatchcase
 from itertools import islice, pairwise
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from loadstone import sqltext
 from loadstone.errors import Problem, suggest
@@ -19,6 +20,9 @@ from loadstone.spec.values import listed
 from loadstone.windows import Calendar, Window
 
 Finding = tuple[KeyPath, str, str]
+_SAMPLE_DAY = date(2025, 1, 6)
+_CYCLES = (timedelta(hours=1), timedelta(hours=12), timedelta(days=1), timedelta(days=7), timedelta(days=31))
+"""After these, a name comes round again if it lacks the hour, the half of the day, the day or the month."""
 _SEES = {
     Feed.SNAPSHOT: "all of its source on every run",
     Feed.WINDOWED: "one window of its source",
@@ -43,7 +47,8 @@ class Rules:
     def problems(self, document: Document) -> list[Problem]:
         findings = [*self._names(), *self._sources(), *self._shared_targets(), *self._attachments()]
         for flow in self.flows.values():
-            findings += [*self._queries(flow), *self._function(flow), *self._mode(flow), *self._file(flow)]
+            findings += [*self._queries(flow), *self._function(flow), *self._parts(flow), *self._mode(flow)]
+            findings += [*self._file(flow), *self._own_input(flow)]
         return [document.problem(*finding) for finding in findings]
 
     def _names(self) -> Iterator[Finding]:
@@ -108,15 +113,27 @@ class Rules:
             else:
                 yield path, f"`{table}` is not built yet at this point.", "An output reads only those above it."
 
-    def _mode(self, flow: Flow) -> Iterator[Finding]:
-        output, place = flow.output, ("outputs", flow.name)
+    def _parts(self, flow: Flow) -> Iterator[Finding]:
+        place = ("outputs", flow.name)
         incremental = sorted(name for name in flow.sources if self.pipeline.sources[name].feed.incremental)
         if len(incremental) > 1:
             message = f"`{flow.name}` joins {' and '.join(incremental)}, so new rows would miss their older partners."
             yield place, message, "Load each into its own table, and join the tables with `warehouse_sql`."
+        elif (
+            flow.stacks_unlike
+            and flow.output.publish
+            and (flow.feed.incremental or (flow.mode is Mode.APPEND and not flow.window_names))
+        ):
+            message = (
+                f"`{flow.name}` sees {_SEES[flow.feed]}, so the other side of its `union` would be repeated or missed."
+            )
+            yield place, message, "Load each side into its own table, and put the tables together with `warehouse_sql`."
+
+    def _mode(self, flow: Flow) -> Iterator[Finding]:
+        output, place = flow.output, ("outputs", flow.name)
         if not output.loads_table or output.warehouse_sql:
             return
-        fitting = _MODES[Feed.WINDOWED if flow.feed is Feed.SNAPSHOT and flow.names_window else flow.feed]
+        fitting = _MODES[Feed.WINDOWED if flow.feed is Feed.SNAPSHOT and flow.window_names else flow.feed]
         hint = f"Use {listed(f'mode: {mode}' for mode in fitting)}."
         if output.mode is None and flow.feed is not Feed.SNAPSHOT:
             yield place, f"`{flow.name}` sees {_SEES[flow.feed]}, so it needs a `mode`.", hint
@@ -126,7 +143,18 @@ class Rules:
             yield (*place, "mode"), f"`mode: {flow.mode}` does not fit: `{flow.name}` sees {_SEES[flow.feed]}.", hint
         elif flow.mode is Mode.MERGE and flow.aggregates_part:
             message = f"`{flow.name}` would overwrite whole totals with those of one run's rows."
-            yield (*place, "mode"), message, "Merge the rows themselves, and total them with `warehouse_sql`."
+            hint = "Merge the rows themselves, and total them with `warehouse_sql`."
+            if flow.feed is Feed.WINDOWED:
+                hint += " For totals that each belong to one window, use `mode: window`."
+            yield (*place, "mode"), message, hint
+        elif (
+            flow.mode is Mode.APPEND
+            and flow.feed is Feed.SNAPSHOT
+            and flow.window_names == {"date"}
+            and not self.calendar.whole_days
+        ):
+            message = f"`{flow.name}` would append the same rows for each window of a day, as they all share $date."
+            yield (*place, "mode"), message, "Pick the window's rows with $start and $end."
 
     def _file(self, flow: Flow) -> Iterator[Finding]:
         file, place = flow.output.file, ("outputs", flow.name, "file")
@@ -141,6 +169,19 @@ class Rules:
         elif self._repeats(file, each_day=False):
             message = f"`{flow.name}` sees {_SEES[flow.feed]}, so each run would overwrite the last one's {file}."
             yield place, message, f"Put {'{date}' if self.calendar.whole_days else '{start}'} in the file's name."
+
+    def _own_input(self, flow: Flow) -> Iterator[Finding]:
+        if not flow.output.file:
+            return
+        window = self.calendar.holding(_SAMPLE_DAY)
+        written = PurePosixPath(templates.render(templates.without_settings(flow.output.file), window))
+        for name, source in self.pipeline.sources.items():
+            if isinstance(source, FileSource) and source.connection == flow.output.connection:
+                read = PurePosixPath(templates.render(templates.without_settings(source.file), window))
+                same_depth = "**" in read.parts or len(read.parts) == len(written.parts)
+                if same_depth and fnmatchcase(str(written), str(read).replace("**/", "*")):
+                    message = f"`{flow.name}` writes a file that `{name}` reads, so each run would feed on the last."
+                    yield ("outputs", flow.name, "file"), message, "Write it to another folder."
 
     def _shared_targets(self) -> Iterator[Finding]:
         first_on: dict[str, Flow] = {}
@@ -165,7 +206,7 @@ class Rules:
                     yield ("notify", event, index, "attach"), f"`{name}` is no output.", suggest(name, self.flows)
 
     def _repeats(self, template: str, *, each_day: bool = True) -> bool:
-        """Whether two windows in a row give a template the same text."""
+        """Whether two windows, in a row or in one year, give a template the same text."""
         template = templates.without_settings(template)
 
         def texts(window: Window) -> set[str]:
@@ -173,13 +214,18 @@ class Rules:
                 templates.render_each_day(template, window) if each_day else [templates.render(template, window)]
             )
 
-        sample = islice(self.calendar.between(date(2025, 1, 6), date(2030, 1, 1)), 40)
-        return any(earlier & later for earlier, later in pairwise(map(texts, sample)))
+        sample = list(islice(self.calendar.between(_SAMPLE_DAY, date(2030, 1, 1)), 40))
+        if any(earlier & later for earlier, later in pairwise(map(texts, sample))):
+            return True
+        first = sample[0]
+        others = {self.calendar.holding(first.start + cycle) for cycle in _CYCLES} - {first}
+        return any(texts(first) & texts(other) for other in others if other.date.year == first.date.year)
 
 
 def target_of(flow: Flow) -> str:
     """What an output writes, in a form that is equal for equal targets."""
-    return f"file {flow.output.file}" if flow.output.file else (flow.output.table or flow.name).lower()
+    file = flow.output.file
+    return f"file {file.removeprefix('./')}" if file else (flow.output.table or flow.name).lower()
 
 
 def _can_share(one: Flow, other: Flow) -> bool:

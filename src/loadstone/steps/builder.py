@@ -144,7 +144,7 @@ class Builder:
                     name, f"select * exclude ({PART}) from {quote(f'_loadstone_all_{name}')} where {among(group)}"
                 )
             tagged = f"select *, {group[0]} as {PART} from ({self._query(flow)})"
-            if flow.output.python:
+            if flow.output.python or sqltext.may_pivot(flow.output.sql or ""):  # each group may give other columns
                 results.append(self.keep(tagged, by_part=True).sql(self._attempt.fetch, PART))
             elif results:
                 self.session.execute(f"insert into _loadstone_groups {tagged}")

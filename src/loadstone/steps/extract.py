@@ -18,6 +18,7 @@ from loadstone.records import Position, SourceReport
 from loadstone.sources import open_source
 from loadstone.spec import templates
 from loadstone.spec.sources import BaseSource, Feed, FileSource, QuerySource
+from loadstone.steps.empty_source import no_rows
 from loadstone.steps.manifests import Begun, Extracted, Request, extract_step
 from loadstone.steps.relation import Relation, visible
 from loadstone.steps.run import Attempt, M, Run
@@ -44,7 +45,7 @@ def read_whole(attempt: Attempt[Extracted], name: str) -> None:
     opened = open_for(attempt, name)
     parts, digests, attempt.manifest.intakes = choose_parts(attempt, opened)
     report = stage(attempt, opened, parts).report
-    attempt.manifest.sources[name] = completed(report, opened.spec, digests)
+    conclude(attempt, name, report, digests)
     report.since = opened.reading.since
     attempt.manifest.position = opened.source.position()
 
@@ -53,7 +54,9 @@ def open_for(attempt: Attempt[M], name: str) -> Opened:
     (begun, request), run = attempt.begun(), attempt.run
     spec = source_spec(run, name, request)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
-    since = earlier.since if earlier else _least_position(run, name, begun, request)
+    since = _least_position(run, name, begun, request)
+    if earlier and since and not (earlier.since and since.order < earlier.since.order):
+        since = earlier.since  # only ever further back, or a table that lags would skip rows
     reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
     return Opened(spec, reading, open_source(spec, reading), earlier)
 
@@ -69,13 +72,17 @@ def choose_parts(attempt: Attempt[M], opened: Opened) -> tuple[list[Part], dict[
     return [part for part in parts if part.name in wanted or not intakes], digests, intakes
 
 
-def completed(report: SourceReport, spec: BaseSource, digests: Mapping[str, str]) -> SourceReport:
+def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, digests: Mapping[str, str]) -> None:
+    """What follows once all parts are staged, in one step or in shares."""
+    spec = source_spec(attempt.run, name, attempt.begun()[1])
     for part in report.parts:
         part.digest = digests.get(part.name)
         part.name = part.name if isinstance(spec, FileSource) else mask(part.name)
     if not report.parts or (spec.feed is Feed.CURSOR and not report.read):
         report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
-    return report
+    attempt.manifest.sources[name] = report
+    if not (attempt.manifest.rows or report.skipped):
+        attempt.manifest.rows = no_rows(attempt, name)
 
 
 def source_spec(run: Run, name: str, request: Request) -> BaseSource:
@@ -123,11 +130,17 @@ def _intakes(
 ) -> dict[str, Intake]:
     (begun, request), run, now = attempt.begun(), attempt.run, datetime.now(UTC)
 
+    def sought(entry: Entry, delivery: str) -> bool:
+        in_window = entry.deliveries[delivery].window.overlaps(request.window)
+        return source not in request.files and (in_window or not templates.window_names(spec.file))
+
     def take(output: str, entry: Entry) -> Intake:
         if earlier is not None:
             return intake.take_again(entry, digests, {part.name: part.digest for part in earlier.parts}, now)
         if not request.full_refresh or run.job.flows[output].output.file:
-            return intake.take_new(entry, digests, spec.on_change, now)
+            new = intake.take_new(entry, digests, spec.on_change, now)
+            # A file that this run did not look for has not moved just because a copy of it is here.
+            return Intake(arrivals=new.arrivals, moved={it: to for it, to in new.moved.items() if sought(entry, it)})
         # Where the path names the window, each window is refreshed with its own files.
         others = [it for it in entry.deliveries.values() if not it.window.overlaps(request.window)]
         taken = {each.digest for each in others} if templates.window_names(spec.file) else set()

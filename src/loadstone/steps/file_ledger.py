@@ -13,6 +13,8 @@ from pathlib import Path
 from loadstone.errors import Failed
 from loadstone.ledger import LEDGER_FORMAT, Delivery, Entry, check_format
 from loadstone.records import Stored
+from loadstone.spec import templates
+from loadstone.spec.outputs import Output
 from loadstone.storage import Location
 from loadstone.store import Folder, Store
 from loadstone.windows import Window
@@ -24,6 +26,7 @@ _KEPT_VERSIONS = 50
 class Edition(Stored):
     """The content that one path has, or is about to get."""
 
+    output: str = ""
     batch: str
     window: Window
     read_at: datetime
@@ -50,6 +53,7 @@ class FileLedger(Stored):
 @dataclass(frozen=True)
 class FilePublisher:
     store: Store
+    outputs: Mapping[str, Output]
     locate: Callable[[str, str | None], Location]
     """Gives the place of a path, with a connection."""
 
@@ -61,7 +65,7 @@ class FilePublisher:
         while names := self._folder.names():
             if text := self._folder.read_bytes(names[-1]):
                 check_format(json.loads(text)["format"], LEDGER_FORMAT, f"The ledger of `{self.store.pipeline}`")
-                return FileLedger.model_validate_json(text)
+                return self._without_abandoned(FileLedger.model_validate_json(text))
         return FileLedger()
 
     def commit(self, ledger: FileLedger) -> bool:
@@ -96,6 +100,18 @@ class FilePublisher:
                 copied[path] = edition.staged
             if not due and (not copied or self.commit(_marked(ledger, copied))):
                 return set(copied)
+
+    def _without_abandoned(self, ledger: FileLedger) -> FileLedger:
+        """A file that never reached a place which the pipeline has since stopped naming, such as a misspelt bucket,
+        must not fail every later run. Its deliveries count as new again."""
+        for path, edition in [*ledger.editions.items()]:
+            output = self.outputs.get(edition.output)
+            place = output and (templates.render(output.file or "", edition.window), output.connection)
+            if not edition.in_place and place != (path, edition.connection):
+                del ledger.editions[path]
+                held = ledger.deliveries.get(edition.output, {})
+                ledger.deliveries[edition.output] = {it.id: it for it in held.values() if it.read_at != edition.read_at}
+        return ledger
 
     def _copy(self, path: str, edition: Edition, scratch: Path) -> None:
         target = self.locate(path, edition.connection)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from datetime import date
 from functools import partial
 
 from loadstone.errors import Failed, Invalid, Problem, counted
@@ -15,9 +16,10 @@ from loadstone.spec.queries import query_facts
 from loadstone.steps import manifests
 from loadstone.steps.load_files import plan_files, publish_files
 from loadstone.steps.manifests import Manifest
-from loadstone.steps.retention import clean_store
+from loadstone.steps.retention import clean_store, joined
 from loadstone.steps.run import Run
 from loadstone.steps.shipment import Shipment
+from loadstone.windows import Window
 
 _MOST_REPLANS = 100
 
@@ -63,7 +65,7 @@ def _publish_tables(shipments: Sequence[Shipment]) -> None:
         for shipment, name, reason in reasons:
             shipment.settle(name, reason or next(effects))
         if request.full_refresh:
-            shipments[-1].attempt.manifest.warnings += _deliveries_gone(publication)
+            shipments[-1].attempt.manifest.warnings += _deliveries_gone(run, publication)
         return
     raise Failed("Other runs kept loading the same tables first.", hint="Run fewer of them at a time.")
 
@@ -100,11 +102,26 @@ def _check_nothing_came_between(first: Shipment, publication: Publication) -> No
             raise stale(f"the table {target.table}")
 
 
-def _deliveries_gone(publication: Publication) -> Iterator[Problem]:
+def _deliveries_gone(run: Run, publication: Publication) -> Iterator[Problem]:
+    sources = run.job.pipeline.sources
+    flows = {target.table: target.leader for target in run.targets.values()}
     for table, amendment in publication.ledger.items():
         held = publication.expected[table].entry.deliveries
-        reloaded = {each.path for each in amendment.put.values()}
-        gone = sorted(held[name].path or name for name in amendment.drop if held[name].path not in reloaded - {None})
+        # Where a path's new content only adds to its old, reading the path again does not bring the old back.
+        adds = any(getattr(sources[name], "on_change", None) == "new_delivery" for name in flows[table].sources)
+        paths = set() if adds else {each.path for each in amendment.put.values()}
+        days = {day for each in amendment.put.values() for day in each.window.days}
+        stretches = joined(each.window for each in amendment.put.values())
+        gone = sorted(
+            each.path or each.id
+            for each in map(held.__getitem__, amendment.drop)
+            if not (each.path in paths if each.path else _was_read(each.window, days, stretches))
+        )
         if gone and amendment.head.mode is not Mode.REPLACE:
             message = f"{table} was rebuilt without {counted(len(gone), 'earlier delivery', 'earlier deliveries')}"
             yield Problem(f"{message}, such as {gone[0]}.", "If they are still wanted, put them back and load them.")
+
+
+def _was_read(window: Window, days: set[date], stretches: list[Window]) -> bool:
+    """A change of schedule or zone gives the same time other windows."""
+    return days.issuperset(window.days) if window.whole_days else any(each.covers(window) for each in stretches)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from loadstone.errors import Blocked
+from loadstone.ledger import Entry
 from loadstone.modes.arrivals import file_deliveries, needless_files, with_moves
 from loadstone.modes.batch import ALREADY_COMMITTED, NEWER_WINDOW, NOTHING_NEW, stale
+from loadstone.modes.intake import Intake
 from loadstone.ports.publishing import Effect
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
@@ -54,9 +56,7 @@ def _plan(ledger: FileLedger, shipment: Shipment, flow: Flow) -> str | None:
     if flow.feed is Feed.NEW_FILES:
         if reason := needless_files(entry, batch.intake, origin):
             return reason
-        if held and not all(arrival.replaces for arrival in batch.intake.arrivals):
-            hint = "The new rows go into the next window's file. To publish more often, put {start} in its name."
-            raise Blocked(f"{path} holds the rows of earlier files, which writing it again would lose.", hint=hint)
+        _check_rewrite(path, held, entry, batch.intake)
         ledger.deliveries[flow.name] = entry.deliveries | file_deliveries(batch, entry.deliveries)
     elif held and origin.is_older_than(held.window, held.read_at):
         return NEWER_WINDOW
@@ -64,6 +64,7 @@ def _plan(ledger: FileLedger, shipment: Shipment, flow: Flow) -> str | None:
         raise stale(path)
     ledger.produced[flow.name] = batch.produced
     ledger.editions[path] = Edition(
+        output=flow.name,
         batch=origin.batch,
         window=origin.window,
         read_at=origin.read_at,
@@ -71,6 +72,19 @@ def _plan(ledger: FileLedger, shipment: Shipment, flow: Flow) -> str | None:
         connection=flow.output.connection,
     )
     return None
+
+
+def _check_rewrite(path: str, held: Edition | None, entry: Entry, intake: Intake) -> None:
+    """The rows of a new file are in exactly one output file, which only the same files may write again."""
+    inside = {each.id for each in entry.deliveries.values() if held and each.read_at == held.read_at}
+    if elsewhere := [each.path for each in intake.arrivals if each.replaces and each.id not in inside]:
+        hint = "Redo the run that published it."
+        raise Blocked(
+            f"The rows of {elsewhere[0]} are in another file already, so {path} would repeat them.", hint=hint
+        )
+    if held and (not inside or inside - {each.id for each in intake.arrivals}):
+        hint = "The new rows go into the next window's file. To publish more often, put {start} in its name."
+        raise Blocked(f"{path} holds the rows of earlier files, which writing it again would lose.", hint=hint)
 
 
 def _path(shipment: Shipment, flow: Flow) -> str:

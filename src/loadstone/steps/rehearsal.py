@@ -1,6 +1,5 @@
 """Tries a pipeline's contracts and SQL on no rows, so that `lint` finds a misspelt column before a run does."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -67,16 +66,16 @@ class _Rehearsal:
         if flow.name not in self._known:
             return
         columns, output = engine.columns_of(self._session, f"from {quote(flow.name)}"), flow.output
-        named = {"key": output.key, "latest_by": [output.latest_by], "window_column": [output.window_column]}
-        for key, name in ((key, name) for key, names in named.items() for name in names if name):
-            if name.lower() not in map(str.lower, columns):
+        named = [("latest_by", output.latest_by), ("window_column", output.window_column)]
+        for key, name in [*(("key", each) for each in output.key), *named]:
+            if name and name.lower() not in map(str.lower, columns):
                 message = f"`{key}` names `{name}`, which `{flow.name}` lacks."
                 yield Problem(message, suggest(name, columns), self._job.where("outputs", flow.name, key))
 
     def _try(self, sql: str, bindable: bool, *path: str, keep_as: str = "_loadstone_tried") -> Iterator[Problem]:
         try:
             self._session.extract_statements(sql)
-            if bindable and not re.search(r"\bpivot\b", sql, re.I):  # a pivot takes its columns from the data
+            if bindable and not sqltext.may_pivot(sql):
                 self._session.execute(f"create or replace table {quote(keep_as)} as select * from ({sql}) limit 0")
                 self._known.add(keep_as)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:

@@ -67,6 +67,8 @@ def save(session: engine.Session, sql: str, path: Path) -> tuple[dict[str, str],
         for name, kind in columns.items()
     )
     count = engine.value_of(session, f"copy (select {values} from ({sql})) to {literal(str(path))} (format parquet)")
+    if count is None:  # DuckDB runs a pivot as several statements, and tells no count for them
+        count = engine.value_of(session, f"select count(*) from {engine.parquet([path])}")
     return visible(columns), count
 
 

@@ -53,7 +53,7 @@ def _clean(store: Store, keep: timedelta, now: datetime) -> None:
         for run_id, record in records.items()
         if (_has_expired(record, now, keep, last_good) if record else run_id < first_id_at(now - _LONGEST_RUN))
     }
-    _remember(store, [record.window for record in expired.values() if record and record.counts_as_good])
+    _remember(store, [record.window for record in expired.values() if record and record.covers_its_window])
     for run_id in expired:
         store.runs.remove(run_id)
 

@@ -59,10 +59,18 @@ class Run:
     @cached_property
     def files(self) -> FilePublisher:
         root = self.job.project.root
-        return FilePublisher(self.store, lambda path, connection: locate(path, root, self.connections, connection))
+        outputs = {name: flow.output for name, flow in self.job.flows.items() if flow.output.file}
+        return FilePublisher(
+            self.store, outputs, lambda path, connection: locate(path, root, self.connections, connection)
+        )
 
     def manifest(self, step: str, kind: type[M]) -> M | None:
         return self.folder.read(_manifest_name(step), kind)
+
+    def stand_ins(self) -> dict[str, str]:
+        """The files that it read in place of sources."""
+        begun = self.manifest(manifests.BEGIN, Begun)
+        return begun.request.files if begun and begun.request else {}
 
     @contextmanager
     def step(self, name: str, manifest: M) -> Iterator["Attempt[M]"]:

@@ -56,7 +56,8 @@ class Shipment:
         staged = self.staged[flow.name]
         rows = staged.rows.for_table(self.attempt.fetch, staged.tags) if staged.rows else None
         produced = self.reports[flow.name].produced
-        return Batch(flow, self.origin(flow), rows, produced, staged.intake or Intake(), staged.position)
+        intake, is_redone = staged.intake or Intake(), self.request.redo is not None
+        return Batch(flow, self.origin(flow), rows, produced, intake, staged.position, is_redone)
 
     def settle(self, name: str, outcome: Effect | str) -> None:
         """Note what became of an output: its effect, or why it had none."""

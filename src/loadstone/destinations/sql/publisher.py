@@ -112,7 +112,8 @@ class Publisher:
         """Make or alter the table and erase its old rows. Also tells whether the table is new."""
         table = self._tables[change.table]
         stored = self._link.columns(table)
-        shape = plan_shape(self._dialect, staged_types, stored, self._own[change.table], reshape=change.reshape)
+        own = self._own[change.table]
+        shape = plan_shape(self._dialect, staged_types, stored, own, reshape=change.reshape, mended=change.mended)
         sql = self.statements(self._dialect, self._link.name(table), shape, staged_types)
         self._own[change.table] = shape.own
         if not stored:
@@ -166,10 +167,12 @@ class Publisher:
                     raise
                 rows, cause = [], f"which cannot hold its values: {error}"
             if cause:
-                mend = "rebuild the table with --full-refresh" if name in sql.shape.own else "change the column's type"
+                rebuild = ", or rebuild the table with --full-refresh" if name in sql.shape.own else ""
                 found = f"`{source}` is {sql.staged_types[source]} in `{change.output}`"
                 message = f"{found}, but {sql.shape.types[name]} in the table {change.table}, {cause}"
-                raise Blocked(Problem(message, f"Cast it in the query, or {mend}.", rows=rows))
+                raise Blocked(
+                    Problem(message, f"Cast it in the query, or change the column's type{rebuild}.", rows=rows)
+                )
 
     def _probe(self, sql: str) -> tuple[int, list[dict[str, Any]]]:
         [(found,)] = self._link.query(f"select count(*) from ({sql}) as found").rows

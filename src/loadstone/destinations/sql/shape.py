@@ -15,6 +15,7 @@ _LADDERS = (
 )
 _DECIMAL = re.compile(r"(numeric|decimal)(?:\((\d+),\s*(\d+)\))?", re.I)
 _MOST_DIGITS = 38
+_INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "integer": 10, "bigint": 19}
 
 
 @dataclass
@@ -32,7 +33,13 @@ class Shape:
 
 
 def plan_shape(
-    dialect: Dialect, staged: Mapping[str, str], stored: Mapping[str, str], own: Mapping[str, str], *, reshape: bool
+    dialect: Dialect,
+    staged: Mapping[str, str],
+    stored: Mapping[str, str],
+    own: Mapping[str, str],
+    *,
+    reshape: bool,
+    mended: bool = False,
 ) -> Shape:
     """All types are the destination's. A column whose type the user chose or changed is never altered."""
     shape = Shape(own={name: kind for name, kind in own.items() if stored.get(name) == kind})
@@ -46,13 +53,21 @@ def plan_shape(
             shape.add.append(name)
             shape.own[name] = kind
         elif name in shape.own:
-            wanted = shape.own[name] = kind if reshape else wider(stored[name], kind)
+            wanted = shape.own[name] = (
+                kind if reshape else wider(_as_decimal(stored[name], kind) if mended else stored[name], kind)
+            )
             if wanted != stored[name]:
                 shape.retype.append(name)
         if wanted != kind:
             shape.convert.append(source)
         shape.names[source], shape.types[name] = name, wanted
     return shape
+
+
+def _as_decimal(stored: str, staged: str) -> str:
+    """The decimal type that holds a stored integer, if the staged type can have a fraction."""
+    new, digits = _DECIMAL.fullmatch(staged), _INTEGER_DIGITS.get(stored.lower())
+    return f"{new[1]}({digits},0)" if new and digits and new[3] != "0" else stored
 
 
 def wider(stored: str, staged: str) -> str:
