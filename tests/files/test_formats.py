@@ -4,8 +4,9 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -47,16 +48,27 @@ def parquet():
     return saved.getvalue()
 
 
-def ods():
-    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
-    number = '<table:table-cell office:value-type="float" office:value="{}"/>'
-    rows = [cell.format("id") + cell.format("n"), *(cell.format(name) + number.format(n) for name, n in ROWS)]
-    table = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
-    content = f'<office:document-content><table:table table:name="s">{table}</table:table></office:document-content>'
+def ods(*rows):
+    """Cells are a type and its value, or text, or XML as LibreOffice writes it."""
+
+    def cell(value):
+        if isinstance(value, int):
+            value = ("float", value)
+        if isinstance(value, tuple):
+            attribute = "value" if value[0] == "float" else f"{value[0]}-value"
+            return f'<table:table-cell office:value-type="{value[0]}" office:{attribute}="{value[1]}"/>'
+        text = f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        return value if value.startswith("<") else text
+
+    padding = '<table:table-cell table:number-columns-repeated="1000"/>'
+    lines = (f"<table:table-row>{''.join(map(cell, row))}{padding}</table:table-row>" if row else GAP for row in rows)
+    table = f'<table:table table:name="s">{"".join(lines)}{GAP}</table:table>'
+    content = f"<office:document-content>{table}</office:document-content>"
     kind = "application/vnd.oasis.opendocument.spreadsheet"
     return zipped({"mimetype": kind, "META-INF/manifest.xml": "<manifest/>", "content.xml": content})
 
 
+GAP = '<table:table-row table:number-rows-repeated="500000"><table:table-cell/></table:table-row>'
 JSON = b'[{"id": "a", "n": 1}, {"n": 2.0, "id": "b"}]'
 FILES = {
     "in.CSV.GZ": gzip.compress(CSV),
@@ -67,12 +79,14 @@ FILES = {
     "in.json.gz": gzip.compress(JSON),
     "in.parquet": parquet(),
     "in.XLSX": workbook(data=[["id", "n"], *ROWS]),
-    "in.ods": ods(),
+    "in.ods": ods(["id", "n"], *ROWS),
 }
 OTHERS = {
     "array.jsonl": JSON,
     "lines.json": b'{"id": "a", "n": 1}\n{"id": "b", "n": 2}\n',
     "arrays.json": b'{"id": ["a", "b"], "n": [1, 2]}',
+    "pandas.json": b'{"id": {"0": "a", "1": "b"}, "n": {"0": 1, "1": 2}}',
+    "split.json": b'{"columns": ["id", "n"], "index": [0, 1], "data": [["a", 1], ["b", 2]]}',
     "no-extension": parquet(),
     "xlsx.xls": FILES["in.XLSX"],
     "book.zip": zipped({"in.xlsx": FILES["in.XLSX"]}),
@@ -99,9 +113,10 @@ def test_a_cut_off_file_blocks(load, name):
         ("in.csv", b"%PDF-1.7", "PDF"),
         ("in.xls", CSV, "format: csv"),
         ("in.json", CSV, "not JSON"),
+        ("in.xlsb", zipped({"[Content_Types].xml": "", "xl/workbook.bin": ""}), "xlsb.*Save it as xlsx"),
         ("in.zip", zipped({"a.csv": CSV, "b.csv": CSV}), "a.csv, b.csv.*member"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_file_of_another_format_blocks_with_the_cause(load, name, content, cause):
     with pytest.raises(Blocked, match=cause):
@@ -142,6 +157,48 @@ def test_error_cells_and_numbers_that_the_sheet_has_cut_are_rejects(load):
     loaded = load(content, {"id": "text", "n": "text"}, file="in.xlsx", nulls=["#N/A"])
     assert [(each["line"], each["value"]) for each in loaded.rejects] == [(2, "#DIV/0!"), (3, "4111111111111111")]
     assert loaded["n"] == [None, "5"]
+
+
+def test_ods_cells_keep_their_own_values(load):
+    content = ods(
+        ["day", "at", "took", "note"],
+        [("date", "2026-03-02"), ("date", "2026-03-02T10:05:07.5"), ("time", "PT30H05M00S"), "2026-03-02"],
+        [("date", "2026-03-04"), ("date", "2026-03-02"), ("time", "-PT00H00M01.5S"), "x"],
+        [("date", "2026-03-04"), ("date", "2026-03-02"), ("time", "PT09H30M00S"), "#DIV/0!"],
+    )
+    loaded = load(content, file="in.ods")
+    assert loaded.rows == [
+        (date(2026, 3, 2), datetime(2026, 3, 2, 10, 5, 7, 500_000), "30:05:00", "2026-03-02"),
+        (date(2026, 3, 4), datetime(2026, 3, 2), "-00:00:01.500", "x"),
+    ]
+    assert [(each["line"], each["value"]) for each in loaded.rejects] == [(4, "#DIV/0!")]
+    assert load(content, {"day": {"type": "date", "format": "%d/%m/%Y"}}, file="in.ods").report.accepted == 3
+
+
+def test_a_stray_ods_cell_beyond_the_limit_is_refused(load):
+    far = ['<table:table-cell table:number-columns-repeated="150"/>', "stray"]
+    with pytest.raises(Blocked, match="limit of 50,000,000 cells"):
+        load(ods(["id", "n"], *ROWS, [], far), file="in.ods")
+
+
+def test_durations_are_no_dates_in_1900(load):
+    rows = [[timedelta(hours=hours), date(1900, 1, 1)] for hours in (0.5, 48, 800, -2)]
+    loaded = load(workbook(data=[["took", "never"], *rows]), file="in.xlsx")
+    assert loaded["took"] == ["00:30:00", "48:00:00", "800:00:00", "-02:00:00"]
+    assert loaded["never"] == [date(1900, 1, 1)] * 4
+
+
+def test_zeros_that_stand_in_for_the_results_of_formulas_block(load):
+    def saved(*results):
+        with zipfile.ZipFile(io.BytesIO(workbook(data=[["id", "n"], ["a", "=1-1"], ["b", "=1+1"]]))) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        sheet, left = "xl/worksheets/sheet1.xml", iter(results)
+        members[sheet] = re.sub(rb"<v ?/>|<v></v>", lambda _: b"<v>%d</v>" % next(left), members[sheet])
+        return zipped(members)
+
+    with pytest.raises(Blocked, match="B2 was never calculated"):
+        load(saved(0, 0), file="in.xlsx")
+    assert load(saved(0, 2), file="in.xlsx")["n"] == [0, 2]
 
 
 def test_a_sheet_is_chosen_by_name_or_number(load):

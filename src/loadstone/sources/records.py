@@ -38,12 +38,30 @@ def records_at(document: Any, path: str | None) -> Sequence[Any]:
         return found or []
     if not isinstance(found, Mapping):
         raise Blocked(f"`{path or 'The JSON'}` is a single value, not a list of records.", hint="Check `records`.")
+    if (rows := _data_frame(found)) is not None:
+        return rows
     if not found or not all(isinstance(each, list) for each in found.values()) or (not path and tables_in(found)):
         return [found] if found else []
     if len({len(each) for each in found.values()}) > 1:
         lengths = ", ".join(f"`{key}` has {len(each):,}" for key, each in islice(found.items(), 8))
         raise Blocked(f"The parallel arrays differ in length: {lengths}.", hint="Mend them where they are made.")
     return [dict(zip(found, values, strict=True)) for values in zip(*found.values(), strict=True)]
+
+
+def _data_frame(found: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """The two ways in which pandas saves a table: names beside rows, or each column's values by row number."""
+    names, rows = found.get("columns"), found.get("data")
+    lists = all(isinstance(each, list) for each in found.values())
+    if lists and found.keys() <= {"columns", "index", "data"} and names and rows is not None:
+        named = all(isinstance(each, str) for each in names) and len(set(names)) == len(names)
+        counted = all(str(each).isdecimal() for each in found.get("index") or ())
+        if named and counted and all(isinstance(row, list) and len(row) == len(names) for row in rows):
+            return [dict(zip(names, row, strict=True)) for row in rows]
+    first = next(iter(found.values()), None)
+    numbered = isinstance(first, dict) and list(first) == [str(place) for place in range(len(first))]
+    if first and numbered and all(isinstance(each, dict) and each.keys() == first.keys() for each in found.values()):
+        return [{name: column[place] for name, column in found.items()} for place in first]
+    return None
 
 
 def no_records(path: str, choices: Sequence[str]) -> Blocked:

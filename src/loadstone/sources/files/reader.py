@@ -11,7 +11,7 @@ from loadstone.spec.sources import FileSource
 
 _BY_EXTENSION = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], "excel"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "excel"),
     **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
     ".json": "json",

@@ -5,11 +5,11 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
+from xml.parsers.expat import ExpatError
 
 import fastexcel
 import pyarrow as pa
@@ -20,22 +20,27 @@ from loadstone.ports.arrays import counting, each_distinct, holds, integer, matc
 from loadstone.ports.cells import Kind, cells
 from loadstone.ports.reading import Chunk, Layout
 from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, Row, check_width, data_rows, find_header
-from loadstone.sources.formats.workbook_checks import check_sheet
+from loadstone.sources.formats.workbook_checks import check_sheet, check_workbook
 from loadstone.spec.sources import FileSource
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?"
-_DAY_ZERO = datetime.fromisoformat("1899-12-31")
+_ISO_MOMENT = r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?)?"
+_ISO_DURATION = re.compile(r'DurationIso\("(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:([\d.]+)S)?"')
+_ODS_ERROR = r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)|Err:5\d\d"
+_DAY = 86_400_000
+_LONGEST_DURATION = 1000 * _DAY
 
 
 def read_sheet(path: Path, spec: FileSource) -> Iterator[Chunk]:
     try:
+        is_ods = check_workbook(path) == "ods"
         workbook = fastexcel.read_excel(path.read_bytes())
         name = _chosen(workbook.sheet_names, spec.sheet)
         if zipfile.is_zipfile(path):
             check_sheet(path, name)
-        columns = _columns(workbook, name)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError, EOFError) as error:
+        columns = _columns(workbook, name, is_ods=is_ods)
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, ParseError, ExpatError, EOFError) as error:
         message = f"The workbook is cut off, damaged or locked by a password ({str(error).splitlines()[0]})."
         raise Blocked(message, hint="Ask for the file again.") from None
     words = [column.field(0) for column in columns]
@@ -83,41 +88,44 @@ def _first_rows(table: pa.Table, count: int) -> list[Row]:
     ]
 
 
-def _columns(workbook: fastexcel.ExcelReader, name: str) -> list[pa.Array]:
+def _columns(workbook: fastexcel.ExcelReader, name: str, *, is_ods: bool) -> list[pa.Array]:
     """fastexcel gives a column one type, so a cell's own type shows in which of the types take it."""
 
     def loaded(kind: Any) -> Any:
         return workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
+    def behind(pattern: str, kind: str) -> list[pa.Array]:
+        """The cells under another type, if the text of any shows that it may have it."""
+        needed = any(matches(each, pattern).true_count for each in strings)
+        return list(loaded(kind).to_arrow() if needed else [pa.nulls(len(strings))] * strings.num_columns)
 
     sheet = loaded("string")
     check_width(sheet.width)
     if not sheet.width:
         return []
     strings, failures = sheet.to_arrow_with_errors()
-    errors: dict[int, dict[int, str]] = defaultdict(dict)
+    failed: dict[int, dict[int, str]] = defaultdict(dict)
     for failure in failures.errors if failures else ():
-        code = re.search(r"Error\((\w+)\)", failure.detail)
-        errors[failure.offset_position[1]][failure.offset_position[0]] = _ERRORS.get(code[1] if code else "", "#VALUE!")
+        failed[failure.offset_position[1]][failure.offset_position[0]] = failure.detail
     floats, truths = loaded("float").to_arrow(), loaded("boolean").to_arrow()
-    spans = loaded("duration").to_arrow() if any(matches(each, _MOMENT).true_count for each in strings) else None
-    return [
-        _cells(
-            strings.column(place),
-            only(pc.is_valid(truths.column(place)), floats.column(place)),
-            pa.nulls(len(strings)) if spans is None else spans.column(place),
-            errors[place],
-        )
-        for place in range(strings.num_columns)
-    ]
+    spans, days = behind(_MOMENT, "duration"), behind(_ISO_MOMENT, "date")
+    columns = []
+    for place, words in enumerate(strings):
+        details = texts([failed[place].get(row) for row in range(len(words))]) if place in failed else None
+        details = pa.nulls(len(words), pa.string()) if details is None else details
+        moments = pc.coalesce(_moments(words, spans[place], days[place]), each_distinct(details, _iso_duration))
+        faults = each_distinct(only(moments.is_null(), details), _error)
+        if is_ods:
+            faults = pc.coalesce(faults, only(matches(words, _ODS_ERROR), words))
+        columns.append(_cells(words, only(pc.is_valid(truths[place]), floats[place]), moments, faults))
+    return columns
 
 
-def _cells(strings: pa.Array, floats: pa.Array, spans: pa.Array, errors: dict[int, str]) -> pa.Array:
+def _cells(strings: pa.Array, floats: pa.Array, moments: pa.Array, faults: pa.Array) -> pa.Array:
     is_boolean = pc.and_(pc.is_valid(floats), matches(strings, "true|false"))
     shortest = only(pc.invert(is_boolean), floats).cast(pa.string())
     short = matches(shortest, r"[-\d.]{1,12}")
     numbers = pc.if_else(short, shortest, each_distinct(only(pc.invert(short), shortest), without_noise))
-    moments = each_distinct(only(pc.is_valid(spans), strings), _moment)
-    faults = texts([errors.get(row) for row in range(len(strings))]) if errors else pa.nulls(len(strings), pa.string())
     kinds = octets(bytes([Kind.TEXT]) * len(strings))
     for kind, mask in (
         (Kind.BOOLEAN, is_boolean),
@@ -141,8 +149,35 @@ def without_noise(shortest: str) -> str:
     return format(Decimal(f"{round(number, 7) + 0.0 if noisy else number:.15g}"), "f")
 
 
-def _moment(text: str) -> str:
-    """A time of day or a duration is stored as a moment in the first days of the calendar."""
-    if re.match(r"1899-12-31|1900-01-\d\d (?!00:00:00)", text):
-        return f"{(datetime.fromisoformat(text[:13]) - _DAY_ZERO).total_seconds() // 3600:02.0f}{text[13:]}"
-    return text.removesuffix(" 00:00:00")
+def _moments(strings: pa.Array, spans: pa.Array, days: pa.Array) -> pa.Array:
+    """The text of date and time cells. xlsx and xls store a count of days, and ods stores ISO 8601."""
+    own = pc.or_(pc.is_valid(spans), pc.and_(pc.is_valid(days), matches(strings, _ISO_MOMENT)))
+    moments = each_distinct(only(own, strings), lambda each: each.replace("T", " ").removesuffix(" 00:00:00"))
+    if spans.null_count == len(spans):
+        return moments
+    # A duration is stored as a moment in the calendar's first days. Whole days alone are dates, like 1900-01-01.
+    millis = spans.view(pa.int64())
+    short = pc.max(pc.abs(millis)).as_py() < _LONGEST_DURATION
+    timed = short and any(each % _DAY or not each for each in pc.unique(millis.drop_null()).to_pylist())
+    durations = millis if timed else only(pc.less(pc.abs(millis), integer(_DAY)), millis)
+    return pc.coalesce(each_distinct(durations.cast(pa.string()), lambda each: _clock(int(each))), moments)
+
+
+def _iso_duration(failure: str) -> str | None:
+    """fastexcel gives an ods time cell under no type that holds all of them, but quotes it in its failure."""
+    if not (found := _ISO_DURATION.search(failure)):
+        return None
+    days, hours, minutes, seconds = (float(each or 0) for each in found.groups()[1:])
+    millis = round((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000)
+    return _clock(-millis if found[1] else millis)
+
+
+def _clock(millis: int) -> str:
+    seconds, fraction = divmod(abs(millis), 1000)
+    clock = f"{'-' * (millis < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{clock}.{fraction:03}" if fraction else clock
+
+
+def _error(failure: str) -> str:
+    code = re.search(r"Error\((\w+)\)", failure)
+    return _ERRORS.get(code[1] if code else "", "#VALUE!")
