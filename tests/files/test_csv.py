@@ -17,6 +17,7 @@ SAVED_AS = {
     "sep-line": "sep=~\r\n" + CLEAN.replace(",", "~"),
     "titles": "Sales; all of them\nExported,2026-04-01\n\n" + CLEAN,
     "titles-as-wide-as-the-table": "Report,Sales,Final\nBy,Ann,Accounts\n\n" + CLEAN,
+    "wide-titles-right-above": "Acme Ltd,Sales,Final\nBy,Ann,Accounts\n" + CLEAN,
     "padded-titles": "Sales,,\n,,\n" + CLEAN,
     "group-names": "Order,,Money\n" + CLEAN,
     "blank-rows": CLEAN.replace("\n007", '\n\n  \n,\n"","",""\n007') + ",,,,\n",
@@ -91,6 +92,32 @@ def test_a_table_of_text_keeps_its_first_rows(load):
     assert load("name,city\nAnn,Oslo\n\nBo,Rome\nCy,Bern\n").report.accepted == 3
 
 
+@pytest.mark.parametrize(
+    ("content", "names", "rows"),
+    [
+        ("Account,123\nFrom,2026-01-01\nitem,amount\na,1\nb,2\n", ["item", "amount"], 2),
+        ("Staff list,March\nname,city\nAnn,Leeds\nBo,York\n", ["name", "city"], 2),
+        ("id,amount,qty\nx,EUR,pcs\n1,2,3\n3,4,5\n", ["id", "amount", "qty"], 3),
+        ("a,b\nx,unknown\ny,1\nz,2\n", ["a", "b"], 3),
+        ("a,b\nw,1\nx,best price\ny,1\nz,2\n", ["a", "b"], 4),
+        ("item,List price\nx,call for price\ny,1\nz,2\n", ["item", "list_price"], 3),
+        ("name,score\nAnn,absent\n\nBo,absent\nCy,1\nDi,2\nEd,3\n", ["name", "score"], 5),
+        ("a,b\n\nx,y\n\nv,2\n\nw,4\n", ["a", "b"], 3),
+        ("Name, first;Amount, net\nA, B;1,5\nC, D;2,5\n", ["name_first", "amount_net"], 2),
+    ],
+)
+def test_titles_are_left_out_and_rows_of_words_are_not(load, content, names, rows):
+    loaded = load(content)
+    assert (loaded.names, loaded.report.accepted) == (names, rows)
+
+
+@pytest.mark.parametrize("content", ["a,b,c\nx,y,z\nv,1,2\nw,3,4\n", "report,result\nq1,pending\nq2,1\nq3,2\n"])
+def test_two_rows_that_may_each_be_the_header_block(load, content):
+    with pytest.raises(Blocked, match=r"header_row: 1.*header_row: 2"):
+        load(content)
+    assert [load(content, header_row=row).report.accepted for row in (1, 2)] == [3, 2]
+
+
 def test_a_header_with_gaps_is_still_the_header(load):
     loaded = load("name,,,city\nAnn,a,b,Oslo\nBo,c,d,Rome\nCy,e,f,Bern\n")
     assert (loaded.names, loaded.report.accepted) == (["name", "column_2", "column_3", "city"], 3)
@@ -143,8 +170,8 @@ def test_encodings(load, monkeypatch, block):
         assert load(content.encode(encoding), encoding="cp1252")["name"][9:] == ["Café Zoë €"] * 9
     with pytest.raises(Blocked, match="UTF-8, but line 20"):
         load(content.encode() + b"3,Caf\xe9\n", encoding="cp1252")
-    with pytest.raises(Blocked, match="utf-16-le"):
-        load(b"i\0d\0,\0n\0\n\0")
+    for unmarked in ("utf-16-le", "utf-16-be"):
+        assert load(content.encode(unmarked))["name"][9:] == ["Café Zoë €"] * 9
     assert load(content.encode("utf-16-le"), encoding="utf-16-le").report.accepted == 18
     assert load("id,name\n1,表示\n".encode("shift_jis"), encoding="shift_jis")["name"] == ["表示"]
 

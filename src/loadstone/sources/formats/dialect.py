@@ -86,11 +86,11 @@ def _best_split(head: str, spec: FileSource) -> tuple[str, list[Row]]:
             return separator, rows
     if not splits:
         return NO_SEPARATOR, _rows(head, NO_SEPARATOR, spec)
-    best = max(splits, key=lambda separator: _merit(splits[separator], spec))
+    best = max(splits, key=lambda separator: _merit(splits[separator], separator, spec))
     return best, splits[best]
 
 
-def _merit(rows: list[Row], spec: FileSource) -> tuple[float, ...]:
+def _merit(rows: list[Row], separator: str, spec: FileSource) -> tuple[float, ...]:
     """The right separator finds the contract's columns, splits the header, and gives the most rows as many fields."""
     if not rows:
         return True, True, 1
@@ -101,12 +101,13 @@ def _merit(rows: list[Row], spec: FileSource) -> tuple[float, ...]:
     even = sum(row.extent <= width and header.extent <= len(row.fields) for row in rows[index:])
     # A wrong separator leaves the right one inside the fields.
     clean = not any(each in name for name in header.fields for each in _SEPARATORS)
-    return declared is not None, width > 1, round(even / len(rows), 1), clean, even, width
+    # Headers and values hold commas far more often than tabs or semicolons.
+    return declared is not None, width > 1, round(even / len(rows), 1), clean, even, separator in "\t;", width
 
 
 def _check_header(header: Row, separator: str, spec: FileSource) -> None:
     if any("\0" in name for name in header.fields):
-        hint = "If it is UTF-16 text without a byte-order mark, set `encoding: utf-16-le`."
+        hint = "If it is UTF-16 text, set `encoding: utf-16-le`."
         raise Blocked("The header holds NUL characters, so this is no CSV file.", hint=hint)
     inner = [line for name in header.fields for line in name.splitlines()[1:]]
     if spec.quotes == "checked" and sum(separator in line for line in inner) > max(1, len(inner) / 2):

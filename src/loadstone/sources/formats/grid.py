@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median_low
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from loadstone.errors import Blocked
 from loadstone.ports.arrays import holds, text
-from loadstone.ports.headers import MOST_COLUMNS, header_key, nth
+from loadstone.ports.headers import MOST_COLUMNS, header_key, nth, snake_case
 from loadstone.spec.sources import FileSource
 
 SAMPLED_ROWS = 200
@@ -21,6 +21,14 @@ _NUMBER = re.compile(r"[-+($€£¥ ]*\d[\d.,' ]*[-)%€ ]*")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*")
 _NO_VALUE = re.compile(r"#?[Nn]/[Aa]|NaN|NULL|-+|\\N")
 _YEAR = re.compile(r"(19|20)\d\d")
+_COLUMN_NAME = re.compile(
+    r"(?!not?_)(\w+_)?(id|no|nr|number|code|date|day|time|year|qty|quantity|count|units|amount|price|cost|value|total"
+    r"|balance|sales|revenue|rate|score|weight|size|age|name|city|country|email|status|description|item|product|customer"
+    r"|datum|menge|betrag|preis|montant|importe|fecha)"
+)
+_TITLE = re.compile(
+    r"(?i)\b(report|export(ed)?|generated|printed|prepared|statement|summary|list|period|confidential|bericht)\b|:$"
+)
 
 
 class EmptySheet(Blocked):
@@ -86,10 +94,56 @@ def find_header(rows: Sequence[Row], spec: FileSource) -> int:
         _refuse_data_above(rows, index)
         return index
     index = likely_header(rows)
+    if not spec.columns:
+        index = _below_wide_titles(rows, index)
     if not spec.columns and is_data(rows[index], _typed_columns(rows[index + 1 :])):
         hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {rows[index].line}`."
         raise Blocked(f"Row {rows[index].line} looks like data, not like headers.", hint=hint)
     return index
+
+
+def _below_wide_titles(rows: Sequence[Row], first: int) -> int:
+    """Titles that are as wide as the table have its header's shape. Only their words tell them apart."""
+    typed = _typed_columns(rows[len(rows) // 2 :] if len(rows) > 2 * _MOST_DETAILS else rows[-2:])
+    width = rows[-1].extent
+    for index in range(first + 1, min(first + _MOST_DETAILS, len(rows) - 1)):
+        row, above = rows[index], rows[first:index]
+        full = row.filled == row.extent >= max(width, 2) and len(set(row.fields) - {""}) == row.filled
+        if not full or not _is_labels(row) or row.fields == rows[first].fields:
+            continue
+        if not typed:
+            if all(map(_is_title, above)) and not _column_names(rows[first]) and 2 * _column_names(row) >= row.filled:
+                return index
+        elif is_data(rows[index + 1], typed) and all(row.shape(place) == "text" for place in typed):
+            return index if _stands_over_the_data(row, above, typed) else first
+    return first
+
+
+def _stands_over_the_data(row: Row, above: Sequence[Row], typed: dict[int, str]) -> bool:
+    """Whether labels right above the data are its header, and not a row of units or of odd values."""
+    titled = _is_title(above[0])
+    could_be_header = _is_labels(above[0]) and not titled
+    data_above = [each for each in above if is_data(each, typed)]
+    if (_column_names(above[0], typed) and (data_above or not titled)) or (data_above and could_be_header):
+        return False
+    if _column_names(row, typed) and not any(each.filled > 2 for each in data_above):
+        return True
+    if len(typed) > 1 or not could_be_header:
+        hint = f"Set `header_row: {above[0].line}` or `header_row: {row.line}`."
+        raise Blocked(f"Either row {above[0].line} or row {row.line} may hold the headers.", hint=hint)
+    return False
+
+
+def _is_title(row: Row) -> bool:
+    """`Sales report` is a title, and `List price` is not."""
+    worded = (each for each in row.fields if _TITLE.search(each))
+    return any(each.endswith(":") or not _COLUMN_NAME.fullmatch(snake_case(each[:60])) for each in worded)
+
+
+def _column_names(row: Row, places: Iterable[int] | None = None) -> int:
+    """How many of a row's fields are everyday names of columns."""
+    fields = row.fields if places is None else [row.fields[place] for place in places if place < len(row.fields)]
+    return sum(bool(_COLUMN_NAME.fullmatch(snake_case(each))) for each in fields if len(each) < 30)
 
 
 def _refuse_data_above(rows: Sequence[Row], header: int) -> None:
@@ -117,7 +171,14 @@ def likely_header(rows: Sequence[Row]) -> int:
         # A detail like `Exported,2026-04-01` can look like data, but a gap sets it apart from the header.
         later = (index for index in gaps if index < _MOST_DETAILS and _spans(rows[index], filled, typed))
         return next((index for index in later if _is_labels(rows[index])), 0)
-    behind_a_gap = [index for index in labelled if index in gaps]
+    double_spaced = len(gaps) == len(rows) - 1 > 2
+    top = rows[labelled[0]]
+    named = _column_names(top, typed) and not _is_title(top)
+    behind_a_gap = [
+        index
+        for index in labelled
+        if index in gaps and (_column_names(rows[index], typed) or not (named or double_spaced))
+    ]
     if (
         typed
         and behind_a_gap

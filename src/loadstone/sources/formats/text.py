@@ -1,6 +1,7 @@
 """Bytes to text, in blocks."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -10,6 +11,8 @@ BLOCK = 1 << 20
 _UNICODE = ["utf_8", "utf_16", "utf_32"]
 _END_OF_FILE = b"\x1a"
 _ASCII = bytes(range(128))
+_UNMARKED_UTF16 = re.compile(rb"(?P<utf_16_le>[^\0]\0[^\0]\0)|(?P<utf_16_be>\0[^\0]\0[^\0])")
+"""How two Latin letters start a file that has no byte-order mark. charset-normalizer takes them for UTF-8."""
 
 
 def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
@@ -19,6 +22,9 @@ def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
     code_page = codecs.lookup(declared).name if declared else None
     wide = bool(code_page and code_page.startswith(("utf-16", "utf-32", "iso2022")))
     while block := _whole_characters(stream):
+        if decoder is None and line == 1 and not wide and (unmarked := _UNMARKED_UTF16.match(block)):
+            encoding = str(unmarked.lastgroup)
+            decoder = codecs.getincrementaldecoder(encoding)()
         if decoder is None and (wide or not block.isascii()):
             encoding = _encoding_of(block, code_page, wide=wide) or ""
             decoder = codecs.getincrementaldecoder(encoding or "utf_8")()
