@@ -32,3 +32,25 @@ def test_a_product_stays(load, last):
 def test_a_total_that_bad_rows_keep_from_being_checked_is_a_reject(load):
     loaded = load(ROWS + "c;;oops\nTotal;;1.005,75\n", COLUMNS)
     assert [each["line"] for each in loaded.rejects] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Total: Campaigns;3;1.001,75\nTotal: Account;3;1.001,75\n",
+        "Subtotal;3;1.001,75\nGrand total;3;1.001,75\n",
+        "Total;3;1.001,75\n;;\nPrinted on Monday;;\n",
+    ],
+)
+def test_further_totals_and_notes_below_a_total_are_filtered(load, footer):
+    loaded = load(ROWS + footer, COLUMNS)
+    assert (loaded["item"], loaded.report.filtered) == (["a", "b"], 2)
+
+
+def test_a_product_above_a_total_stays(load):
+    assert load(ROWS + "Total Gym;3;1.001,75\nTotal;6;2.003,50\n", COLUMNS)["item"] == ["a", "b", "Total Gym"]
+
+
+def test_a_whole_order_that_happens_to_be_the_sum_stays_with_a_warning(load):
+    loaded = load("id,customer,amount\nA1,Ann,1\nA2,Bo,2\nA3,Total Wine,3\n")
+    assert (loaded["id"], "Line 4" in loaded.warnings) == (["A1", "A2", "A3"], True)

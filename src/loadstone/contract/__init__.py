@@ -43,14 +43,13 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
             batcher, sorting = one_pass()
     if sorting.accepted and not columns:
         raise Blocked("The records have no fields.", hint="Check the data.", where=f"source {reading.name}")
-    for index in totals.found:
-        sorting.read[index] += 1
+    sorting.read.update(totals.filtered)
     rejects = sorting.rejects
     report = SourceReport(
         read=sorting.read.total(),
         accepted=sorting.accepted.total(),
         rejected=rejects.count,
-        filtered=sorting.filtered + len(totals.found),
+        filtered=sorting.filtered + sum(totals.filtered.values()),
         parts=[
             PartReport(name=part.name, read=sorting.read[index], accepted=sorting.accepted[index])
             for index, part in enumerate(parts)
