@@ -39,7 +39,12 @@ def written(project, name):
         ("n", ["12E3", "14E2"], {}),
         ("n", ["+4712345678"], {}),
         ("n", ["192.168.100.200"], {}),
-        ("n", ["1", "2", "NA"], {}),
+        ("n", ["1", "2", "n/a"], {}),
+        ("n", ["1", "NA", "\\N"], {"type": "integer", "nulls": ["NA", "\\N"]}),
+        ("x", ["2026-03-25", "NULL"], {"type": "date", "nulls": ["NULL"]}),
+        ("country", ["NO", "NA"], {}),
+        ("version", ["1.20.10", "2.14.11"], {}),
+        ("x", ["2026-03-25 08:00:00"] * 300 + ["2026-03-26"], {"type": "timestamp"}),
         ("Postal Code", ["42420"], {}),
         ("ok", ["TRUE", "no"], {"type": "boolean"}),
         ("country", ["NO"], {}),
@@ -103,6 +108,11 @@ def test_an_ambiguity_names_its_option(project):
     project.call("add", "u.csv", code=BLOCKED, says=["--decimal-mark"])
     project.call("add", "u.csv", "--decimal-mark", ",")
     assert "n: integer" in written(project, "u")
+
+
+def test_a_refusal_names_the_option_and_not_the_key(project):
+    project.write("t.csv", "a,1\nb,2\n")
+    project.call("add", "t.csv", code=BLOCKED, says=["`--header-row 0`"])
 
 
 def test_an_ambiguity_is_asked_about_on_a_terminal(project, monkeypatch):

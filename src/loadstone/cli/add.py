@@ -1,6 +1,8 @@
 """`loadstone add`."""
 
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 Source = TypeVar("Source", bound="BaseSource")
 _LONGEST_SHOWN = 28
+_SETTING = re.compile(r"`(header_row|delimiter|quotes|sheet|records|member|format|encoding)\b(: )?")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -96,9 +99,18 @@ def _add_file(file: str, options: dict[str, Any], reading: "Reading", settle: "_
     from loadstone.spec.sources import FileSource
 
     spec = _source(FileSource, file=address_of(file, reading.project), **options)
-    found = propose_file(spec, reading, settle, _choose)
+    try:
+        found = propose_file(spec, reading, settle, _choose)
+    except Blocked as error:
+        error.problems = [replace(each, hint=_SETTING.sub(_as_option, each.hint)) for each in error.problems]
+        raise
     _print_profile(found.proposal)
     return write_pipeline(reading.project, reading.run.pipeline, found.proposal, found.remarks)
+
+
+def _as_option(setting: re.Match[str]) -> str:
+    """There is no pipeline yet in which to set it."""
+    return f"`--{setting[1].replace('_', '-')}{' ' if setting[2] else ''}"
 
 
 def _add_url(url: str, options: dict[str, Any], reading: "Reading", settle: "_Settler") -> Path:

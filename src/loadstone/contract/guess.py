@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.column import OWN_NUMBERS, OWN_TIMES
-from loadstone.contract.converted import Converted, in_groups
+from loadstone.contract.converted import Converted, Fit, in_groups
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import COMMA, POINT, plain_numbers, read_numbers
 from loadstone.contract.own_types import Digits
@@ -15,19 +15,25 @@ from loadstone.contract.raw import Raw, cleaned
 from loadstone.contract.spelling import Ballot, DateCells
 from loadstone.contract.times import plain_times
 from loadstone.errors import counted
-from loadstone.ports.arrays import flags, holds, matches, only
+from loadstone.ports.arrays import flags, holds, matches, only, texts
 from loadstone.ports.cells import Kind, is_kind
 from loadstone.spec.columns import Column
 
 _CODE_NAME = re.compile(
-    r"(^|_)(zip|zipcode|postal|postcode|plz|phone|telephone|tel|mobile|fax|sku|ean|upc|gtin|isbn|barcode|version)\d*(_code|_number|$)"
+    r"(^|_)(zip|zipcode|postal|postcode|plz|phone|telephone|tel|mobile|fax|sku|ean|upc|gtin|isbn|barcode"
+    r"|version|sort_code)\d*(_code|_number|$)"
 )
 _MONEY_NAME = re.compile(r"(^|_)(amount|price|cost|revenue|sales|profit|fee|tax|balance|subtotal|betrag|preis)$")
 _DATE_NAME = re.compile(r"date|datum|fecha|(^|_)(day|dt|dob|on|at|time|timestamp|created|updated)$")
 _CODE = r"-?0\d.*|\+\d{7,}|\+.* .*|\d+[eE]\d+|[A-Za-z]+\d+|\d+( \d+){2,}|\d{3}( \d+)+"
 """Spellings that a number would lose: leading zeros, phone numbers, and codes like 12E3."""
+_BARE = r"-?(0|[1-9]\d{0,8})(\.(\d\d?|\d{4,6}))?"
+_ISO_SECONDS = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d"
 _BOOLEANS = r"(?i:true|false|yes|no)|t|f"
 _LONGEST_DECIMAL_SCALE = 9
+_FIRST_VALUES = 256
+_NULL_MARKS = ("NA", "NULL", "null", "NaN", "nan", "NaT", "\\N", "#N/A")
+"""What R, pandas, spreadsheets and databases write where a value is missing."""
 
 
 @dataclass
@@ -51,6 +57,7 @@ class Guess:
     seen: int = 0
     errors: set[str] = field(default_factory=set)
     """The error values of a sheet."""
+    _null_marks: set[str] = field(default_factory=set)
     marks: Ballot = field(default_factory=lambda: Ballot(POINT))
     days: Ballot = field(default_factory=lambda: Ballot(ISO))
     _date_cells: DateCells = field(default_factory=DateCells)
@@ -62,6 +69,12 @@ class Guess:
     _traits: set[str] = field(default_factory=set)
 
     def add(self, given: Raw, parts: pa.Array | int) -> None:
+        """A few first values rule out most types, so that the rest need not be tried."""
+        for rows in (slice(None),) if self.seen else (slice(_FIRST_VALUES), slice(_FIRST_VALUES, None)):
+            some = Raw(given.text[rows], None if given.kinds is None else given.kinds[rows])
+            self._add(some, parts if isinstance(parts, int) else parts[rows])
+
+    def _add(self, given: Raw, parts: pa.Array | int) -> None:
         values = cleaned(given.text, [])
         if given.kinds is not None:
             broken = is_kind(given.kinds, Kind.SHEET_ERROR)
@@ -69,6 +82,11 @@ class Guess:
             values = only(pc.invert(broken), values)
             self._mark("long", is_kind(given.kinds, Kind.LONG_NUMBER))
             self._mark("float", is_kind(given.kinds, Kind.FLOAT))
+        if all(trial.given_up for trial in (self._boolean, self._number, self._time)) and given.kinds is None:
+            return
+        if (marked := pc.is_in(values, value_set=texts(_NULL_MARKS))).true_count:
+            self._null_marks.update(pc.unique(values.filter(marked)).to_pylist())
+            values = only(pc.invert(marked), values)
         if values.null_count == len(values):
             return
         self.seen += len(values) - values.null_count
@@ -89,6 +107,9 @@ class Guess:
             self._traits.add(trait)
 
     def _as_numbers(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
+        if (bare := matches(values, _BARE)).true_count == len(values) - values.null_count:
+            self._as_bare_numbers(values, own, parts)
+            return bare
         whole = matches(values, r"-?\d+")
         self._mark("unmarked", whole)
         self._mark("cents", matches(values, r".*[.,]\d\d\D*"))
@@ -114,15 +135,31 @@ class Guess:
         self.marks.count(readings[POINT].votes, values, parts)
         return pc.or_(*(pc.is_valid(each.values) for each in readings.values()))
 
+    def _as_bare_numbers(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> None:
+        """The quick way for values that are no codes, that any float keeps, and that only one mark can read."""
+        pointed = holds(pc.match_substring(values, POINT))
+        self._mark("unmarked", pc.and_not(pc.is_valid(values), pointed))
+        if pointed.true_count and "cents" not in self._traits:
+            self._mark("cents", matches(values, r".*\.\d\d"))
+        written = pc.and_not(pointed, own)
+        self._digits[POINT].widen(values)
+        self._digits[COMMA].widen(only(pc.invert(written), values))
+        self.marks.count([(Fit((POINT,)), written)], values, parts)
+
     def _as_times(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
+        if not own.true_count and matches(values, _ISO_SECONDS).true_count == len(values) - values.null_count:
+            self._traits |= {"local", "clock"}
+            values = pc.binary_slice(values.view(pa.binary()), 0, 10).view(pa.string())
         written = only(pc.invert(own), values)
         self._date_cells.note(values.filter(own))
         votes = plain_times(written, ISO, pinned=False).votes
         self.days.count(votes, written, parts)
-        zoned = matches(values, r".*:\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|(UTC|GMT)?[+-][\d:]+)")
+        timed = holds(pc.match_substring(values, ":"))
+        zoned = matches(only(timed, values), r".*:\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|(UTC|GMT)?[+-][\d:]+)")
         self._mark("zoned", zoned)
         self._mark("local", pc.and_not(pc.is_valid(values), zoned))
-        self._mark("clock", holds(pc.match_substring(values, ":")))
+        self._mark("clock", timed)
+        self._traits.update("short" for fit, rows in votes if "%y" in fit.spellings[0] and rows.true_count)
         fitting = own
         for _, rows in votes:
             fitting = pc.or_(fitting, rows)
@@ -132,7 +169,9 @@ class Guess:
     def is_time(self) -> bool:
         compact = not self._number.misfits
         mixed = {"zoned", "local"} <= self._traits
-        return bool(self.seen) and not self._time.misfits and not mixed and (not compact or self._has_a_date_name)
+        # 1.20.10 may be a version, and 20-10-11 a sort code.
+        unlikely = not self._has_a_date_name and (compact or ("short" in self._traits and _CODE_NAME.search(self.name)))
+        return bool(self.seen) and not self._time.misfits and not mixed and not unlikely
 
     @property
     def is_number(self) -> bool:
@@ -147,6 +186,10 @@ class Guess:
     @property
     def _has_a_date_name(self) -> bool:
         return bool(_DATE_NAME.search(self.name))
+
+    def nulls(self, column: Column) -> list[str]:
+        """In text, NA may be Namibia. Among numbers, dates or booleans it is a missing value."""
+        return sorted(self.errors | (set() if column.type == "text" else self._null_marks))
 
     def column(self, mark: str, *, local: bool) -> tuple[Column, str]:
         """The type, and what a person should know about it."""

@@ -33,7 +33,9 @@ class Digits:
     scale: int = 0
 
     def widen(self, plain: pa.Array) -> None:
-        whole, scale = (pc.max(pc.binary_length(each)).as_py() or 0 for each in digits_of(plain))
+        pointed = pc.match_substring(plain, POINT).true_count
+        halves = digits_of(plain) if pointed else (pc.ascii_ltrim(plain, "-0"), plain[:0])
+        whole, scale = (pc.max(pc.binary_length(each)).as_py() or 0 for each in halves)
         self.whole, self.scale = max(self.whole, whole), max(self.scale, scale)
 
     def decimal(self, least_scale: int) -> Column | None:

@@ -53,8 +53,8 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
         elif name in guesses:
             guess = guesses[name]
             column, note = guess.column(marks.get(name) or POINT, local=any(batcher.local))
-            options["nulls"] = sorted(guess.errors) or None
-            note = note or ("error cells are read as null" if guess.errors else "")
+            options["nulls"] = (nulls := guess.nulls(column)) or None
+            note = note or (f"{', '.join(nulls)} is read as null" if nulls else "")
             if column.type in NUMERIC:
                 options["decimal_mark"] = marks.get(name)
             if column.type in TEMPORAL:

@@ -128,10 +128,17 @@ def _from_plain(plain: pa.Array, kind: str, timezone: str) -> Converted:
         return Converted(pa.nulls(len(some), ARROW_TYPES[kind])).refusing(pc.is_valid(some), reason)
 
     lengths = pc.min_max(pc.binary_length(plain)).as_py()
-    if lengths["max"] in (None, 10):
+    # At 19 characters, a colon before the seconds leaves no room for an offset.
+    to_the_second = lengths["min"] == lengths["max"] == 19 and _all_have(plain, ":", 16)
+    if lengths["max"] in (None, 10) or to_the_second:
         return local(plain)
     zoned = holds(pc.match_substring_regex(plain, r"(Z|:\d\d(\.\d+)?[+-][\d:]+)$"))
     return in_groups(plain, [(pc.invert(zoned), local), (zoned, with_offset)])
+
+
+def _all_have(values: pa.Array, character: str, place: int) -> bool:
+    there = pc.binary_slice(values.view(pa.binary()), place, place + 1).view(pa.string())
+    return not pc.equal(there, text(character)).false_count
 
 
 def _from_clocks(clocks: pa.Array, kind: str, timezone: str) -> Converted:

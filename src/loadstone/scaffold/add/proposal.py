@@ -66,7 +66,8 @@ def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: S
         for name, group in failing.items():
             column = found.columns[name]
             found.notes[name] = f"{column.type} but for {counted(group.count, 'value')}: one {group.reason}"
-            found.columns[name] = Column(**column.model_dump(include={"from_", "default", "nulls"}))
+            errors = [each for each in column.nulls if each.startswith(("#", "Err:"))]
+            found.columns[name] = Column(**column.model_dump(include={"from_", "default"}), nulls=errors)
     warnings = found.warnings + typed.warnings + _about_rejects(typed.report)
     return Proposal(spec, found.notes, typed.report, _summaries(typed, found.columns), warnings)
 
