@@ -83,12 +83,10 @@ class Runner:
     def missing(self, windows: Iterable[Window]) -> Iterator[Window]:
         """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
         run = Run(self.job, self.connections)
-        tables = [target.table for target in run.targets.values() if target.keeps_windows]
-        states = run.destination.survey(tables) if tables else {}
-        held = [
-            [] if state.lost_its_rows else joined(each.window for each in state.entry.deliveries.values())
-            for state in states.values()
-        ]
+        targets = {target.table: target for target in run.targets.values() if target.keeps_windows}
+        states = run.destination.survey(list(targets)) if targets else {}
+        entries = [targets[table].held(state) for table, state in states.items()]
+        held = [joined(each.window for each in entry.deliveries.values()) for entry in entries]
         files = [
             flow.output for flow in self.job.flows.values() if flow.output.file and keeps_each_window(self.job, flow)
         ]

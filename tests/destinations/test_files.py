@@ -122,3 +122,10 @@ def test_redo_rewrites_only_the_file_that_holds_the_rows(project):
     day(project, 1, "mended=1")
     project.run("--redo", published["id"])
     assert [ids(path) for path in (project.root / "out").iterdir()] == [["mended"]]
+
+
+def test_a_secret_in_a_path_stays_out_of_the_record(project):
+    project.write(".env", "SHARE_TOKEN=s3cr3t-folder\n")
+    project.pipeline("outputs: {t: {sql: select 1 as id, file: 'out/${SHARE_TOKEN}/t.csv'}}")
+    assert "s3cr3t" not in json.dumps(project.run())
+    assert ids(project.root / "out/s3cr3t-folder/t.csv") == ["1"]

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import duckdb
 import pytest
-from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, day, define, deliver, table
+from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, WINDOW, day, define, deliver, table
 from support.project import BLOCKED, FAILED, INVALID
 
 
@@ -90,6 +90,36 @@ def test_an_emptied_table_does_not_pass_for_complete(project):
         owner.execute("delete from t")
     first_day = ("--from", "2026-03-01", "--to", "2026-03-01")
     project.call("backfill", "p", *first_day, "--missing", code=BLOCKED, says=["--full-refresh"])
+
+
+def test_a_file_overwritten_by_a_copy_of_another_blocks(project):
+    define(project, f"{NEW_FILES}, on_change: correction", APPEND)
+    day(project, 1, "a=1")
+    project.run(*day(project, 2, "b=2"))
+    deliver(project, "in/2026-03-01.csv", "b,2026-03-02,2")
+    project.run(code=BLOCKED, says=["2026-03-01.csv", "--full-refresh"])
+    project.run("--full-refresh")
+    assert project.run()["status"] == "unchanged"
+    assert table(project) == "b=2"
+
+
+def test_what_a_replace_took_away_is_missing_for_the_next_mode(project):
+    define(project, DAILY, "mode: replace")
+    project.run(*day(project, 1, "a=1"))
+    project.run(*day(project, 2, "b=2"))
+    define(project, DAILY, WINDOW)
+    project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-02", "--missing", says=["1 window"])
+    assert table(project) == "a=1 b=2"
+
+
+def test_files_that_a_replace_took_away_are_new_again(project):
+    define(project, NEW_FILES, MERGE)
+    project.run(*day(project, 1, "a=1"))
+    define(project, DAILY, "mode: replace")
+    project.run(*day(project, 2, "b=2"))
+    define(project, NEW_FILES, MERGE)
+    project.run()
+    assert table(project) == "a=1 b=2"
 
 
 def test_a_failed_then_step_leaves_no_gap(project):

@@ -38,7 +38,7 @@ def take_new(entry: Entry, digests: Mapping[str, str], on_change: str, now: date
     by_path = latest_by_path(entry)
     known = {digest for each in entry.deliveries.values() for digest in (each.digest, *each.former_digests)}
     current = {each.digest: each for each in entry.deliveries.values()}
-    intake, changed = Intake(), []
+    intake, changed, present = Intake(), [], set(digests.values())
     for path, digest in digests.items():
         before = by_path.get(path)
         reverted = before is not None and digest in before.former_digests and digest not in current
@@ -46,6 +46,8 @@ def take_new(entry: Entry, digests: Mapping[str, str], on_change: str, now: date
             holder = current.get(digest)
             if holder and digests.get(holder.path or "") != digest:
                 intake.moved.setdefault(holder.id, path)
+            elif holder and before and before.digest not in present and on_change != "new_delivery":
+                raise Blocked(_overwritten(path, holder))
             continue
         known.add(digest)
         if before is None or on_change == "new_delivery":
@@ -111,6 +113,13 @@ def _changed(paths: list[str]) -> Problem:
     return Problem(
         f"{_some(paths)} changed after being loaded.",
         "Set `on_change: correction` to replace the file's rows, or `on_change: new_delivery` to add to them.",
+    )
+
+
+def _overwritten(path: str, twin: Delivery) -> Problem:
+    return Problem(
+        f"{path} changed after being loaded, and now holds the same as {twin.path}.",
+        "Mend the file. If its old rows are to go, rebuild the table with --full-refresh.",
     )
 
 

@@ -62,7 +62,17 @@ class Target:
                 f"The table {name} was loaded by `{head.mode}` ({head.feed}), so appending could double its rows.",
                 hint=f"Rebuild it with `{command} --full-refresh`, or keep its rows as they are with --adopt.",
             )
-        return state.entry
+        return self.held(state)
+
+    def held(self, state: TableState) -> Entry:
+        """What the table has, by the ledger. A `replace` left only its last window, which matters to other modes."""
+        head, deliveries = state.entry.head, state.entry.deliveries
+        if state.lost_its_rows:
+            return Entry()
+        if head is None or head.mode is not Mode.REPLACE or self.leader.mode is Mode.REPLACE:
+            return state.entry
+        last = {name: it for name, it in deliveries.items() if it.window == head.window and not it.digest}
+        return Entry(head.model_copy(update={"position": None}), last)
 
 
 def group_by_table(owner: str, flows: Sequence[Flow], tables: Sequence[str]) -> dict[str, Target]:

@@ -146,7 +146,7 @@ class Run:
     def _store(self, step: str, manifest: Manifest) -> None:
         manifest.warnings = [*map(_masked, manifest.warnings)]
         for report in manifest.outputs.values():
-            report.preview = mask_all(report.preview)
+            report.preview, report.target = mask_all(report.preview), mask_all(report.target)
         self.folder.write(_manifest_name(step), manifest)
 
 
