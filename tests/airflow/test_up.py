@@ -226,6 +226,7 @@ def test_it_listens_on_loopback_only_and_keeps_its_secrets_private(up):
     home = up.project.root / ".loadstone/airflow"
     assert {stat.S_IMODE((home / name).stat().st_mode) for name in ("keys.json", "passwords.json")} == {0o600}
     assert not any(each["dag_id"].startswith("example") for each in up.api.get("/dags")["dags"])
+    assert up.api.get("/pools/default_pool")["slots"] == 4
     assert "loadstone" in [each["package_name"] for each in up.api.get("/providers")["providers"]]
 
 

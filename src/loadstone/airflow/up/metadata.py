@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from importlib import import_module
 
 from airflow import plugins_manager
+from airflow.configuration import conf
 from airflow.jobs.job import Job
 from airflow.models import import_all_models
 from airflow.models.dagbag import DagPriorityParsingRequest
+from airflow.models.pool import Pool
 from airflow.models.trigger import Trigger
 from airflow.utils.net import get_hostname
 from airflow.utils.session import create_session
@@ -36,6 +38,12 @@ class Metadata:
         kinds = [kind for service, kind in _JOBS.items() if name in (None, service)]
         with _session() as session:
             session.execute(update(Job).where(*_running_here(), Job.job_type.in_(kinds)).values(state="failed"))
+
+    def fit_pool_to_workers(self) -> None:
+        """LocalExecutor takes more tasks than it has workers. They would time out there, or block the scheduler."""
+        with _session() as session:
+            workers = conf.getint("core", "parallelism")
+            session.execute(update(Pool).where(Pool.pool == Pool.DEFAULT_POOL_NAME).values(slots=workers))
 
     def is_healthy(self) -> bool:
         with _session() as session:

@@ -61,6 +61,7 @@ class Station:
             gc.set_threshold(_RARELY)
             gc.enable()
             metadata.forget_earlier_services()
+            metadata.fit_pool_to_workers()
             services = _services(home, self.port, tasks_port)
             try:
                 self._start(services, metadata, tasks_port)

@@ -36,6 +36,7 @@ class Watcher:
         self._stamps = stamps
         if before is None:  # Airflow parses all files as it starts
             return set()
+        stale = {file for file in stale if self.project.root / DAGS / file in stamps}  # it finds new ones by itself
         self._again |= dict.fromkeys(stale, now + _PARSE_AGAIN_AFTER)
         return files | stale
 
