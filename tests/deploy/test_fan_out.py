@@ -151,6 +151,13 @@ def test_undeclared_columns(twins, texts, is_read_again):
     assert bool(twins.read_again) == is_read_again
 
 
+def test_files_that_have_all_become_empty_empty_the_table(twins):
+    twins.define("allow_empty: true")
+    twins.run(files())
+    twins.run(dict.fromkeys(files(), ""))
+    assert twins.shared.rows("sales_table", "id") == []
+
+
 def test_new_files_keep_their_own_deliveries(twins):
     twins.define(TYPED, "only_new: true", "on_change: correction", output="{sql: from sales, mode: append}")
     first = twins.run(files() | {"in/copy.csv": files()["in/00.csv"]})

@@ -17,7 +17,7 @@ from loadstone.contract.rejects import Tally
 from loadstone.errors import Blocked, Invalid, Problem, Refused
 from loadstone.ports.reading import Part
 from loadstone.records import SourceReport
-from loadstone.steps.extract import choose_parts, completed, open_for, read_whole, stage
+from loadstone.steps.extract import choose_parts, conclude, open_for, read_whole, stage
 from loadstone.steps.manifests import Extracted, Shared, Split, extract_step, split_step
 from loadstone.steps.run import Attempt, Run
 
@@ -120,7 +120,7 @@ def _join(attempt: Attempt[Extracted], name: str, plan: Split, shares: Sequence[
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )
-    manifest.sources[name] = completed(report, attempt.run.job.pipeline.sources[name], plan.digests)
+    conclude(attempt, name, report, plan.digests)
 
 
 def _warnings(shares: Sequence[Shared]) -> list[Problem]:
