@@ -169,6 +169,9 @@ class Rules:
         elif self._repeats(file, each_day=False):
             message = f"`{flow.name}` sees {_SEES[flow.feed]}, so each run would overwrite the last one's {file}."
             yield place, message, f"Put {'{date}' if self.calendar.whole_days else '{start}'} in the file's name."
+        elif self._comes_round(file):
+            message = f"`{flow.name}` would overwrite an earlier window's rows when the name {file} comes round again."
+            yield place, message, f"Put {'{date}' if self.calendar.whole_days else '{start}'} in the file's name."
 
     def _own_input(self, flow: Flow) -> Iterator[Finding]:
         if not flow.output.file:
@@ -206,7 +209,7 @@ class Rules:
                     yield ("notify", event, index, "attach"), f"`{name}` is no output.", suggest(name, self.flows)
 
     def _repeats(self, template: str, *, each_day: bool = True) -> bool:
-        """Whether two windows, in a row or in one year, give a template the same text."""
+        """Whether two windows in a row give a template the same text."""
         template = templates.without_settings(template)
 
         def texts(window: Window) -> set[str]:
@@ -214,12 +217,14 @@ class Rules:
                 templates.render_each_day(template, window) if each_day else [templates.render(template, window)]
             )
 
-        sample = list(islice(self.calendar.between(_SAMPLE_DAY, date(2030, 1, 1)), 40))
-        if any(earlier & later for earlier, later in pairwise(map(texts, sample))):
-            return True
-        first = sample[0]
-        others = {self.calendar.holding(first.start + cycle) for cycle in _CYCLES} - {first}
-        return any(texts(first) & texts(other) for other in others if other.date.year == first.date.year)
+        sample = islice(self.calendar.between(_SAMPLE_DAY, date(2030, 1, 1)), 40)
+        return any(earlier & later for earlier, later in pairwise(map(texts, sample)))
+
+    def _comes_round(self, template: str) -> bool:
+        """Whether a later window of the same year gives a template the same text again."""
+        template, first = templates.without_settings(template), self.calendar.holding(_SAMPLE_DAY)
+        later = {self.calendar.holding(first.start + cycle) for cycle in _CYCLES} - {first}
+        return templates.render(template, first) in {templates.render(template, window) for window in later}
 
 
 def target_of(flow: Flow) -> str:
