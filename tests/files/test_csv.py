@@ -98,6 +98,8 @@ def test_a_table_of_text_keeps_its_first_rows(load):
         ("Account,123\nFrom,2026-01-01\nitem,amount\na,1\nb,2\n", ["item", "amount"], 2),
         ("Staff list,March\nname,city\nAnn,Leeds\nBo,York\n", ["name", "city"], 2),
         ("id,amount,qty\nx,EUR,pcs\n1,2,3\n3,4,5\n", ["id", "amount", "qty"], 3),
+        ("Sales report,March,Final\nkind,Gross,Net\nx,,2\ny,3,4\nz,5,6\n", ["kind", "gross", "net"], 3),
+        ("Report,Note\nCustomer,Sales\nAnn,Bo\n", ["report", "note"], 2),
         ("a,b\nx,unknown\ny,1\nz,2\n", ["a", "b"], 3),
         ("a,b\nw,1\nx,best price\ny,1\nz,2\n", ["a", "b"], 4),
         ("item,List price\nx,call for price\ny,1\nz,2\n", ["item", "list_price"], 3),

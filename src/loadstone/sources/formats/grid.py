@@ -104,33 +104,43 @@ def find_header(rows: Sequence[Row], spec: FileSource) -> int:
 
 def _below_wide_titles(rows: Sequence[Row], first: int) -> int:
     """Titles that are as wide as the table have its header's shape. Only their words tell them apart."""
-    typed = _typed_columns(rows[len(rows) // 2 :] if len(rows) > 2 * _MOST_DETAILS else rows[-2:])
-    width = rows[-1].extent
+    typed = _typed_columns(rows[len(rows) // 2 :])
+    typed = typed or (_typed_columns(rows[-2:]) if len(rows) < _MOST_DETAILS else {})
+    width = max(2, median_low(row.extent for row in rows[first:]))
     for index in range(first + 1, min(first + _MOST_DETAILS, len(rows) - 1)):
-        row, above = rows[index], rows[first:index]
-        full = row.filled == row.extent >= max(width, 2) and len(set(row.fields) - {""}) == row.filled
-        if not full or not _is_labels(row) or row.fields == rows[first].fields:
+        row, above, below = rows[index], rows[first:index], rows[index + 1 :]
+        if not row.filled == row.extent == len(set(row.fields) - {""}) >= width or not _is_labels(row):
+            continue
+        if any(value and value == other for each in (*above, *below) for value, other in _pairs(row, each)):
             continue
         if not typed:
-            if all(map(_is_title, above)) and not _column_names(rows[first]) and 2 * _column_names(row) >= row.filled:
+            phrases = all(_is_title(each) and " " in "".join(each.fields) for each in above)
+            if phrases and not _column_names(above[0]) and _column_names(row) == row.filled:
                 return index
-        elif is_data(rows[index + 1], typed) and all(row.shape(place) == "text" for place in typed):
+        elif all(row.shape(place) == "text" for place in typed) and any(below[0].shape(at) != "text" for at in typed):
             return index if _stands_over_the_data(row, above, typed) else first
     return first
 
 
+def _pairs(row: Row, other: Row) -> Iterable[tuple[str, str]]:
+    return zip(row.fields, other.fields, strict=False)
+
+
 def _stands_over_the_data(row: Row, above: Sequence[Row], typed: dict[int, str]) -> bool:
     """Whether labels right above the data are its header, and not a row of units or of odd values."""
-    titled = _is_title(above[0])
-    could_be_header = _is_labels(above[0]) and not titled
-    data_above = [each for each in above if is_data(each, typed)]
-    if (_column_names(above[0], typed) and (data_above or not titled)) or (data_above and could_be_header):
+    top, named = above[0], _column_names(row, typed)
+    titled, labels = _is_title(top), _is_labels(top)
+    # Details like `Account,123` look like data. Below a row of labels, or in a wide table, they may be.
+    data_above = any(is_data(each, typed) and (each.filled > 2 or (labels and not _is_title(each))) for each in above)
+    if _column_names(top, typed) and (len(above) > 1 or not titled):
         return False
-    if _column_names(row, typed) and not any(each.filled > 2 for each in data_above):
+    if labels and not (titled and named) and any(not _is_labels(each) or each.filled < row.filled for each in above):
+        return False
+    if (named or (titled and len(typed) > 1)) and not data_above:
         return True
-    if len(typed) > 1 or not could_be_header:
-        hint = f"Set `header_row: {above[0].line}` or `header_row: {row.line}`."
-        raise Blocked(f"Either row {above[0].line} or row {row.line} may hold the headers.", hint=hint)
+    if len(typed) > 1 or titled or not labels:
+        hint = f"Set `header_row: {top.line}` or `header_row: {row.line}`."
+        raise Blocked(f"Either row {top.line} or row {row.line} may hold the headers.", hint=hint)
     return False
 
 
