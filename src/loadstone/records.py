@@ -153,7 +153,9 @@ class RunRecord(Stored):
 
     @property
     def published(self) -> int:
-        return sum(output.published for output in self.outputs.values())
+        """`warehouse_sql` rebuilds whole tables, so its rows count only where a run loads no others."""
+        loaded = [each for each in self.outputs.values() if each.target and each.mode != "warehouse_sql"]
+        return sum(output.published for output in loaded or self.outputs.values())
 
     @property
     def counts_as_good(self) -> bool:

@@ -132,6 +132,7 @@ def test_the_daily_sales_example_corrects_earlier_days(either_project):
     project.call("init", "--example", "daily_sales")
     assert project.run(name="daily_sales")["sources"]["sales"]["rejected"] == 3
     project.call("backfill", "daily_sales", "--from", today - timedelta(3), "--to", today - timedelta(2))
+    assert loadstone.run("daily_sales", project=project.root).published == 7
     assert [row[1:] for row in project.rows("daily_sales", "sale_date", "orders", "total_amount")] == [
         ("5", "109.50"),
         ("5", "123.25"),
