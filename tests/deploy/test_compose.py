@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,12 @@ def test_the_wheel_installs_this_very_loadstone(project, tmp_path):
     for name in ("runner.py", "report/templates/page.html"):
         assert (tmp_path / "loadstone" / name).read_bytes() == (Path(loadstone.__file__).parent / name).read_bytes()
     assert not any(name.endswith(".pyc") for name in zipfile.ZipFile(wheel).namelist())
+
+
+def test_the_image_gets_the_versions_that_are_tested(deployed):
+    pins = dict(re.findall(r"^(\S+)==(\S+)$", (deployed.root / "deploy/image/requirements.txt").read_text(), re.M))
+    assert {"apache-airflow", "apache-airflow-providers-celery", "celery"} <= set(pins)
+    assert pins == {name: version(name) for name in pins}
 
 
 def test_the_projects_requirements_come_along_without_another_loadstone(project):

@@ -6,6 +6,7 @@ from support.celery_stack import ComposeProcesses
 from support.postgres import execute
 
 PIPELINE = """
+retries: {count: 2, delay: 1s}
 sources:
   sales: {file: "${FOLDER}/*.csv", columns: {amount: integer}}
 outputs:

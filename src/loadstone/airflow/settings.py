@@ -17,6 +17,8 @@ EVERYWHERE = {
     "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.1",
     "AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "30",
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "120",
+    # The API server builds its API for tasks on the first request, which can take longer than the usual 5 s.
+    "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "30",
     "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
 }
 """What suits any deployment: a laptop, Compose or a cluster."""
@@ -29,6 +31,5 @@ ON_ONE_MACHINE = {
     # `up` has a file parsed as soon as it changes, so idle pipelines need cost nothing.
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
     "AIRFLOW__API__HOST": "127.0.0.1",
-    "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "30",
 }
 """What `loadstone up` adds."""
