@@ -147,7 +147,7 @@ def test_a_killed_task_is_recorded_and_told(up, mails):
 
 def test_a_query_past_its_timeout_is_stopped_and_told(up, mails):
     endless = "select max(hash(range)) as total from sales, range(1000000000000)"
-    snapshot(up.project, "slow", "timeout: 8s", sql=endless)
+    snapshot(up.project, "slow", "timeout: 5s", sql=endless)
     assert up.api.trigger("slow").ended() == "failed"
     [mail] = mails("slow")
     assert "longer than the `timeout`" in mail.text

@@ -1,10 +1,13 @@
 """What each task does. These modules run on workers only, so they may import the data libraries."""
 
+import faulthandler
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
@@ -26,6 +29,7 @@ from loadstone.report.terminal import print_problems
 from loadstone.spec.project import Project
 from loadstone.steps.run import plainly
 
+_GRACE = timedelta(seconds=10)
 _ACTIONS: dict[str, Callable[[Task], Any]] = {
     "wait": waiting.wait,
     "begin": steps.begin,
@@ -46,8 +50,19 @@ def perform(operator: StepOperator, context: Context) -> Any:
     operator.setup.on_step(operator.local_id)
     _prefer_pipeline_modules(operator.setup.job.project)
     hand_secrets_to_airflow()
-    with logged_output(operator.log.info):
+    with logged_output(operator.log.info), _ended_by_force(operator.execution_timeout):
         return _attempt(Task(operator, context))
+
+
+@contextmanager
+def _ended_by_force(timeout: timedelta | None) -> Iterator[None]:
+    """Airflow's timeout is an exception, which cannot reach a task that is stuck inside a C library."""
+    if timeout:
+        faulthandler.dump_traceback_later((timeout + _GRACE).total_seconds(), exit=True, file=2)
+    try:
+        yield
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _attempt(task: Task) -> Any:

@@ -79,7 +79,8 @@ def _error_of(task: Task, failed: StepOperator) -> LoadstoneError:
     if told := task.pull(failed.local_id, ERROR):
         return _ERRORS[told["exit_code"]](*(Problem(**each) for each in told["problems"]))
     message = f"The task `{failed.local_id}` was killed, or marked as failed, before it could tell why."
-    return Failed(message, hint="Look at its log, and see whether the machine ran out of memory.")
+    or_late = f", or it took longer than the `timeout` of {limit}" if (limit := failed.execution_timeout) else ""
+    return Failed(message, hint=f"Look at its log. The machine may have run out of memory{or_late}.")
 
 
 def _step_of(operator: StepOperator) -> str:
