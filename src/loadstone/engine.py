@@ -7,7 +7,7 @@ import math
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -22,6 +22,7 @@ MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
 _THREADS = min(os.cpu_count() or 1, 8)
 _DEFAULT_MEMORY = f"{256 * max(_THREADS, 2)}MB"  # DuckDB needs a share for each thread
 _LONGEST_SHOWN = 200
+_open: list[Session] = []
 _idle: list[Session] = []
 """Instances are used again, as starting one costs more than all the queries of a small run."""
 
@@ -48,7 +49,11 @@ def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool 
                 f"set memory_limit = {literal(os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY))};"
                 "set enable_progress_bar = false; reset file_search_path"
             )
-            yield opened
+            _open.append(opened)
+            try:
+                yield opened
+            finally:
+                _open.remove(opened)
         instance.execute(f"detach {name}")
     except BaseException:
         instance.close()
@@ -68,6 +73,13 @@ def new_instance() -> Session:
         "temp_directory": str(Path(gettempdir()) / f"loadstone-spill-{uuid.uuid4().hex}"),
     }
     return duckdb.connect(":memory:", config=settings)
+
+
+def interrupt_all() -> None:
+    """Stop the queries that other threads are waiting for."""
+    for opened in list(_open):
+        with suppress(duckdb.ConnectionException):  # it has just been closed
+            opened.interrupt()
 
 
 def _close_idle() -> None:

@@ -1,9 +1,12 @@
 """Backfills, `status`, and the store's clean-up."""
 
 import json
+import signal
+import time
 from datetime import UTC, datetime, timedelta
 
 from support.deliveries import APPEND, DAILY, day, define, deliver, table
+from support.programs import wait_until
 from support.project import BLOCKED, FAILED, INVALID
 from support.staging import staged_run
 
@@ -37,6 +40,20 @@ def test_a_backfill_goes_on_past_bad_windows_and_status_shows_the_gaps(project):
     project.call("backfill", "p", *WEEK, "--missing", says=["3 windows: 3 published"])
     assert table(project) == "a=1 e=5 new2=2 new3=3 new4=4"
     assert status(project)["gaps"] == []
+
+
+def test_ctrl_c_stops_a_long_query_and_the_backfill(project):
+    project.pipeline("outputs:\n  t: {sql: 'select sum(hash(i)) as n from range(1000000000000) as numbers(i)'}")
+    with project.start("backfill", "p", *WEEK, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
+        try:
+            wait_until(lambda: list(project.root.glob(".loadstone/store/p/runs/*/steps/validate.json")), "transform")
+            time.sleep(0.5)  # so that the signal is likely to come inside the query
+            run.send_signal(signal.SIGINT)
+            assert "Traceback" not in run.communicate(timeout=120)[1]
+        finally:
+            run.kill()
+    assert run.returncode == 130
+    assert [record.status for record in history(project, "2026-04-01T00:00Z").records] == ["failed"]
 
 
 def test_status_exits_non_zero_while_a_pipeline_is_overdue_or_broken(project):

@@ -70,14 +70,28 @@ def told_plainly(command: Callable[P, None]) -> Callable[P, None]:
 
 @contextmanager
 def progress(title: "Callable[[Window], str]") -> "Iterator[Callable[[Window, str], None]]":
-    """Shows on a terminal which step is running, and for how long."""
+    """Shows on a terminal which step is running, and for how long. After Ctrl-C no further step starts."""
+    from loadstone.cli.interrupts import heeding_ctrl_c
+
+    with heeding_ctrl_c() as pressed, _spinner() as show:
+
+        def on_step(window: "Window", step: str) -> None:
+            if pressed.is_set():
+                raise KeyboardInterrupt
+            show(f"{title(window)}: {step}")
+
+        yield on_step
+
+
+@contextmanager
+def _spinner() -> Iterator[Callable[[str], None]]:
     display = console(errors=True)
     if not display.is_terminal:
-        yield lambda window, step: None
+        yield lambda text: None
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(*columns, console=display, transient=True) as bar:
         task = bar.add_task("starting")
-        yield lambda window, step: bar.update(task, description=f"{title(window)}: {step}")
+        yield lambda text: bar.update(task, description=text)
