@@ -1,6 +1,8 @@
 """Which windows a real scheduler runs, and when."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 from support.airflow_pipelines import BAD, GOOD, HEADER, daily, days_ago, snapshot
 from support.programs import wait_until
@@ -80,6 +82,14 @@ def test_a_follower_gets_every_window_also_those_that_came_while_it_was_busy(up)
     assert sorted((each["extra"]["window"], each["extra"]["rows"]) for each in events) == [(day, 2) for day in days]
 
 
+def keep_writing(file, enough):
+    rows = 0
+    while not enough.wait(0.2):
+        with file.open("a") as growing:
+            growing.write(f"{(rows := rows + 1)},1.00\n")
+    return rows
+
+
 def test_waiting(up, mails):
     """Three pipelines at once, since this is mostly idle time."""
     scheduled = "schedule: '@daily'"
@@ -88,14 +98,16 @@ def test_waiting(up, mails):
     snapshot(up.project, "easy", scheduled, source="wait: 2s, if_missing: skip", rows=None)
     [run] = wait_until(lambda: up.api.runs("patient"), "the run")
     wait_until(lambda: run.states()["wait"] == "up_for_reschedule", "the worker to be free")
-    file, rows = up.project.write("patient.csv", HEADER), 0
-    while run.log("wait").count("still being written") < 2:
-        assert run.states()["begin"] is None
-        with file.open("a") as growing:
-            growing.write(f"{(rows := rows + 1)},1.00\n")
-        wait_until(lambda: run.states()["wait"] == "up_for_reschedule", "the next look")
+    file, enough = up.project.write("patient.csv", HEADER), Event()
+    with ThreadPoolExecutor(1) as sender:
+        rows = sender.submit(keep_writing, file, enough)
+        try:
+            wait_until(lambda: run.log("wait").count("still being written") >= 2, "a second look")
+            assert run.states()["begin"] is None
+        finally:
+            enough.set()
     assert run.ended() == "success"
-    assert up.project.rows("patient", "total") == [(f"{rows}.00",)]
+    assert up.project.rows("patient", "total") == [(f"{rows.result()}.00",)]
 
     [run] = up.api.ended_runs("let_down", 1)
     assert (run.state, run.states()["wait"]) == ("failed", "failed")

@@ -84,11 +84,14 @@ def _end_with(parent: int) -> None:
 def _kill_session(leader: int) -> None:
     """Workers, tasks and their commands stay in the service's session, also when they have lost their parent."""
     while members := [each for each in psutil.process_iter() if _is_live_member(each, leader)]:
-        for member in members:
+        for member in list(members):
             with suppress(psutil.Error):
-                # A hand-written task may have given its command a session of its own.
-                for process in (member, *member.children(recursive=True)):
-                    process.kill()
+                members += member.children(recursive=True)  # a task may have given its command a session of its own
+        # All stand still first. A worker that saw its task die would report it as failed, and it would not run again.
+        for action in (psutil.Process.suspend, psutil.Process.kill):
+            for member in members:
+                with suppress(psutil.Error):
+                    action(member)
         time.sleep(0.01)
 
 
