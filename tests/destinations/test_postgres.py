@@ -36,6 +36,15 @@ def test_replace_does_not_cascade_into_a_users_table(loaded, postgres_url):
     assert execute(postgres_url, "select * from notes") == [("a",)]
 
 
+def test_a_merge_into_a_partitioned_table_counts_its_rows(postgres_project, postgres_url):
+    execute(postgres_url, "create table t (id text, day date, n bigint) partition by list (id)")
+    execute(postgres_url, "create table rest partition of t default")
+    define(postgres_project, DAILY, MERGE)
+    postgres_project.run(*day(postgres_project, 1, "a=1"))
+    report = postgres_project.run(*day(postgres_project, 2, "a=2", "b=2", "c=2"))["outputs"]["t"]
+    assert (report["inserted"], report["updated"], table(postgres_project)) == (2, 1, "a=2 b=2 c=2")
+
+
 def test_a_constraint_blocks(loaded, postgres_url):
     execute(postgres_url, "alter table t add constraint positive check (n > 0)")
     deliver(loaded, "s.csv", "b,2026-03-01,-2")

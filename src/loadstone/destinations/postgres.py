@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import psycopg
 from psycopg import errors
@@ -16,8 +16,10 @@ from psycopg.copy import QueuedLibpqWriter
 
 from loadstone import engine
 from loadstone.connections import Connection, Connections
+from loadstone.destinations.postgres_merge import PostgresPublisher
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.destinations.sql.publisher import Publisher
 from loadstone.drivers.postgres import connect
 from loadstone.errors import Failed
 from loadstone.ports.publishing import Result, Rows
@@ -69,6 +71,7 @@ class Postgres(SqlDatabase):
     connection: Connection
     timezone: str
     dialect = Dialect("PostgreSQL", _type_of, text_type="text", longest_name=63, case_sensitive=True)
+    publisher: ClassVar[type[Publisher]] = PostgresPublisher
 
     def __post_init__(self) -> None:
         self.connection_id = self.connection.id

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from enum import Enum, auto
+from typing import ClassVar
 
 from loadstone.destinations.sql.dialect import Dialect, Link, StatementError, Table
 from loadstone.destinations.sql.ledger_table import LEDGER_TABLE, LedgerTable, read_entries
@@ -26,7 +27,7 @@ class Access(Enum):
 class SqlDatabase(ABC):
     dialect: Dialect
     connection_id: str
-    publisher = Publisher
+    publisher: ClassVar[type[Publisher]] = Publisher
 
     @abstractmethod
     def transaction(self, access: Access) -> AbstractContextManager[Link]:

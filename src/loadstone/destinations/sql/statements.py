@@ -46,24 +46,37 @@ class Statements:
         return f"delete from {self.table} where {condition}"
 
     def insert(self, stage: str) -> str:
-        names = ", ".join(map(self._column, self.shape.names))
-        values = ", ".join(map(self._value, self.shape.names))
+        names, values = self._new_row()
         return f"insert into {self.table} ({names}) select {values} from {stage} as s"
 
     def update_known(self, stage: str, merge: Merge) -> str:
         """An update, not a delete and an insert, so that users' own columns and child rows stay."""
-        key = {self._source(name) for name in merge.key}
-        values = ", ".join(f"{self._column(it)} = {self._value(it)}" for it in self.shape.names if it not in key)
-        wins = f" and {self._wins(merge.wins_by)}" if merge.wins_by else ""
+        values, wins = self._update(merge)
         return f"update {self.table} as t set {values} from {stage} as s where {self._same_key(merge)}{wins}"
 
     def insert_unknown(self, stage: str, merge: Merge) -> str:
         return f"{self.insert(stage)} where not exists (select 1 from {self.table} as t where {self._same_key(merge)})"
 
+    def merge(self, stage: str, merge: Merge) -> str:
+        (changes, wins), (names, values) = self._update(merge), self._new_row()
+        return (
+            f"merge into {self.table} as t using {stage} as s on {self._same_key(merge)} "
+            f"when matched{wins} then update set {changes} when not matched then insert ({names}) values ({values})"
+        )
+
     def repeated_keys(self, merge: Merge) -> str:
         key = ", ".join(map(self._column, merge.key))
         known = " and ".join(f"{self._column(name)} is not null" for name in merge.key)
         return f"select {key}, count(*) as row_count from {self.table} where {known} group by {key} having count(*) > 1"
+
+    def _new_row(self) -> tuple[str, str]:
+        return ", ".join(map(self._column, self.shape.names)), ", ".join(map(self._value, self.shape.names))
+
+    def _update(self, merge: Merge) -> tuple[str, str]:
+        """The assignments, and the further condition under which a staged row wins."""
+        key = {self._source(name) for name in merge.key}
+        values = ", ".join(f"{self._column(it)} = {self._value(it)}" for it in self.shape.names if it not in key)
+        return values, f" and {self._wins(merge.wins_by)}" if merge.wins_by else ""
 
     def _same_key(self, merge: Merge) -> str:
         return " and ".join(f"t.{self._column(name)} = {self._value(name)}" for name in merge.key)
