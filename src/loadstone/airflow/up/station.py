@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ class Station:
             tasks_port = self._set_up(home)
             watcher = Watcher(self.project, self.on_problems)
             watcher.look()
+            warnings.filterwarnings("ignore", "Using `httpx` with")  # it is about Airflow's own imports
             gc.disable()  # collecting would slow the imports, and later unshare the pages that the services share
             from loadstone.airflow.up.metadata import Metadata
 

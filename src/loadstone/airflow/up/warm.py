@@ -1,7 +1,6 @@
 """Does once, before the workers are forked, what every task and every parse would otherwise do again."""
 
 import gc
-import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -32,7 +31,6 @@ def warm_up() -> None:
     from loadstone.airflow.dags import build_dag
     from loadstone.airflow.operators import Setup
 
-    warnings.filterwarnings("ignore", "Using `httpx` with")  # about Airflow's own imports, and no concern of the user
     for name in _MODULES:
         import_module(name)
     _build_models(BaseModel)
