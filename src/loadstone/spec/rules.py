@@ -67,8 +67,9 @@ class Rules:
             if source.where:
                 yield from _statement(("sources", name, "where"), source.where)
             if source.feed is Feed.WINDOWED and source.address and self._repeats(source.address):
-                message = f"`{name}` would read the same data for several windows: its path is coarser than a window."
-                hint = "Name the window in full, with {date} or {start}, or change the schedule to match."
+                what, names = ("query", "$start and $end") if isinstance(source, QuerySource) else ("path", "{start}")
+                message = f"`{name}` would read the same data for several windows: its {what} is coarser than a window."
+                hint = f"Name the window in full, as with {names}, or change the schedule to match."
                 if isinstance(source, FileSource):
                     hint += " For files that arrive at any time, use `only_new: true`."
                 yield ("sources", name), message, hint
