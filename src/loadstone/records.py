@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from loadstone.errors import Problem
+from loadstone.errors import Blocked, LoadstoneError, Problem
 from loadstone.windows import Window
 
 RECORD_FORMAT = 1
@@ -26,6 +26,10 @@ class Status(StrEnum):
     UNCHANGED = "unchanged"
     BLOCKED = "blocked"
     FAILED = "failed"
+
+    @classmethod
+    def of_failure(cls, exit_code: int) -> "Status":
+        return cls.BLOCKED if exit_code == Blocked.exit_code else cls.FAILED
 
     @property
     def good(self) -> bool:
@@ -146,6 +150,11 @@ class RunRecord(Stored):
     """The Parquet files in the run's folder that hold every reject."""
     committed: bool = False
     """Whether data was published. A run can still fail after that, in a file or a `then` step."""
+
+    def ended_by(self, error: LoadstoneError, step: str | None = None) -> "RunRecord":
+        """The record of a run whose failure could not be stored."""
+        ending = {"status": Status.of_failure(error.exit_code), "exit_code": error.exit_code, "failed_step": step}
+        return self.model_copy(update=ending | {"problems": error.problems, "finished": datetime.now(UTC)})
 
     @property
     def rejected(self) -> int:

@@ -7,9 +7,9 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from loadstone.connections import Connections
-from loadstone.errors import Blocked, LoadstoneError
+from loadstone.errors import LoadstoneError
 from loadstone.history import History, keeps_each_window
-from loadstone.records import RunRecord, Status
+from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
@@ -118,8 +118,4 @@ class Runner:
         with suppress(OSError, LoadstoneError):
             record = runs[-1].store.record(runs[-1].id)
             clean_store(runs[-1].store, self.job.project.settings.keep)
-        if record.exit_code:
-            return record
-        status = Status.BLOCKED if isinstance(error, Blocked) else Status.FAILED
-        ending = {"status": status, "exit_code": error.exit_code, "problems": error.problems}
-        return record.model_copy(update=ending | {"finished": datetime.now(UTC)})
+        return record if record.exit_code else record.ended_by(error)

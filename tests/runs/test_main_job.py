@@ -41,6 +41,14 @@ def test_a_missing_file_fails_and_changes_nothing(loaded):
     assert table(loaded) == "a=1"
 
 
+def test_a_store_that_cannot_be_written_still_gives_a_failed_record(project):
+    define(project)
+    project.write("blocker", "a file where the store's folder should be")
+    project.write("loadstone.yaml", "store: blocker/store\n")
+    record = project.run(code=FAILED, says=["blocker"])
+    assert (record["status"], record["exit_code"], len(record["problems"])) == ("failed", FAILED, 1)
+
+
 def test_a_source_that_loses_all_its_rows_does_not_empty_the_table(project):
     deliver(project, "s.csv", "a,2026-03-01,1")
     define(project)

@@ -107,7 +107,7 @@ class Run:
         exit_code = failures[failed_step].exit_code if failed_step else 0
         outputs = {name: report for each in found.values() for name, report in each.outputs.items()}
         if exit_code:
-            status = Status.BLOCKED if exit_code == Blocked.exit_code else Status.FAILED
+            status = Status.of_failure(exit_code)
         elif manifests.LOAD in found:
             published = any(report.status == "published" for report in outputs.values())
             status = Status.PUBLISHED if published else Status.UNCHANGED

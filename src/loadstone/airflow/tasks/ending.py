@@ -1,7 +1,6 @@
 """The `notify` task: completes the run's record, and sends its one alert."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -11,7 +10,7 @@ from airflow.sdk.execution_time.comms import GetDagRun
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks.task import ERROR, RUN, Task, ask_supervisor
 from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
-from loadstone.records import RunRecord, Status
+from loadstone.records import RunRecord
 from loadstone.report.terminal import print_record
 from loadstone.steps import manifests
 from loadstone.steps.begin import opening_record
@@ -70,9 +69,7 @@ def _conclude_failure(task: Task, failed: list[StepOperator]) -> tuple[Run, RunR
     if record.exit_code:
         return run, record
     step, error = max(errors.items(), key=lambda each: each[1].exit_code)
-    status = Status.BLOCKED if isinstance(error, Blocked) else Status.FAILED
-    ending = {"status": status, "exit_code": error.exit_code, "failed_step": step, "problems": error.problems}
-    return run, record.model_copy(update=ending | {"finished": datetime.now(UTC)})
+    return run, record.ended_by(error, step)
 
 
 def _error_of(task: Task, failed: StepOperator) -> LoadstoneError:
