@@ -16,11 +16,11 @@ from typing import Any
 import duckdb
 
 from loadstone.sqltext import literal, quote
+from loadstone.threads import CORES
 
 Session = duckdb.DuckDBPyConnection
 MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
-_THREADS = min(os.cpu_count() or 1, 8)
-_DEFAULT_MEMORY = f"{256 * max(_THREADS, 2)}MB"  # DuckDB needs a share for each thread
+_DEFAULT_MEMORY = f"{256 * max(CORES, 2)}MB"  # DuckDB needs a share for each thread
 _LONGEST_SHOWN = 200
 _open: list[Session] = []
 _idle: list[Session] = []
@@ -68,7 +68,7 @@ def new_instance() -> Session:
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
-        "threads": _THREADS,
+        "threads": CORES,
         # DuckDB makes this folder when it first spills, and removes it when it closes.
         "temp_directory": str(Path(gettempdir()) / f"loadstone-spill-{uuid.uuid4().hex}"),
     }

@@ -45,6 +45,19 @@ def test_a_merge_into_a_partitioned_table_counts_its_rows(postgres_project, post
     assert (report["inserted"], report["updated"], table(postgres_project)) == (2, 1, "a=2 b=2 c=2")
 
 
+@pytest.mark.parametrize("stored", ["bigint", "numeric"])
+def test_a_large_merge_finds_every_key(postgres_project, postgres_url, stored):
+    key = "case range when 0 then -9223372036854775808 else (range - 50000) * 1000003 end"
+    for numbers, mark in [("0, 100000, 2", "old"), ("0, 100000, 3", "new")]:
+        sql = f"select 'shop' as shop, cast({key} as bigint) as Id, '{mark}' as mark from range({numbers})"
+        postgres_project.pipeline(json.dumps({"outputs": {"t": {"sql": sql, "mode": "merge", "key": ["shop", "id"]}}}))
+        report = postgres_project.run()["outputs"]["t"]
+        execute(postgres_url, f"alter table t alter column id type {stored}")
+    assert (report["updated"], report["inserted"]) == (16_667, 16_667)
+    found = execute(postgres_url, "select mark, count(*), count(distinct id) from t group by mark order by mark")
+    assert found == [("new", 33_334, 33_334), ("old", 33_333, 33_333)]
+
+
 def test_a_constraint_blocks(loaded, postgres_url):
     execute(postgres_url, "alter table t add constraint positive check (n > 0)")
     deliver(loaded, "s.csv", "b,2026-03-01,-2")

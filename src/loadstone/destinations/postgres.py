@@ -12,10 +12,9 @@ import psycopg
 from psycopg import errors
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader
-from psycopg.copy import QueuedLibpqWriter
 
-from loadstone import engine
 from loadstone.connections import Connection, Connections
+from loadstone.destinations.postgres_copy import copy_data
 from loadstone.destinations.postgres_merge import PostgresPublisher
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
@@ -26,7 +25,6 @@ from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import literal, quote
 
 _LOCK = int.from_bytes(b"loadston")
-_BATCH_ROWS = 20_000
 _TYPES = {
     "BOOLEAN": "boolean",
     "TINYINT": "smallint",
@@ -173,7 +171,6 @@ class PostgresLink:
         columns = ", ".join(f"{quote(column)} {_type_of(kind)}" for column, kind in rows.columns.items())
         self.execute(f"create temporary table {name} ({columns}) on commit drop")
         self._copy(name, rows)
-        self.execute(f"analyze {name}")
         return name
 
     def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
@@ -188,41 +185,10 @@ class PostgresLink:
         return [Table(*row) for row in found.rows]
 
     def _copy(self, into: str, rows: Rows) -> None:
-        """A thread sends one batch while the next is encoded."""
         cursor = self._session.cursor()
-        with (
-            translated(),
-            cursor.copy(f"copy {into} from stdin", writer=QueuedLibpqWriter(cursor)) as copy,
-        ):
-            for block in _as_text(rows):
+        with translated(), cursor.copy(f"copy {into} from stdin (format binary)") as copy:
+            for block in copy_data(rows, [*map(_type_of, rows.columns.values())]):
                 copy.write(block)
         if cursor.rowcount != rows.count:
             message = f"PostgreSQL took {cursor.rowcount:,} of {rows.count:,} rows."
             raise Failed(message, hint="Look for a trigger on the table that leaves rows out.")
-
-
-def _as_text(rows: Rows) -> Iterator[memoryview]:
-    """COPY's text format, which the server reads with a third less work than CSV."""
-    fields = ", ".join(rf"coalesce({_field(quote(name), kind)}, '\N')" for name, kind in rows.columns.items())
-    with engine.session() as session:
-        lines = session.sql(f"select concat_ws(chr(9), {fields}) || chr(10) from ({rows.sql})")
-        batches: Any = lines.to_arrow_reader(_BATCH_ROWS)
-        for batch in batches:
-            yield _joined(batch.column(0))
-
-
-def _field(column: str, kind: str) -> str:
-    if kind == "BLOB":
-        return rf"'\\x' || hex({column})"
-    text = f"cast({column} as varchar)"
-    if _type_of(kind) not in ("text", "jsonb"):
-        return text
-    escaped = rf"replace(replace(replace(replace({text}, '\', '\\'), chr(9), '\t'), chr(10), '\n'), chr(13), '\r')"
-    return rf"case when regexp_matches({text}, '[\\\t\n\r]') then {escaped} else {text} end"
-
-
-def _joined(texts: Any) -> memoryview:
-    """Arrow keeps the texts of an array end to end, so they need no joining."""
-    _, offsets, data = texts.buffers()
-    ends = memoryview(offsets).cast("i")
-    return memoryview(data)[ends[texts.offset] : ends[texts.offset + len(texts)]]

@@ -4,9 +4,13 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_VISIBLE = ord("!"), ord("~")
+_FEW = 200
 
 
 def texts(values: Sequence[str | None]) -> pa.Array:
@@ -69,6 +73,45 @@ def spread(mask: pa.Array, values: pa.Array) -> pa.Array:
     """The reverse of a filter: the values in the places where the mask holds, and null elsewhere."""
     places = pc.subtract(pc.cumulative_sum(mask.cast(pa.int64())), integer(1))
     return values.take(only(mask, places))
+
+
+def ends_of(values: pa.Array) -> pa.Array:
+    """Where in its buffer the first text starts, and where each ends."""
+    return pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, values.buffers()[1]], offset=values.offset)
+
+
+def bytes_of(values: pa.Array) -> pa.Buffer:
+    """All texts end to end, as Arrow keeps them. A null may have bytes too."""
+    if not len(values):
+        return pa.py_buffer(b"")
+    _, offsets, data = values.buffers()
+    ends = memoryview(offsets)[: 4 * (values.offset + len(values) + 1)].cast("i")
+    return data[ends[values.offset] : ends[-1]]
+
+
+def as_octets(data: pa.Buffer) -> pa.Array:
+    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data])
+
+
+def all_between(values: pa.Array, least: Any, most: Any) -> bool:
+    """A bound of None is no bound."""
+    low, high = (each.as_py() for each in pc.min_max(values).values())
+    return low is None or ((least is None or least <= low) and (most is None or high <= most))
+
+
+def trimmed(values: pa.Array) -> pa.Array:
+    """Text without the space around it. Most has none, which its bytes show at a fraction of the cost."""
+    if len(values) > _FEW and (all_between(as_octets(bytes_of(values)), *_VISIBLE) or _ends_are_visible(values)):
+        return values
+    return pc.utf8_trim_whitespace(values)
+
+
+def _ends_are_visible(values: pa.Array) -> bool:
+    ends, data = ends_of(values), as_octets(values.buffers()[2])
+    firsts, lasts = ends[:-1], pc.subtract(ends[1:], integer(1).cast(pa.int32()))
+    filled = pc.less_equal(firsts, lasts)
+    places = (each.filter(filled) if filled.false_count else each for each in (firsts, lasts))
+    return all(all_between(data.take(each), *_VISIBLE) for each in places)
 
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:

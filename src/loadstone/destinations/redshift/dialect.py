@@ -86,7 +86,7 @@ class RedshiftStatements(Statements):
 
     def _same_key(self, merge: Merge) -> str:
         texts = [
-            it for it in merge.key if self.shape.types[self.shape.names[self._source(it)]].startswith("character v")
+            it for it in merge.key if self.shape.types[self.shape.names[self.source(it)]].startswith("character v")
         ]
         lengths = (f"octet_length(t.{self._column(it)}) = octet_length({self._value(it)})" for it in texts)
         return " and ".join([super()._same_key(merge), *lengths])

@@ -13,7 +13,7 @@ from loadstone.destinations.sql.statements import Statements
 from loadstone.engine import shown_rows
 from loadstone.errors import Blocked, Failed, Problem, counted
 from loadstone.ledger import Head
-from loadstone.ports.publishing import DELIVERY, Derive, Effect, Erase, Everything, Merge, Publication, Write
+from loadstone.ports.publishing import DELIVERY, Derive, Effect, Erase, Everything, Merge, Publication, Rows, Write
 from loadstone.records import PREVIEW_ROWS
 
 
@@ -57,11 +57,11 @@ class Publisher:
         if merge.verify_key and (repeated := self._probe(sql.repeated_keys(merge)))[0]:
             message = f"{change.table} has {counted(repeated[0], 'key')} on several rows, so it cannot be merged into."
             raise Blocked(Problem(message, "Check `key`, or rebuild the table with --full-refresh.", rows=repeated[1]))
-        effect.inserted, updated = self._merge(sql, stage, merge)
+        effect.inserted, updated = self._merge(sql, stage, merge, rows)
         effect.updated = min(updated, rows.count - effect.inserted)  # a user may have put one key on two rows
         return effect
 
-    def _merge(self, sql: Statements, stage: str, merge: Merge) -> tuple[int, int]:
+    def _merge(self, sql: Statements, stage: str, merge: Merge, rows: Rows) -> tuple[int, int]:
         """How many rows were inserted, and how many updated."""
         updated = self._link.execute(sql.update_known(stage, merge))
         return self._link.execute(sql.insert_unknown(stage, merge)), updated

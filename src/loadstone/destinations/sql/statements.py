@@ -57,10 +57,10 @@ class Statements:
     def insert_unknown(self, stage: str, merge: Merge) -> str:
         return f"{self.insert(stage)} where not exists (select 1 from {self.table} as t where {self._same_key(merge)})"
 
-    def merge(self, stage: str, merge: Merge) -> str:
+    def merge(self, stage: str, merge: Merge, narrowing: str) -> str:
         (changes, wins), (names, values) = self._update(merge), self._new_row()
         return (
-            f"merge into {self.table} as t using {stage} as s on {self._same_key(merge)} "
+            f"merge into {self.table} as t using {stage} as s on {self._same_key(merge)}{narrowing} "
             f"when matched{wins} then update set {changes} when not matched then insert ({names}) values ({values})"
         )
 
@@ -69,12 +69,16 @@ class Statements:
         known = " and ".join(f"{self._column(name)} is not null" for name in merge.key)
         return f"select {key}, count(*) as row_count from {self.table} where {known} group by {key} having count(*) > 1"
 
+    def source(self, name: str) -> str:
+        """A staged column's own spelling."""
+        return next(source for source in self.shape.names if source.lower() == name.lower())
+
     def _new_row(self) -> tuple[str, str]:
         return ", ".join(map(self._column, self.shape.names)), ", ".join(map(self._value, self.shape.names))
 
     def _update(self, merge: Merge) -> tuple[str, str]:
         """The assignments, and the further condition under which a staged row wins."""
-        key = {self._source(name) for name in merge.key}
+        key = {self.source(name) for name in merge.key}
         values = ", ".join(f"{self._column(it)} = {self._value(it)}" for it in self.shape.names if it not in key)
         return values, f" and {self._wins(merge.wins_by)}" if merge.wins_by else ""
 
@@ -91,14 +95,11 @@ class Statements:
     def _definition(self, name: str) -> str:
         return f"{self.dialect.quote(name)} {self.shape.types[name]}"
 
-    def _source(self, name: str) -> str:
-        return next(source for source in self.shape.names if source.lower() == name.lower())
-
     def _column(self, name: str) -> str:
-        return self.dialect.quote(self.shape.names[self._source(name)])
+        return self.dialect.quote(self.shape.names[self.source(name)])
 
     def _value(self, name: str) -> str:
-        source = self._source(name)
+        source = self.source(name)
         value = f"s.{self.dialect.quote(source)}"
         if source not in self.shape.convert:
             return value

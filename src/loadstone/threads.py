@@ -1,0 +1,51 @@
+"""Keeps several cores busy with work that frees the interpreter, as Arrow's does, and keeps its order."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+CORES = min(os.cpu_count() or 1, 8)
+_MOST_WORKERS = 4
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, but a few items are worked on at once. The first needs no thread, as it is often the only one."""
+    remaining = iter(items)
+    for first in remaining:
+        yield work(first)
+        break
+    workers = min(CORES, _MOST_WORKERS)
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in remaining:
+            running.append(pool.submit(work, item))
+            if len(running) > workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+class Stage(Generic[Item]):
+    """Works on one item at a time, in a thread of its own, while the caller prepares the next."""
+
+    def __init__(self, work: Callable[[Item], object]) -> None:
+        self._work = work
+        self._thread = ThreadPoolExecutor(1)
+        self._running: Future[object] | None = None
+
+    def put(self, item: Item) -> None:
+        if self._running:
+            self._running.result()
+        self._running = self._thread.submit(self._work, item)
+
+    def __enter__(self) -> "Stage[Item]":
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        self._thread.shutdown()
+        if self._running and not failure:
+            self._running.result()
