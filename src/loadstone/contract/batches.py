@@ -20,6 +20,8 @@ from loadstone.spec.columns import Column
 
 _MOST_ROWS = 122_880
 _MOST_BYTES = 16 << 20
+_ENOUGH_ALONE = 2 << 20
+"""Joining a chunk of so many bytes to others costs more than it saves."""
 _FIRST_ROWS = 2048
 """A small first batch shows the spellings, so that little is converted twice."""
 
@@ -97,8 +99,8 @@ class Batcher:
         for piece in (each for index in range(len(self.parts)) for each in self._pieces(index)):
             pieces.append(piece)
             rows += len(piece.chunk.rows) + len(piece.chunk.malformed)
-            size += piece.chunk.rows.get_total_buffer_size()
-            if rows >= most or size >= _MOST_BYTES:
+            size += (own := piece.chunk.rows.get_total_buffer_size())
+            if rows >= most or size >= _MOST_BYTES or own >= _ENOUGH_ALONE:
                 yield Batch(pieces)
                 pieces, rows, size, most = [], 0, 0, _MOST_ROWS
         if pieces:

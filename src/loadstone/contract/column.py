@@ -18,7 +18,18 @@ from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.ports.arrays import each_distinct, flags, holds, integers, only, text, texts
+from loadstone.ports.arrays import (
+    all_between,
+    as_octets,
+    bytes_of,
+    each_distinct,
+    flags,
+    holds,
+    integers,
+    only,
+    text,
+    texts,
+)
 from loadstone.ports.cells import Kind, is_kind
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
@@ -184,8 +195,7 @@ class ColumnReader:
 
 
 def _without_nul(values: pa.Array) -> Converted:
-    data = values.buffers()[2]
-    if data is None or b"\0" not in data.to_pybytes():
+    if all_between(as_octets(bytes_of(values)), 1, None):
         return Converted(values)
     has_nul = holds(pc.match_substring(values, "\0"))
     return Converted(values).refusing(has_nul, "holds a NUL character, which databases cannot store")

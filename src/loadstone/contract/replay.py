@@ -12,6 +12,7 @@ import pyarrow as pa
 from loadstone.ports.reading import Chunk, Part
 
 _KEPT_IN_MEMORY = 48 << 20
+_READ_AGAIN_FROM = 4 << 20
 _MALFORMED_BYTES = 200
 
 
@@ -48,7 +49,7 @@ class Replay:
         size = 0
         for chunk in part.chunks():
             size += chunk.rows.get_total_buffer_size() + _MALFORMED_BYTES * len(chunk.malformed)
-            fits = self._bytes + size <= _KEPT_IN_MEMORY
+            fits = self._bytes + size <= _KEPT_IN_MEMORY and (size <= _READ_AGAIN_FROM or not part.rereadable)
             if kept is not None and (fits or not part.rereadable):
                 kept.append(chunk if fits else self._spilled(chunk))
             else:

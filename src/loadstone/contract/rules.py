@@ -1,12 +1,14 @@
 """The rules that a converted value must meet."""
 
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.converted import Converted
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.ports.arrays import matches
+from loadstone.ports.arrays import all_between, matches
 from loadstone.spec.columns import TEMPORAL, Column, Value
 from loadstone.sqltext import literal
 
@@ -23,9 +25,19 @@ def judged(converted: Converted, text: pa.Array | None, name: str, column: Colum
         except pa.ArrowInvalid as error:
             raise Invalid(f"The `pattern` of `{name}` is wrong: {error}.", where=f"source {sql.source}") from None
         converted = converted.refusing(unlike, f"does not match the pattern {column.pattern}")
-    if cases := [f"when {test} then {literal(reason)}" for test, reason in _tests(column)]:
+    cases = [f"when {test} then {literal(reason)}" for test, reason in _tests(column)]
+    if cases and not _surely_in_range(converted.values, column):
         converted = converted.with_faults(sql.each(f"case {' '.join(cases)} end", converted.values))
     return converted
+
+
+def _surely_in_range(values: pa.Array, column: Column) -> bool:
+    """The least and the greatest of some exact numbers spare most batches the query."""
+    if column.type not in ("integer", "decimal") or column.allowed is not None:
+        return False
+    return all_between(
+        values, *(None if each is None else Decimal(column.plain(each)) for each in (column.min, column.max))
+    )
 
 
 def _tests(column: Column) -> list[tuple[str, str]]:

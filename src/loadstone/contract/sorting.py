@@ -2,48 +2,23 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from loadstone.contract.batches import Batch
 from loadstone.contract.column import ColumnReader, arrow_type
 from loadstone.contract.rejects import Rejects
 from loadstone.contract.spelling import tally
 from loadstone.contract.sql import Sql
+from loadstone.contract.staging import Staging
 from loadstone.ports.arrays import whole
 from loadstone.ports.reading import Part
 from loadstone.ports.staged import LINE, PART
-
-Item = TypeVar("Item")
-
-
-class _Stage(Generic[Item]):
-    """Works on one item in a thread of its own while the caller prepares the next. Arrow frees the interpreter."""
-
-    def __init__(self, work: Callable[[Item], object]) -> None:
-        self._work = work
-        self._thread = ThreadPoolExecutor(1)
-        self._running: Future[object] | None = None
-
-    def put(self, item: Item) -> None:
-        if self._running:
-            self._running.result()
-        self._running = self._thread.submit(self._work, item)
-
-    def __enter__(self) -> "_Stage[Item]":
-        return self
-
-    def __exit__(self, failure: object, *details: object) -> None:
-        self._thread.shutdown()
-        if self._running and not failure:
-            self._running.result()
+from loadstone.threads import Stage
 
 
 class Sorting:
@@ -65,16 +40,16 @@ class Sorting:
         self.accepted: Counter[int] = Counter()
         self.filtered = 0
         types = [(name, untouched.get(name) or arrow_type(reader.column)) for name, reader in readers.items()]
-        self._schema = pa.schema([*types, (PART, pa.int32()), (LINE, pa.int64())])
+        hidden = [pa.field(PART, pa.int32(), nullable=False), pa.field(LINE, pa.int64(), nullable=False)]
+        self._schema = pa.schema([*types, *hidden])
 
     def run(self, batches: Iterable[Batch]) -> None:
         """Reading, converting and writing overlap. Sources are read in the caller's thread, which some of them need."""
-        options = {"use_dictionary": False, "write_statistics": False, "store_decimal_as_integer": True}
         try:
             with (
-                pq.ParquetWriter(self.path, self._schema, store_schema=False, **options) as writer,
-                _Stage[pa.Table](writer.write_table) as writing,
-                _Stage[Batch](lambda batch: self._sort(batch, writing)) as converting,
+                Staging(self.path, self._schema) as staging,
+                Stage[pa.Table](staging.add) as writing,
+                Stage[Batch](lambda batch: self._sort(batch, writing)) as converting,
             ):
                 for batch in batches:
                     converting.put(batch)
@@ -91,7 +66,7 @@ class Sorting:
         if self._where and self._readers:
             self._sql.matching(self._where, pa.Table.from_batches([], self._schema).select(list(self._readers)))
 
-    def _sort(self, batch: Batch, writing: _Stage[pa.Table]) -> None:
+    def _sort(self, batch: Batch, writing: Stage[pa.Table]) -> None:
         for piece in batch.pieces:
             self.read[piece.part] += len(piece.chunk.rows) + len(piece.chunk.malformed) + piece.chunk.repeated_headers
             self.filtered += piece.chunk.repeated_headers
@@ -117,5 +92,6 @@ class Sorting:
             self.filtered += len(rows) - len(places)
             rows = rows.take(places) if len(places) < len(rows) else rows
         if len(rows):
-            self.accepted.update(tally(whole(rows[PART])))
+            part = batch.one_part_or_each
+            self.accepted.update({part: len(rows)} if isinstance(part, int) else tally(whole(rows[PART])))
             writing.put(rows)

@@ -19,13 +19,14 @@ from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
 from loadstone.spec.sources import FileSource
+from loadstone.threads import worked_ahead
 
 _SMALL = 4096
 
 
 def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
     """The rows of CSV or TSV, as text. If there is a header, there is at least one chunk."""
-    blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
+    blocks = whole_lines(utf8_blocks(stream, spec.encoding, growth=4), LONGEST_RECORD)
     head = b"".join(islice(blocks, 2))
     dialect = sniff(head.decode(), spec)
     if dialect is None:
@@ -35,21 +36,12 @@ def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
             raise Blocked("The file has no header and no rows.", hint="Ask for it again, or set `allow_empty: true`.")
         return
     reader = _Reader(dialect, spec)
-    line, pending = 1, b""
+    line = 1
     if header := dialect.header:
         lines = _first_lines(head, header.last_line)
         reader.records(b"".join(lines[header.line - 1 : header.last_line]), header.line, final=True)
         line, head = header.last_line + 1, head[sum(map(len, lines[: header.last_line])) :]
-    for block in chain([head], blocks):
-        pending += block
-        records = reader.records(pending, line, final=False)
-        count = line_count(pending, 0, records.used)
-        yield reader.chunk(records, pending, line, count)
-        line, pending = line + count, pending[records.used :]
-        if len(pending) > LONGEST_RECORD:
-            message = f"The quote that opens on line {line:,} is not closed within {LONGEST_RECORD >> 20} MB."
-            raise Blocked(message, hint="Close or remove that quote. No record may be longer.")
-    reader.records(pending, line, final=True)
+    yield from worked_ahead(lambda stretch: reader.chunk(*stretch), reader.stretches(chain([head], blocks), line))
 
 
 def _first_lines(head: bytes, count: int) -> list[bytes]:
@@ -69,6 +61,20 @@ class _Reader:
             return Records(data, len(data))
         quoting = Quoting(self.dialect.separator.encode(), self.dialect.fields, self.spec.quotes == "multiline")
         return quoting.records(data, line, final=final)
+
+    def stretches(self, blocks: Iterator[bytes], line: int) -> Iterator[tuple[Records, bytes, int, int]]:
+        """Whole records, which can be split apart from all others: the arguments of `chunk`."""
+        pending = b""
+        for block in blocks:
+            pending += block
+            records = self.records(pending, line, final=False)
+            count = line_count(pending, 0, records.used)
+            yield records, pending, line, count
+            line, pending = line + count, pending[records.used :]
+            if len(pending) > LONGEST_RECORD:
+                message = f"The quote that opens on line {line:,} is not closed within {LONGEST_RECORD >> 20} MB."
+                raise Blocked(message, hint="Close or remove that quote. No record may be longer.")
+        self.records(pending, line, final=True)
 
     def chunk(self, records: Records, original: bytes, first_line: int, line_total: int) -> Chunk:
         dialect, width = self.dialect, len(self.dialect.headers)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked
-from loadstone.ports.arrays import holds, text
+from loadstone.ports.arrays import holds, text, trimmed
 from loadstone.ports.headers import MOST_COLUMNS, header_key, nth, snake_case
 from loadstone.spec.sources import FileSource
 
@@ -247,11 +247,11 @@ def rows_equal_to(columns: Sequence[pa.Array], values: Sequence[str]) -> pa.Arra
     """Which rows hold just these values, if any do. Most tables are ruled out by their first column."""
     mask = None
     for column, value in zip(columns, values, strict=True):
-        trimmed = pc.utf8_trim(column, ' \t"\ufeff') if value and mask is not None else pc.utf8_trim_whitespace(column)
+        bare = pc.utf8_trim(column, ' \t"\ufeff') if value and mask is not None else trimmed(column)
         if value:
-            same = holds(pc.ends_with(trimmed, value) if mask is None else pc.equal(trimmed, text(value)))
+            same = holds(pc.ends_with(bare, value) if mask is None else pc.equal(bare, text(value)))
         else:
-            same = pc.invert(holds(pc.not_equal(trimmed, text(""))))
+            same = pc.invert(holds(pc.not_equal(bare, text(""))))
         mask = same if mask is None else pc.and_(mask, same)
         if not mask.true_count:
             return None

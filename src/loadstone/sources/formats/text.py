@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import chain, islice, repeat
 from typing import IO
 
 from loadstone.errors import Blocked
@@ -15,14 +16,19 @@ _UNMARKED_UTF16 = re.compile(rb"(?P<utf_16_le>[^\0]\0[^\0]\0)|(?P<utf_16_be>\0[^
 """How two Latin letters start a file that has no byte-order mark. charset-normalizer takes them for UTF-8."""
 
 
-def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
-    """A stream's text as UTF-8. Unicode is read as it is, and anything else in the declared code page."""
+def utf8_blocks(stream: IO[bytes], declared: str | None, growth: int = 1) -> Iterator[bytes]:
+    """A stream's text as UTF-8. Unicode is read as it is, and anything else in the declared code page.
+
+    After the first two, blocks are `growth` times as large.
+    """
     decoder: codecs.IncrementalDecoder | None = None
-    encoding, line = "", 1
+    encoding = ""
     code_page = codecs.lookup(declared).name if declared else None
     wide = bool(code_page and code_page.startswith(("utf-16", "utf-32", "iso2022")))
-    while block := _whole_characters(stream):
-        if decoder is None and line == 1 and not wide and (unmarked := _UNMARKED_UTF16.match(block)):
+    for number, size in enumerate(chain([BLOCK, BLOCK], repeat(BLOCK * growth))):
+        if not (block := _whole_characters(stream, size)):
+            return
+        if not number and not wide and (unmarked := _UNMARKED_UTF16.match(block)):
             encoding = str(unmarked.lastgroup)
             decoder = codecs.getincrementaldecoder(encoding)()
         if decoder is None and (wide or not block.isascii()):
@@ -30,18 +36,20 @@ def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
             decoder = codecs.getincrementaldecoder(encoding or "utf_8")()
         if decoder and not (encoding == "utf_8" and block.isascii()):
             try:
-                text = decoder.decode(block, final=len(block) < BLOCK)
+                text = decoder.decode(block, final=len(block) < size)
             except UnicodeError as error:
-                start = getattr(error, "start", 0)
-                raise _undecodable(line + block.count(b"\n", 0, start), encoding or code_page) from None
-            block = (text.removeprefix("\ufeff") if line == 1 else text).encode()
-        line += block.count(b"\n")
+                stream.seek(0)
+                before = chain(
+                    islice(utf8_blocks(stream, declared, growth), number), [block[: getattr(error, "start", 0)]]
+                )
+                raise _undecodable(1 + sum(each.count(b"\n") for each in before), encoding or code_page) from None
+            block = (text if number else text.removeprefix("\ufeff")).encode()
         yield block
 
 
-def _whole_characters(stream: IO[bytes]) -> bytes:
+def _whole_characters(stream: IO[bytes], size: int) -> bytes:
     """Two ASCII bytes end a character in every encoding."""
-    pieces = [stream.read(BLOCK)]
+    pieces = [stream.read(size)]
     while not pieces[-1][-2:].isascii() and len(pieces) < BLOCK:
         pieces.append(stream.read(4))
     return b"".join(pieces)
@@ -83,14 +91,12 @@ def whole_lines(blocks: Iterator[bytes], longest: int) -> Iterator[bytes]:
     """Blocks that each end with a line end."""
     rest = b""
     for block in blocks:
-        data = rest + block
-        end = after_last_line(data, 0, len(data) - data.endswith(b"\r"))
-        if len(data) - end > longest:
+        if end := after_last_line(block, 0, len(block) - block.endswith(b"\r")):
+            yield b"".join((rest, memoryview(block)[:end]))
+        rest = block[end:] if end else rest + block
+        if len(rest) > longest:
             message = f"A line is longer than the limit of {longest >> 20} MB."
             raise Blocked(message, hint="Check the file's `format`.")
-        if end:
-            yield data[:end]
-        rest = data[end:]
     if rest := rest.removesuffix(_END_OF_FILE):
         yield rest + b"\n"
 

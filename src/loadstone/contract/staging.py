@@ -1,0 +1,65 @@
+"""Writes the accepted rows as Parquet that is quick to write and quick to load."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+GROUP_ROWS = 122_880
+"""DuckDB's own. Given groups of another size, it writes a table twice."""
+_MOST_BYTES = 48 << 20
+_WORTH_COMPRESSING = 24
+"""Bytes for each value. Shorter ones end up as small without it, and it takes as long as all the checks."""
+
+
+class Staging:
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self._path = path
+        self._waiting = pa.Table.from_batches([], schema)
+        self._writer: pq.ParquetWriter | None = None
+
+    def add(self, rows: pa.Table) -> None:
+        self._waiting = pa.concat_tables([self._waiting, rows])
+        count = len(self._waiting)
+        if due := count if self._waiting.nbytes > _MOST_BYTES else count - count % GROUP_ROWS:
+            self._write(due)
+
+    def __enter__(self) -> "Staging":
+        return self
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        try:
+            if not failure and (len(self._waiting) or not self._writer):
+                self._write(len(self._waiting))
+        finally:
+            if self._writer:
+                self._writer.close()
+
+    def _write(self, count: int) -> None:
+        rows, self._waiting = self._waiting[:count], self._waiting[count:]
+        self._writer = self._writer or pq.ParquetWriter(self._path, rows.schema, **_options(rows))
+        self._writer.write_table(rows, GROUP_ROWS)
+
+
+def _options(sample: pa.Table) -> dict[str, Any]:
+    has_long_values = any(column.nbytes > _WORTH_COMPRESSING * len(sample) for column in sample.columns)
+    return {
+        "compression": "snappy" if has_long_values else "none",
+        "column_encoding": {field.name: "DELTA_BINARY_PACKED" for field in sample.schema if _is_a_count(field.type)},
+        "use_dictionary": False,
+        "write_statistics": False,
+        "store_decimal_as_integer": True,
+        "store_schema": False,
+        "write_batch_size": 8192,
+    }
+
+
+def _is_a_count(kind: pa.DataType) -> bool:
+    """Whether Parquet keeps it as an integer."""
+    types = pa.types
+    return (
+        kind in (pa.int32(), pa.int64(), pa.date32())
+        or types.is_timestamp(kind)
+        or (types.is_decimal(kind) and kind.precision <= 18)
+    )
