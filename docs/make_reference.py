@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 import loadstone
 from loadstone.cli.app import app
+from loadstone.scaffold.schema import meanings
 from loadstone.spec.outputs import Mode
 from loadstone.spec.pipeline import Settings
 from loadstone.spec.sources import BaseSource
@@ -40,14 +41,15 @@ def keys_page() -> str:
 
 
 def _keys(model: type[Model], prefix: str = "") -> Iterator[str]:
-    shared = BaseSource.model_fields if issubclass(model, BaseSource) and model is not BaseSource else {}
+    told = meanings(model)
+    shared = meanings(BaseSource) if issubclass(model, BaseSource) and model is not BaseSource else {}
     shown: set[type[Model]] = set()
     for name, field in model.model_fields.items():
-        if name == "name" or (name in shared and field.description == shared[name].description):
+        if name == "name" or (name in shared and told[name] == shared[name]):
             continue
         key, inner = prefix + (field.alias or name), list(_inside(field.annotation))
         choices = [f"`{each}`" for each in inner if isinstance(each, str)]
-        meaning = " ".join([field.description or "", *([f"One of {', '.join(choices)}."] if choices else [])])
+        meaning = " ".join([told.get(name, ""), *([f"One of {', '.join(choices)}."] if choices else [])])
         yield _row(f"`{key}`", _default(field), meaning)
         for part in inner:
             if isinstance(part, type) and part not in {*TITLES, *shown} and model is not Settings:

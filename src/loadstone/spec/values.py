@@ -30,9 +30,7 @@ _PERCENTAGE = r"^\d+(\.\d+)?\s*%$"
 class Model(BaseModel):
     """A part of a pipeline. It cannot be changed, and an unknown key is an error."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, validate_by_name=True, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True, defer_build=True)
 
 
 def one_of(**kinds: type[Model]) -> Any:
