@@ -7,7 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
 
 CORES = min(os.cpu_count() or 1, 8)
-_MOST_WORKERS = 4
+WORKERS = min(CORES, 4)
+"""Each holds a batch, so more would cost memory."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -18,12 +19,11 @@ def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     for first in remaining:
         yield work(first)
         break
-    workers = min(CORES, _MOST_WORKERS)
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         for item in remaining:
             running.append(pool.submit(work, item))
-            if len(running) > workers:
+            if len(running) > WORKERS:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

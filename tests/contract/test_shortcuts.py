@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from loadstone import engine
-from loadstone.contract import numbers
-from loadstone.contract.staging import GROUP_ROWS, Staging
+from loadstone.contract import numbers, times
+from loadstone.contract.staging import Staging
 from loadstone.ports.arrays import trimmed
+from loadstone.ports.staged import GROUP_ROWS
 from loadstone.spec.columns import Column
 
 
@@ -67,3 +68,36 @@ def test_staged_rows_are_whole_and_in_duckdbs_groups(tmp_path):
     with engine.session() as session:
         found = session.sql(f"from {engine.parquet([tmp_path / 'rows.parquet'])}").to_arrow_table()
     assert found == pa.concat_tables([some] * 250)
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+def test_times_to_the_second_are_read_as_any_other(monkeypatch, kind):
+    days = ["25/03/2026", "03/04/2026", "31/02/2026", "29/03/2026", "25/03/2026 at", "25/03/2026,", "1:2/2026", "é", ""]
+    clocks = [" 01:30:00", "T00:00:00", " 24:00:00", " 23:59:60", " 12:30+01", " 1:30:00Z", " 123000.5", "é12:30:00"]
+    values = [pa.array([day + clock]) for day in days for clock in clocks]
+    assert sum(times._to_the_second(each, "%d/%m/%Y", pinned=False) is not None for each in values) == 8
+
+    def read():
+        return [outcome(times.read_times(each, kind, "%d/%m/%Y", "Europe/London", pinned=False)) for each in values]
+
+    quick = read()
+    monkeypatch.setattr(times, "_to_the_second", lambda *_, **__: None)
+    assert quick == read()
+
+
+def test_a_large_file_is_sorted_as_a_small_one(load):
+    """Its blocks are split, and its columns converted, by several threads."""
+    columns = {
+        "id": {"type": "integer", "min": 0},
+        "amount": {"type": "decimal", "max": 900},
+        "size": {"allowed": ["S", "M"]},
+        "note": {"parse": "upper(value)"},
+    }
+    faulty = {5: "x,1.50,S,a", 70_001: "1,901.00,S,a", 150_002: "1,1.50,L,a", 250_003: "1,1.50", 299_999: "-1,1,M,a"}
+    note = "n" * 40
+    lines = (faulty.get(row, f' {row},{row % 900}.25,M,"{note}, {row}"') for row in range(300_000))
+    loaded = load("\n".join([",".join(columns), *lines]), columns)
+    good = [row for row in range(300_000) if row not in faulty]
+    assert loaded.rows == [(row, row % 900 + Decimal("0.25"), "M", f"{note.upper()}, {row}") for row in good]
+    assert loaded.lines == [row + 2 for row in good]
+    assert [each["line"] for each in loaded.rejects] == [row + 2 for row in faulty]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import only, spread, text
+from loadstone.ports.arrays import integer, only, text
 
 
 class Fit(NamedTuple):
@@ -36,9 +36,12 @@ class Converted:
 
     def spread(self, mask: pa.Array) -> "Converted":
         """For values that were filtered by this mask: all in their places again."""
-        votes = [(fit, pc.replace_with_mask(mask, mask, rows)) for fit, rows in self.votes]
-        faults, currencies = (None if each is None else spread(mask, each) for each in (self.faults, self.currencies))
-        return Converted(spread(mask, self.values), faults, votes, currencies)
+        votes = [(fit, pc.replace_with_mask(mask, mask, rows)) for fit, rows in self.votes if rows.true_count]
+        places = only(mask, pc.subtract(pc.cumulative_sum(mask.cast(pa.int64())), integer(1)))
+        faults, currencies = (
+            None if each is None else each.take(places) for each in (self.faults, first_of([self.currencies]))
+        )
+        return Converted(self.values.take(places), faults, votes, currencies)
 
 
 def first_of(arrays: Sequence[pa.Array | None]) -> pa.Array | None:
@@ -52,7 +55,11 @@ def in_groups(values: pa.Array, groups: Sequence[tuple[pa.Array, Callable[[pa.Ar
     filled = [(mask, convert) for mask, convert in groups if mask.true_count] or groups[:1]
     if filled[0][0].true_count == len(values):
         return filled[0][1](values)
-    pieces = [convert(values.filter(mask)).spread(mask) for mask, convert in filled]
+    return combined([convert(values.filter(mask)).spread(mask) for mask, convert in filled])
+
+
+def combined(pieces: Sequence[Converted]) -> Converted:
+    """Each row is converted in one of the pieces, and is null in the others."""
     return Converted(
         pc.coalesce(*(piece.values for piece in pieces)),
         first_of([piece.faults for piece in pieces]),

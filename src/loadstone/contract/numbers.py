@@ -10,7 +10,7 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.converted import Converted, Fit, in_groups, lost
+from loadstone.contract.converted import Converted, Fit, combined, lost
 from loadstone.errors import counted
 from loadstone.ports.arrays import all_between, as_octets, bytes_of, each_distinct, holds, integer, matches, only, text
 from loadstone.spec.columns import Column
@@ -51,10 +51,8 @@ def read_numbers(values: pa.Array, column: Column, mark: str) -> Converted:
     if bare.true_count == len(values) - values.null_count:
         return _read_bare(values, column, mark)
     others = pc.and_not(pc.is_valid(values), bare)
-    return in_groups(
-        values,
-        [(bare, lambda some: _read_bare(some, column, mark)), (others, lambda some: _read_any(some, column, mark))],
-    )
+    rest = _read_any(values.filter(others), column, mark).spread(others)
+    return combined([_read_bare(only(bare, values), column, mark), rest])
 
 
 def _are_short_digits(values: pa.Array) -> bool:
@@ -73,9 +71,16 @@ def _read_money(values: pa.Array, column: Column, mark: str) -> Converted | None
     behind = pc.subtract(lengths, before)
     if all_between(before, 1, column.precision - column.scale) and all_between(behind, 0, column.scale + 1):
         with suppress(pa.ArrowInvalid):
-            plain = values if mark == POINT else pc.replace_substring(values, COMMA, POINT)
+            plain = values if mark == POINT else _with_points(values)
             return Converted(plain.cast(arrow_type(column)), votes=[(Fit((mark,)), marked)])
     return None
+
+
+def _with_points(values: pa.Array) -> pa.Array:
+    """One byte for another moves no text, so all are changed at once."""
+    validity, offsets, data = values.buffers()
+    changed = pa.py_buffer(data.to_pybytes().replace(b",", b"."))
+    return pa.Array.from_buffers(pa.string(), len(values), [validity, offsets, changed], offset=values.offset)
 
 
 def _bare_pattern(column: Column, mark: str) -> str:
@@ -92,7 +97,7 @@ def _read_bare(values: pa.Array, column: Column, mark: str) -> Converted:
         doubtful = matches(values, "-?" + _DOUBTFUL % mark)
         votes = [(Fit((mark,)), pc.and_not(marked, doubtful)), (Fit((POINT, COMMA), mark), doubtful)]
     if mark == COMMA and marked.true_count:
-        values = pc.replace_substring(values, COMMA, POINT)
+        values = _with_points(values)
     if column.type == "integer" and marked.true_count:
         values = values.cast(pa.decimal128(20, 2))
     return Converted(values.cast(arrow_type(column)), votes=votes)

@@ -3,7 +3,8 @@
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial, reduce
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from loadstone.contract.batches import Batch
 from loadstone.contract.column import ColumnReader, arrow_type
+from loadstone.contract.converted import Converted
 from loadstone.contract.rejects import Rejects
 from loadstone.contract.spelling import tally
 from loadstone.contract.sql import Sql
@@ -18,7 +20,10 @@ from loadstone.contract.staging import Staging
 from loadstone.ports.arrays import whole
 from loadstone.ports.reading import Part
 from loadstone.ports.staged import LINE, PART
-from loadstone.threads import Stage
+from loadstone.threads import WORKERS, Stage
+
+_WORTH_THREADS = 5000
+"""From so many rows on, the columns are converted side by side."""
 
 
 class Sorting:
@@ -49,7 +54,8 @@ class Sorting:
             with (
                 Staging(self.path, self._schema) as staging,
                 Stage[pa.Table](staging.add) as writing,
-                Stage[Batch](lambda batch: self._sort(batch, writing)) as converting,
+                ThreadPoolExecutor(WORKERS) as pool,
+                Stage[Batch](lambda batch: self._sort(batch, pool, writing)) as converting,
             ):
                 for batch in batches:
                     converting.put(batch)
@@ -66,22 +72,17 @@ class Sorting:
         if self._where and self._readers:
             self._sql.matching(self._where, pa.Table.from_batches([], self._schema).select(list(self._readers)))
 
-    def _sort(self, batch: Batch, writing: Stage[pa.Table]) -> None:
+    def _sort(self, batch: Batch, pool: Executor, writing: Stage[pa.Table]) -> None:
         for piece in batch.pieces:
             self.read[piece.part] += len(piece.chunk.rows) + len(piece.chunk.malformed) + piece.chunk.repeated_headers
             self.filtered += piece.chunk.repeated_headers
         if not batch.filled:
             self.rejects.add(batch, {}, None)
             return
-        columns, faults = [], {}
-        for name, reader in self._readers.items():
-            if name in self._untouched:
-                columns.append(batch.own_column(name, self._untouched[name]))
-                continue
-            converted = reader.read(batch.column(name), batch.one_part_or_each)
-            columns.append(converted.values)
-            if converted.faults is not None:
-                faults[name] = converted.faults
+        mapping = pool.map if len(batch.lines) >= _WORTH_THREADS else map
+        converted = dict(zip(self._readers, mapping(partial(self._column, batch), self._readers), strict=True))
+        columns = [each.values for each in converted.values()]
+        faults = {name: each.faults for name, each in converted.items() if each.faults is not None}
         rows = pa.Table.from_arrays([*columns, batch.parts.cast(pa.int32()), batch.lines], schema=self._schema)
         rejected = reduce(pc.or_, map(pc.is_valid, faults.values())) if faults else None
         self.rejects.add(batch, faults, rejected)
@@ -95,3 +96,8 @@ class Sorting:
             part = batch.one_part_or_each
             self.accepted.update({part: len(rows)} if isinstance(part, int) else tally(whole(rows[PART])))
             writing.put(rows)
+
+    def _column(self, batch: Batch, name: str) -> Converted:
+        if name in self._untouched:
+            return Converted(batch.own_column(name, self._untouched[name]))
+        return self._readers[name].read(batch.column(name), batch.one_part_or_each)

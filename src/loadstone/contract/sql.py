@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import cached_property
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -36,6 +37,7 @@ class Sql:
 
     def __init__(self, source: str, window: Window, resources: ExitStack) -> None:
         self.source, self.window, self._resources = source, window, resources
+        self._one_at_a_time = Lock()
 
     @cached_property
     def _session(self) -> "Session":
@@ -45,11 +47,12 @@ class Sql:
 
     def query(self, sql: str, table: pa.Table) -> pa.Table:
         """The result of a query over ROWS."""
-        self._session.register(ROWS, _Stream(table))
-        try:
-            return self._session.sql(sql).to_arrow_table()
-        finally:
-            self._session.unregister(ROWS)
+        with self._one_at_a_time:
+            self._session.register(ROWS, _Stream(table))
+            try:
+                return self._session.sql(sql).to_arrow_table()
+            finally:
+                self._session.unregister(ROWS)
 
     def each(self, expression: str, values: pa.Array) -> pa.Array:
         """An expression over `value`, for each value."""

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-GROUP_ROWS = 122_880
-"""DuckDB's own. Given groups of another size, it writes a table twice."""
+from loadstone.ports.staged import GROUP_ROWS
+
 _MOST_BYTES = 48 << 20
 _WORTH_COMPRESSING = 24
 """Bytes for each value. Shorter ones end up as small without it, and it takes as long as all the checks."""

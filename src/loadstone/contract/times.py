@@ -11,10 +11,22 @@ from loadstone.contract import days, zones
 from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import POINT, read_numbers
-from loadstone.ports.arrays import each_distinct, flags, holds, integer, matches, only, text, texts
+from loadstone.ports.arrays import (
+    all_between,
+    bytes_of,
+    each_distinct,
+    flags,
+    holds,
+    integer,
+    matches,
+    only,
+    text,
+    texts,
+)
 from loadstone.spec.columns import COUNTED_FORMATS, Column
 
 ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
+_DAY = r"[^:]*\d"
 _HOURS = r"([01]\d|2[0-3])"
 _SECONDS = rf"{_HOURS}:[0-5]\d:[0-5]\d"
 _ISO_CLOCK = rf"{_HOURS}:[0-5]\d(:[0-5]\d(\.\d{{1,6}})?)?( ?(Z|[+-]{_HOURS}(:?[0-5]\d)?))?"
@@ -32,9 +44,12 @@ def read_times(values: pa.Array, kind: str, spelling: str, timezone: str, *, pin
     elif spelling == ISO and (typed := _cast_iso(values, kind)) is not None:
         converted = Converted(typed, votes=[(Fit((ISO,)), pc.is_valid(values))])
     elif day_format := days.day_format(spelling):
-        plain = plain_times(values, day_format, pinned=pinned)
-        typed = _from_plain(plain.values, kind, timezone)
-        converted = replace(plain, values=typed.values).with_faults(typed.faults)
+        if spelt := _to_the_second(values, day_format, pinned=pinned):
+            typed = _from_clocks(spelt.values, kind, timezone)
+        else:
+            spelt = plain_times(values, day_format, pinned=pinned)
+            typed = _from_plain(spelt.values, kind, timezone)
+        converted = replace(spelt, values=typed.values).with_faults(typed.faults)
     else:
         plain = each_distinct(values, lambda value: _by_whole_format(value, spelling, kind))
         converted = _from_plain(plain, kind, timezone)
@@ -65,10 +80,42 @@ def _cast_iso(values: pa.Array, kind: str) -> pa.Array | None:
     return None
 
 
+def _to_the_second(values: pa.Array, spelling: str, *, pinned: bool) -> Converted | None:
+    """Microseconds on the wall clock, if all values end like ` 09:30:00`. Arrow reads that as a time on day zero."""
+    if not all_between(pc.binary_length(values), 10, None):
+        return None
+    raw = values.view(pa.binary())
+    try:
+        for some in (raw[:16], raw):  # the cast is slow to fail
+            clocks = pc.binary_replace_slice(some, 0, -9, "1970-01-01").view(pa.string()).cast(ARROW_TYPES["timestamp"])
+    except pa.ArrowInvalid:
+        return None
+    encoded = pc.dictionary_encode(pc.binary_slice(raw, 0, -9).view(pa.string()))
+    if matches(encoded.dictionary, _DAY).false_count:
+        return None
+    plain, votes = _distinct_days(encoded, spelling, pinned=pinned)
+    midnights = plain.cast(ARROW_TYPES["timestamp"]).view(pa.int64()).take(encoded.indices)
+    return Converted(pc.add(midnights, clocks.view(pa.int64())), votes=votes)
+
+
 def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
-    """The values as ISO 8601 text. A column has few different days, so Python reads those."""
+    """The values as ISO 8601 text."""
     day_texts, clocks = _split(values)
     encoded = pc.dictionary_encode(day_texts)
+    plain, votes = _distinct_days(encoded, spelling, pinned=pinned)
+    plain = plain.take(encoded.indices)
+    if clocks is None:
+        return Converted(plain, votes=votes)
+    too_fine = holds(pc.equal(clocks, text(days.TOO_FINE)))
+    clocks = only(pc.invert(too_fine), clocks) if too_fine.true_count else clocks
+    converted = Converted(pc.binary_join_element_wise(plain, clocks, text(" ")), votes=votes)
+    return converted.refusing(too_fine, "has digits finer than a microsecond")
+
+
+def _distinct_days(
+    encoded: pa.DictionaryArray, spelling: str, *, pinned: bool
+) -> tuple[pa.Array, list[tuple[Fit, pa.Array]]]:
+    """Each different day as ISO 8601 text, and the votes of all rows. A column has few, so Python reads those."""
     distinct = encoded.dictionary.to_pylist()
     votes = []
     if pinned:
@@ -79,18 +126,14 @@ def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
         fits = [Fit(tuple(each), "order" if len(set(each.values())) > 1 else "") for each in readings]
         for fit in dict.fromkeys(each for each in fits if each.spellings):
             votes.append((fit, holds(flags(each == fit for each in fits).take(encoded.indices))))
-    plain = texts([each.isoformat() if each else None for each in dates]).take(encoded.indices)
-    if clocks is None:
-        return Converted(plain, votes=votes)
-    too_fine = holds(pc.equal(clocks, text(days.TOO_FINE)))
-    clocks = only(pc.invert(too_fine), clocks) if too_fine.true_count else clocks
-    converted = Converted(pc.binary_join_element_wise(plain, clocks, text(" ")), votes=votes)
-    return converted.refusing(too_fine, "has digits finer than a microsecond")
+    return texts([each.isoformat() if each else None for each in dates]), votes
 
 
 def _split(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     """The text of each day, and its time of day as ISO 8601 writes it, unless no value has one."""
-    usual = matches(values, rf"[^:]*\d[ T]{_SECONDS}")
+    if b":" not in bytes_of(values).to_pybytes():
+        return values, None
+    usual = matches(values, rf"{_DAY}[ T]{_SECONDS}")
     if usual.true_count:
         raw = only(usual, values).view(pa.binary()) if usual.false_count else values.view(pa.binary())
         day_texts, clocks = (pc.binary_slice(raw, *ends).view(pa.string()) for ends in ((0, -9), (-8, 1 << 30)))

@@ -69,12 +69,6 @@ def only(mask: pa.Array, values: pa.Array | pa.Scalar) -> pa.Array:
     return pc.if_else(mask, values, pa.nulls(1, values.type)[0])
 
 
-def spread(mask: pa.Array, values: pa.Array) -> pa.Array:
-    """The reverse of a filter: the values in the places where the mask holds, and null elsewhere."""
-    places = pc.subtract(pc.cumulative_sum(mask.cast(pa.int64())), integer(1))
-    return values.take(only(mask, places))
-
-
 def ends_of(values: pa.Array) -> pa.Array:
     """Where in its buffer the first text starts, and where each ends."""
     return pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, values.buffers()[1]], offset=values.offset)

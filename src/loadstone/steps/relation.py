@@ -6,13 +6,14 @@ from pathlib import Path
 
 from loadstone import engine
 from loadstone.ports.publishing import DELIVERY, Rows
-from loadstone.ports.staged import LINE, PART
+from loadstone.ports.staged import GROUP_ROWS, LINE, PART
 from loadstone.records import Stored
 from loadstone.sqltext import literal, quote
 
 Fetch = Callable[[str], Path]
 """Gives a local file for a name in the run's folder."""
 _KEPT_AS_TEXT = ("INTERVAL", "TIME WITH TIME ZONE")  # Parquet would cut the one and shift the other
+_OVERSHOOT = 2048  # DuckDB ends a group only after a whole vector
 
 
 class Relation(Stored):
@@ -66,7 +67,8 @@ def save(session: engine.Session, sql: str, path: Path) -> tuple[dict[str, str],
         f"cast({quote(name)} as {'VARCHAR' if kind in _KEPT_AS_TEXT else kind}) as {quote(name)}"
         for name, kind in columns.items()
     )
-    count = engine.value_of(session, f"copy (select {values} from ({sql})) to {literal(str(path))} (format parquet)")
+    options = f"format parquet, row_group_size {GROUP_ROWS - _OVERSHOOT}"
+    count = engine.value_of(session, f"copy (select {values} from ({sql})) to {literal(str(path))} ({options})")
     if count is None:  # DuckDB runs a pivot as several statements, and tells no count for them
         count = engine.value_of(session, f"select count(*) from {engine.parquet([path])}")
     return visible(columns), count
