@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
+PEERS := $(patsubst benchmarks/loading/peers/%.txt,.venv/contenders/%/.installed,$(wildcard benchmarks/loading/peers/*.txt))
 
-.PHONY: demo test lint faults benchmark docs install standins constraints
+.PHONY: demo test lint faults benchmark contenders docs install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -27,8 +28,13 @@ lint: .venv/.developing
 faults: .venv/.developing
 	"$(BIN)/pytest" tests/faults/long_run.py --capture=no --verbose
 
-benchmark: .venv/.developing .venv/peers/.installed
+benchmark: contenders
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)
+
+# Each is installed as its users have it, since pyarrow and dlt import numpy and pandas wherever they find them.
+contenders: .venv/.developing $(PEERS)
+	"$(BIN)/uv" venv --quiet --clear --python .venv/bin/python .venv/contenders/loadstone
+	$(INSTALL) --python .venv/contenders/loadstone --constraints constraints.txt --reinstall-package loadstone .
 
 docs: .venv/.installed
 	"$(BIN)/python" docs/make_reference.py
@@ -64,5 +70,5 @@ endef
 .venv/standins/%/.installed: tests/standins/%.txt | .venv/bin/uv
 	$(own-environment)
 
-.venv/peers/.installed: benchmarks/loading/peers/requirements.txt | .venv/bin/uv
+.venv/contenders/%/.installed: benchmarks/loading/peers/%.txt | .venv/bin/uv
 	$(own-environment)

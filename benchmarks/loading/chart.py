@@ -4,7 +4,7 @@ from html import escape
 
 from loading.jobs import Result
 
-_WIDTH, _LABELS, _BARS, _LINE = 720, 110, 520, 22
+_WIDTH, _LABELS, _BARS, _LINE = 720, 160, 490, 22
 
 
 def draw(results: list[Result]) -> str:
@@ -20,7 +20,7 @@ def draw(results: list[Result]) -> str:
             parts += [
                 f'<text x="12" y="{y}">{escape(name)}</text>',
                 f'<rect x="{_LABELS}" y="{y - 13}" width="{width}" height="16" rx="2" fill="{colour}"/>',
-                f'<text x="{_LABELS + width + 8}" y="{y}">{timing.median:.1f} s</text>',
+                f'<text x="{_LABELS + width + 8}" y="{y}">{timing.median:.2f} s</text>',
             ]
     frame = f'width="{_WIDTH}" height="{y + _LINE}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {frame} font-family="sans-serif" font-size="14">'

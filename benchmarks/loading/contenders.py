@@ -14,8 +14,9 @@ from loading.data import CONTRACT, TYPES
 from loading.measure import Trial, execute
 
 PEERS = Path(__file__).with_name("peers")
-PEER_PYTHON = Path(sys.prefix) / "peers/bin/python"
-LOADSTONE = Path(sys.executable).with_name("loadstone")
+INSTALLED = Path(sys.prefix) / "contenders"
+DLT_PYTHON = INSTALLED / "dlt/bin/python"
+LOADSTONE = INSTALLED / "loadstone/bin/loadstone"
 _CREATE = "create table sales ({})".format(", ".join(f"{name} {kind}" for name, kind in TYPES.items()))
 _ROW = "concat_ws('|', order_id, quantity, sale_date, cast(sold_at as timestamp), amount, customer, product, country)"
 
@@ -84,14 +85,14 @@ class Arena:
 
     def bare_duckdb(self, file: Path) -> Trial:
         work, address = self.fresh("duckdb")
-        command = [PEER_PYTHON, PEERS / "with_duckdb.py", file, address, json.dumps(TYPES)]
+        command = [DLT_PYTHON, PEERS / "with_duckdb.py", file, address, json.dumps(TYPES)]
         return Trial(command, work, lambda: fingerprint(address, "sales"))
 
     def dlt(self, target: str, file: Path, changes: Path | None = None) -> Trial:
         work, address = self.fresh(target)
 
         def trial(path: Path, disposition: str) -> Trial:
-            command = [PEER_PYTHON, PEERS / "with_dlt.py", path, address, disposition, json.dumps(TYPES)]
+            command = [DLT_PYTHON, PEERS / "with_dlt.py", path, address, disposition, json.dumps(TYPES)]
             return Trial(command, work, lambda: fingerprint(address, "dlt.sales"))
 
         if changes is None:
@@ -99,9 +100,9 @@ class Arena:
         self._preload(trial(file, "append"))
         return trial(changes, "merge")
 
-    def pandas_totals(self, file: Path) -> Trial:
+    def pandas_totals(self, file: Path, environment: str) -> Trial:
         work, url = self.fresh("postgres")
-        return Trial([PEER_PYTHON, PEERS / "with_pandas.py", file, url], work, self._totals)
+        return Trial([INSTALLED / environment / "bin/python", PEERS / "with_pandas.py", file, url], work, self._totals)
 
     def _preload(self, trial: Trial) -> None:
         execute(trial.command, trial.folder)

@@ -44,7 +44,11 @@ class Jobs:
 
     def totals(self) -> Iterator[Result]:
         arena, file = self.arena, self._sales
-        contenders = {"pandas": lambda: arena.pandas_totals(file), "Loadstone": lambda: arena.loadstone_totals(file)}
+        contenders = {
+            "pandas with pyarrow": lambda: arena.pandas_totals(file, "pandas_and_pyarrow"),
+            "Loadstone": lambda: arena.loadstone_totals(file),
+            "pandas alone": lambda: arena.pandas_totals(file, "pandas"),
+        }
         yield "Daily totals into PostgreSQL", compare(contenders, self.rounds)
 
     def merge(self) -> Iterator[Result]:
