@@ -20,7 +20,7 @@ from loadstone.ports.publishing import Rows
 from loadstone.sqltext import quote
 from loadstone.threads import worked_ahead
 
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 8192
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NEGATIVE = 0x4000
 

@@ -1,9 +1,13 @@
 """Merges into PostgreSQL with one pass over the table, where the shared update and insert take two."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from loadstone import engine
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.destinations.sql.statements import Statements
 from loadstone.ports.publishing import Merge, Rows
+from loadstone.spec.outputs import Mode
 from loadstone.sqltext import literal, quote
 
 _JOIN_MEMORY = "'32MB'"
@@ -14,20 +18,34 @@ _SIEVED_ROWS = range(30_000, 1_000_000)
 
 
 class PostgresPublisher(Publisher):
+    def _create(self, table: str, sql: Statements) -> None:
+        """With room on each page, a changed row stays on it, and the table's indexes need no change."""
+        is_merged = self._publication.ledger[table].head.mode is Mode.MERGE
+        self._define(f"{sql.create()} with (fillfactor = 85)" if is_merged else sql.create())
+
     def _merge(self, sql: Statements, stage: str, merge: Merge, rows: Rows) -> tuple[int, int]:
         key = [sql.source(name) for name in merge.key]
-        self._link.execute(f"analyze {stage} ({', '.join(map(quote, key))})")
-        before = self._inserts_so_far(sql.table)
-        if before is None:
-            return super()._merge(sql, stage, merge, rows)
+        with self._tuned():
+            self._link.execute(f"analyze {stage} ({', '.join(map(quote, key))})")
+            before = self._inserts_so_far(sql.table)
+            if before is None:
+                return super()._merge(sql, stage, merge, rows)
+            changed = self._link.execute(sql.merge(stage, merge, _sieve(sql, key, rows)))
+        inserted = (self._inserts_so_far(sql.table) or 0) - before
+        return inserted, changed - inserted
+
+    @contextmanager
+    def _tuned(self) -> Iterator[None]:
+        """Compiling a merge, or a large sample of its keys, takes longer than it saves."""
         self._link.execute(
+            "set local jit = off; set local default_statistics_target = 10;"
             f"select set_config('work_mem', {_JOIN_MEMORY}, true) "
             f"where pg_size_bytes(current_setting('work_mem')) < pg_size_bytes({_JOIN_MEMORY})"
         )
-        changed = self._link.execute(sql.merge(stage, merge, _sieve(sql, key, rows)))
-        self._link.execute("set local work_mem to default")
-        inserted = (self._inserts_so_far(sql.table) or 0) - before
-        return inserted, changed - inserted
+        yield
+        self._link.execute(
+            ";".join(f"set local {it} to default" for it in ("jit", "default_statistics_target", "work_mem"))
+        )
 
     def _inserts_so_far(self, table: str) -> int | None:
         """MERGE gives one count for both. None where it is missing, or the server's own count would not be exact."""
@@ -44,10 +62,10 @@ def _sieve(sql: Statements, key: list[str], rows: Rows) -> str:
     whole = (it for it in key if {sql.staged_types[it], sql.shape.types[sql.shape.names[it]]} <= _INTEGERS)
     if rows.count not in _SIEVED_ROWS or not (column := next(whole, None)):
         return ""
-    last = 2 ** (8 * rows.count).bit_length() - 1
+    mask = 2 ** (8 * rows.count).bit_length() - 1
     with engine.session() as session:
-        marks = f"bitstring_agg(abs(cast({quote(column)} as bigint) % {last}), 0, {last})"
+        # The two databases count a byte's bits from opposite ends.
+        marks = f"bitstring_agg(xor(cast({quote(column)} as bigint) & {mask}, 7), 0, {mask})"
         bits = engine.value_of(session, f"select hex(cast({marks} as blob)) from ({rows.sql})")
-    place = f"cast(abs(t.{quote(sql.shape.names[column])} % {last}) as integer)"
-    # The planner would take `= 1` to be rarely true.
-    return f" and get_bit(x'{bits}', {place}) <> 0"
+    place = f"t.{quote(sql.shape.names[column])} & {mask}"
+    return f" and get_bit(bytea '\\x{bits}', {place}) <> 0"  # not `= 1`, which the planner takes to be rarely true

@@ -122,7 +122,7 @@ class Publisher:
         self._own[change.table] = shape.own
         if not stored:
             self._link.create_schema(table.schema)
-            self._define(sql.create())
+            self._create(change.table, sql)
             return sql, True
         for statement in sql.add_columns():
             self._define(statement)
@@ -136,6 +136,9 @@ class Publisher:
             message = f"`{change.output}` no longer has the column `{name}`, so it is null in the new rows."
             effect.warnings.append(Problem(message, f"Drop it from {change.table} if it is not needed."))
         return sql, False
+
+    def _create(self, table: str, sql: Statements) -> None:
+        self._define(sql.create())
 
     def _define(self, statement: str) -> None:
         """Make or alter a table."""
