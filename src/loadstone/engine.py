@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from threading import Thread
 from typing import Any
 
 import duckdb
@@ -25,6 +26,7 @@ _LONGEST_SHOWN = 200
 _open: list[Session] = []
 _idle: list[Session] = []
 """Instances are used again, as starting one costs more than all the queries of a small run."""
+_starting: list[Thread] = []
 
 
 @contextmanager
@@ -41,7 +43,7 @@ def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool 
     name = file.name.partition(".")[0] if file else "scratch"
     name = quote(f"{name}_db" if name.lower() in ("", "memory", "main", "temp", "system") else name)
     database = f"{literal(str(file or ':memory:'))} as {name} (type duckdb{', read_only' if read_only else ''})"
-    instance = _idle.pop() if _idle else new_instance()
+    instance = _free_instance()
     try:
         with instance.cursor() as opened:
             opened.execute(
@@ -59,6 +61,26 @@ def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool 
         instance.close()
         raise
     _idle.append(instance)
+
+
+def start_early() -> None:
+    """Starts an instance on another core, while this one goes on importing."""
+    if not _idle and not _starting:
+        thread = Thread(target=lambda: _idle.append(new_instance()))
+        thread.start()
+        _starting.append(thread)
+
+
+def _free_instance() -> Session:
+    _await_start()
+    with suppress(IndexError):
+        return _idle.pop()
+    return new_instance()
+
+
+def _await_start() -> None:
+    for thread in _starting:
+        thread.join()
 
 
 def new_instance() -> Session:
@@ -83,6 +105,7 @@ def interrupt_all() -> None:
 
 
 def _close_idle() -> None:
+    _await_start()
     while _idle:
         _idle.pop().close()
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.deliveries import DAILY, MERGE, SNAPSHOT, day, define, deliver, table
 from support.postgres import execute
-from support.programs import free_port
+from support.programs import free_port, wait_until
 from support.project import BLOCKED, FAILED, INVALID
 
 
@@ -45,9 +45,9 @@ def test_a_merge_into_a_partitioned_table_counts_its_rows(postgres_project, post
     assert (report["inserted"], report["updated"], table(postgres_project)) == (2, 1, "a=2 b=2 c=2")
 
 
-@pytest.mark.parametrize("stored", ["bigint", "numeric"])
-def test_a_large_merge_finds_every_key(postgres_project, postgres_url, stored):
-    key = "case range when 0 then -9223372036854775808 else (range - 50000) * 1000003 end"
+@pytest.mark.parametrize(("stored", "bits"), [("bigint", 63), ("integer", 31), ("numeric", 63)])
+def test_a_large_merge_finds_every_key(postgres_project, postgres_url, stored, bits):
+    key = f"case range when 0 then {-(2**bits)} else (range - 50000) * {2**bits // 50001} end"
     for numbers, mark in [("0, 100000, 2", "old"), ("0, 100000, 3", "new")]:
         sql = f"select 'shop' as shop, cast({key} as bigint) as Id, '{mark}' as mark from range({numbers})"
         postgres_project.pipeline(json.dumps({"outputs": {"t": {"sql": sql, "mode": "merge", "key": ["shop", "id"]}}}))
@@ -136,6 +136,35 @@ def test_rarer_types_arrive_whole(postgres_project):
     assert postgres_project.rows("t", "total", "list", "record", "bytes", "pause", "far", "long_ago") == [
         ("18446744073709551614", "[1, 2]", '{"a": "b"}', r"\xaa00", "1 day 00:00:00.000001", "-Infinity", "0044-03-15")
     ]
+
+
+def test_a_backfill_logs_in_once_and_again_when_its_session_is_lost(postgres_project, postgres_url):
+    ours = "from pg_stat_activity where application_name = 'loadstone' and datname = current_database()"
+    postgres_project.write(
+        "pipelines/hooks.py",
+        "import psycopg\n"
+        "def note(run):\n"
+        f"    with psycopg.connect({postgres_url!r}, autocommit=True) as session:\n"
+        f"        session.execute({f'insert into seen select pid {ours}'!r})\n"
+        "        if run.window.days[0].day == 2:\n"
+        f"            session.execute({f'select pg_terminate_backend(pid, 10000) {ours}'!r})\n",
+    )
+    execute(postgres_url, "create table seen (pid integer)")
+    define(postgres_project, DAILY, "mode: append", top="then: [{python: 'hooks.py:note'}]")
+    for number in (1, 2, 3, 4):
+        day(postgres_project, number, "a=1")
+    postgres_project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-04", says=["4 published"])
+    assert execute(postgres_url, "select count(*) from seen group by pid") == [(2,), (2,)]
+    wait_until(lambda: not execute(postgres_url, f"select 1 {ours}"), "the session's end")
+
+
+def test_a_merge_leaves_no_setting_to_the_queries_after_it(postgres_project, postgres_url):
+    settings = "select current_setting('work_mem') as memory, current_setting('jit') as jit"
+    define(postgres_project, SNAPSHOT, MERGE, more=f'u: {{warehouse_sql: "{settings}"}}')
+    for line in ("a,2026-03-01,1", "a,2026-03-01,2"):
+        deliver(postgres_project, "s.csv", line)
+        postgres_project.run()
+    assert execute(postgres_url, "select * from u") == execute(postgres_url, settings)
 
 
 def test_a_server_that_is_down_fails_without_the_password(project):

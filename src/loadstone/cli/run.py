@@ -41,6 +41,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline once, now, with no waiting and no retries."""
+    from loadstone import engine
+
+    engine.start_early()
     from loadstone.report.terminal import print_problems, print_record, print_windows
     from loadstone.runner import Runner
     from loadstone.spec.project import Project

@@ -19,7 +19,7 @@ from loadstone.destinations.postgres_merge import PostgresPublisher
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.publisher import Publisher
-from loadstone.drivers.postgres import connect
+from loadstone.drivers.postgres import reusable
 from loadstone.errors import Failed
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import literal, quote
@@ -79,7 +79,7 @@ class Postgres(SqlDatabase):
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator["PostgresLink"]:
-        with translated(), connect(self.connection) as session:
+        with translated(), reusable(self.connection) as session:
             link = PostgresLink(session)
             # A load must see what was committed while it waited for the lock, whatever the server's default level.
             level = "repeatable read read only" if access is Access.READ else "read committed"

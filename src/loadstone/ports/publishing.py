@@ -148,7 +148,8 @@ class Destination(Protocol):
     def select_all(self, table: str) -> str:
         """A query for all rows of a table."""
 
-    def survey(self, tables: Sequence[str]) -> dict[str, TableState]: ...
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
+        """`heads_only` leaves out the deliveries, which may be many."""
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         """Apply all changes and give the effect of each, or raise and leave everything as it was."""

@@ -30,7 +30,8 @@ def begin(run: Run, request: Request) -> Begun:
         _refuse_twin_hour(run.job, request)
         begun = attempt.manifest
         tables = sorted({target.table for target in run.targets.values()})
-        states = run.destination.survey(tables) if tables else {}
+        takes_files = any(target.leader.feed is Feed.NEW_FILES for target in run.targets.values())
+        states = run.destination.survey(tables, heads_only=not takes_files) if tables else {}
         for name, target in run.targets.items():
             entry = target.admit(states[target.table], adopt=request.adopt, full_refresh=request.full_refresh)
             begun.ledger[name] = entry if target.leader.feed is Feed.NEW_FILES else Entry(entry.head)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from loadstone import engine
 from loadstone.connections import Connections
 from loadstone.destinations import open_destination
+from loadstone.drivers.reuse import reusing_sessions
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.masking import mask_all
 from loadstone.modes.targets import Target, group_by_table
@@ -65,7 +66,10 @@ class Run:
         )
 
     def manifest(self, step: str, kind: type[M]) -> M | None:
-        return self.folder.read(_manifest_name(step), kind)
+        text = self.folder.read_bytes(_manifest_name(step))
+        if text is None:
+            return None
+        return cast(M, _parse_begun(text)) if kind is Begun else kind.model_validate_json(text)
 
     def stand_ins(self) -> dict[str, str]:
         """The files that it read in place of sources."""
@@ -79,7 +83,7 @@ class Run:
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
             self.folder.remove(_manifest_name(name))
-            with engine.scratch_folder(self.folder.local_path) as scratch:
+            with reusing_sessions(), engine.scratch_folder(self.folder.local_path) as scratch:
                 yield Attempt(self, manifest, scratch)
             self._store(name, manifest)
         except Exception as error:
@@ -202,6 +206,12 @@ def plainly(error: Exception) -> LoadstoneError:
     if isinstance(error, OSError) and error.strerror:
         return plainly(Failed(f"{error.strerror}.", where=str(error.filename or "")))
     return plainly(Failed(f"{type(error).__name__}: {engine.cause(error)}"))
+
+
+@lru_cache(maxsize=1)
+def _parse_begun(text: bytes) -> Begun:
+    """Every step reads it and none changes it, and it may list thousands of deliveries."""
+    return Begun.model_validate_json(text)
 
 
 def _masked(problem: Problem) -> Problem:

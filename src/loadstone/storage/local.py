@@ -23,7 +23,7 @@ class LocalFiles:
         found = []
         for name in sorted(names):
             with suppress(FileNotFoundError):
-                status = (self.root / name).stat()
+                status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path for each file takes twice as long
                 if stat.S_ISREG(status.st_mode):
                     found.append(FileInfo(name.replace(os.sep, "/"), status.st_size, str(status.st_mtime_ns)))
         return found
@@ -49,7 +49,9 @@ class LocalFiles:
                 shutil.copyfile(local, draft)
 
     def get(self, path: str, scratch: Path) -> Path:
-        return (self.root / path).resolve(strict=True)
+        local = self.root.absolute() / path
+        local.stat()
+        return local
 
     def remove(self, path: str) -> None:
         target = self.root / path

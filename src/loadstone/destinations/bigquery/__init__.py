@@ -40,11 +40,11 @@ class BigQuery(SqlDatabase):
         """The transaction itself is in the link's script."""
         return closing(BigQueryLink(self.service))
 
-    def survey(self, tables: Sequence[str]) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
         """Its queries share no snapshot, so it is repeated if a load committed between them."""
         with self._opened(Access.READ) as link:
             while True:
-                states = self._survey(link, tables, heads_only=False)
+                states = self._survey(link, tables, heads_only=heads_only)
                 after = self._entries(link, tables, heads_only=True)
                 if all(state.entry.head == after[name].head for name, state in states.items()):
                     return states

@@ -44,9 +44,9 @@ class SqlDatabase(ABC):
         with self._opened(Access.READ) as link:
             return f"select * from {link.name(self._table(table))}"
 
-    def survey(self, tables: Sequence[str]) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
         with self._opened(Access.READ) as link:
-            return self._survey(link, tables, heads_only=False)
+            return self._survey(link, tables, heads_only=heads_only)
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         tables = {name: self._table(name) for name in publication.expected}
