@@ -61,6 +61,7 @@ class Sorting:
                     converting.put(batch)
         finally:
             self.rejects.close()
+        pa.default_memory_pool().release_unused()  # the next steps take their memory from DuckDB
         if not self.accepted:
             self._rehearse()
 

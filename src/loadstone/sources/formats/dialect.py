@@ -1,7 +1,6 @@
 """Learns from the head of delimited text how it is laid out."""
 
 import csv
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ LONGEST_RECORD = 16 << 20
 NO_SEPARATOR = "\x1f"
 """Splits nothing in a file of one column."""
 _SEPARATORS = "\t;,|"
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|.+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 
 
@@ -65,7 +65,7 @@ def sniff(head: str, spec: FileSource) -> Dialect | None:
 
 def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:
     quote = None if spec.quotes == "none" else '"'
-    lines = io.StringIO(head, newline="")
+    lines = (found[0] for found in _LINE.finditer(head))
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=separator != " ")
     rows: list[Row] = []
     line = 1
