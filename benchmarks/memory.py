@@ -1,4 +1,4 @@
-"""Shows how peak memory depends on a source's size. Start it with `PYTHONPATH=tests python benchmarks/memory.py`."""
+"""Shows how peak memory depends on a source's size. docs/sources.md has the command."""
 
 import argparse
 import os

@@ -65,7 +65,7 @@ def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool 
 
 def start_early() -> None:
     """Starts an instance on another core, while this one goes on importing."""
-    if not _idle and not _starting:
+    if not _idle:
         thread = Thread(target=lambda: _idle.append(new_instance()))
         thread.start()
         _starting.append(thread)
@@ -79,8 +79,8 @@ def _free_instance() -> Session:
 
 
 def _await_start() -> None:
-    for thread in _starting:
-        thread.join()
+    while _starting:
+        _starting.pop().join()
 
 
 def new_instance() -> Session:

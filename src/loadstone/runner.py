@@ -7,7 +7,6 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from loadstone.connections import Connections
-from loadstone.drivers.reuse import reusing_sessions
 from loadstone.errors import LoadstoneError
 from loadstone.history import History, keeps_each_window
 from loadstone.records import RunRecord
@@ -50,7 +49,6 @@ class Runner:
         [record] = self.run_together([request])
         return record
 
-    @reusing_sessions()
     def run_together(self, requests: Iterable[Request]) -> list[RunRecord]:
         """Stage each window, and publish them all or none. If none, the last record has the cause."""
         runs: list[Run] = []

@@ -29,3 +29,24 @@ def test_reading_and_dry_runs_make_no_file(project):
     project.run("--dry-run")
     project.call("sql", "select 1")
     assert not (project.root / "warehouse.duckdb").exists()
+
+
+def test_the_projects_settings_may_name_the_folder_to_spill_to(project, tmp_path, monkeypatch):
+    monkeypatch.delenv("TMPDIR", raising=False)
+    project.write(".env", f"TMPDIR={tmp_path}\n")
+    project.pipeline("outputs:\n  t: {sql: select current_setting('temp_directory') as folder}")
+    project.spawn("run", "p")
+    assert project.rows("t", "parse_dirpath(folder)") == [(str(tmp_path),)]
+
+
+def test_a_large_table_is_written_once(project):
+    """Were it written twice, the file would keep the first copy's blocks as free space."""
+    project.pipeline("""
+        outputs:
+          numbers: {sql: "select range as n, hash(range) as noise from range(1500000)", publish: false}
+          t: {sql: from numbers where noise % 5 > 0}
+    """)
+    project.run()
+    with duckdb.connect(project.root / "warehouse.duckdb", read_only=True) as session:
+        [(used, free)] = session.execute("select used_blocks, free_blocks from pragma_database_size()").fetchall()
+    assert free < used / 4

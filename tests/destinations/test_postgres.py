@@ -8,6 +8,10 @@ from support.postgres import execute
 from support.programs import free_port, wait_until
 from support.project import BLOCKED, FAILED, INVALID
 
+from loadstone.connections import parse_connection
+from loadstone.destinations.postgres import Postgres
+from loadstone.destinations.sql.database import Access
+
 
 @pytest.fixture
 def loaded(postgres_project):
@@ -138,24 +142,35 @@ def test_rarer_types_arrive_whole(postgres_project):
     ]
 
 
-def test_a_backfill_logs_in_once_and_again_when_its_session_is_lost(postgres_project, postgres_url):
-    ours = "from pg_stat_activity where application_name = 'loadstone' and datname = current_database()"
-    postgres_project.write(
-        "pipelines/hooks.py",
-        "import psycopg\n"
-        "def note(run):\n"
-        f"    with psycopg.connect({postgres_url!r}, autocommit=True) as session:\n"
-        f"        session.execute({f'insert into seen select pid {ours}'!r})\n"
-        "        if run.window.days[0].day == 2:\n"
-        f"            session.execute({f'select pg_terminate_backend(pid, 10000) {ours}'!r})\n",
-    )
-    execute(postgres_url, "create table seen (pid integer)")
-    define(postgres_project, DAILY, "mode: append", top="then: [{python: 'hooks.py:note'}]")
-    for number in (1, 2, 3, 4):
-        day(postgres_project, number, "a=1")
-    postgres_project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-04", says=["4 published"])
-    assert execute(postgres_url, "select count(*) from seen group by pid") == [(2,), (2,)]
-    wait_until(lambda: not execute(postgres_url, f"select 1 {ours}"), "the session's end")
+def test_a_session_is_used_again_unless_it_is_lost_or_has_written(postgres_url):
+    warehouse = Postgres(parse_connection("warehouse", postgres_url), "UTC")
+
+    def process(access):
+        with warehouse.transaction(access) as link:
+            return next(link.query("select pg_backend_pid()").rows)[0]
+
+    with warehouse.staying_connected():
+        first = process(Access.READ)
+        assert process(Access.WRITE) == first
+        second = process(Access.READ)
+        execute(postgres_url, f"select pg_terminate_backend({second}, 10000)")
+        third = process(Access.READ)
+    assert len({first, second, third}) == 3
+    wait_until(lambda: not execute(postgres_url, f"select 1 from pg_stat_activity where pid = {third}"), "its end")
+
+
+def test_no_session_is_held_while_a_source_is_read(postgres_project):
+    others = "select pid from pg_stat_activity where datname = current_database() and application_name = 'loadstone'"
+    source = {"query": f"select count(*) as sessions from ({others}) as found", "connection": "warehouse"}
+    postgres_project.pipeline(json.dumps({"sources": {"s": source}, "outputs": {"t": {"sql": "from s"}}}))
+    postgres_project.run()
+    assert postgres_project.rows("t", "sessions") == [("1",)]
+
+
+@pytest.mark.parametrize("value", ["date '5000-01-01 (BC)'", "timestamp '290308-01-01 (BC)'"])
+def test_a_time_before_postgresqls_calendar_blocks(postgres_project, value):
+    postgres_project.pipeline(json.dumps({"outputs": {"t": {"sql": f"select {value} as since"}}}))
+    postgres_project.run(code=BLOCKED, says=["out of range", "column since"])
 
 
 def test_a_merge_leaves_no_setting_to_the_queries_after_it(postgres_project, postgres_url):

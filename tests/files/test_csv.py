@@ -178,6 +178,13 @@ def test_encodings(load, monkeypatch, block):
     assert load("id,name\n1,表示\n".encode("shift_jis"), encoding="shift_jis")["name"] == ["表示"]
 
 
+def test_utf8_that_turns_into_a_code_page_late_in_a_file_blocks(load, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 256)
+    content = ("id,name\n" + "1,plain\n" * 64 + "2,Café\n" * 40).encode() + b"3,Caf\xe9\n" * 200
+    with pytest.raises(Blocked, match="UTF-8, but line 106 "):
+        load(content, encoding="cp1252")
+
+
 def test_a_long_field_is_read(load):
     assert load(f'id,v\n1,"{"x" * 3_000_000}\ny"\n2,b\n').lines == [2, 4]
 

@@ -8,7 +8,6 @@ import typer
 
 from loadstone.cli.common import AsJson, PipelineName, connections_of, console, print_json, progress
 from loadstone.cli.run import Adopt, DryRun, Notify
-from loadstone.drivers.reuse import reusing_sessions
 from loadstone.errors import Invalid, counted
 
 _PROBLEMS_IN_FULL = 3
@@ -43,10 +42,7 @@ def backfill(
         windows = list(Runner(job, connections).missing(windows))
 
     records: list[RunRecord] = []
-    with (
-        reusing_sessions(),
-        progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(windows)})") as on_step,
-    ):
+    with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(windows)})") as on_step:
         runner = Runner(job, connections, on_step)
         for window in windows:
             records.append(runner.run(Request(window=window, dry_run=dry_run, adopt=adopt)))

@@ -42,20 +42,21 @@ def run(
 ) -> None:
     """Run a pipeline once, now, with no waiting and no retries."""
     from loadstone import engine
-
-    engine.start_early()
-    from loadstone.report.terminal import print_problems, print_record, print_windows
-    from loadstone.runner import Runner
     from loadstone.spec.project import Project
-    from loadstone.steps.manifests import Request
-    from loadstone.steps.run import Run
-    from loadstone.windows import parse_moment
 
     if redo and (date or full_refresh):
         raise Invalid("--redo takes its window and its files from that run.", hint="Drop --date and --full-refresh.")
     if full_refresh and (airflow or source):
         raise Invalid("--full-refresh reads every window in this process.", hint="Drop --airflow and --source.")
-    job = Project.find().job(name)
+    project = Project.find()  # first, since its .env may name the temporary folder
+    engine.start_early()
+    from loadstone.report.terminal import print_problems, print_record, print_windows
+    from loadstone.runner import Runner
+    from loadstone.steps.manifests import Request
+    from loadstone.steps.run import Run
+    from loadstone.windows import parse_moment
+
+    job = project.job(name)
     connections = connections_of(job.project)
     earlier = Run(job, connections).store.record(redo) if redo else None
     earlier_files = Run(job, connections, earlier.id).stand_ins() if earlier else {}

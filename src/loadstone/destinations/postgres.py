@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from loadstone.destinations.postgres_merge import PostgresPublisher
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.publisher import Publisher
-from loadstone.drivers.postgres import reusable
+from loadstone.drivers.postgres import connect
 from loadstone.errors import Failed
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import literal, quote
@@ -73,13 +73,25 @@ class Postgres(SqlDatabase):
 
     def __post_init__(self) -> None:
         self.connection_id = self.connection.id
+        self._idle: list[psycopg.Connection[Any]] | None = None
 
     def default_schema(self) -> str:
         return self._current_schema
 
     @contextmanager
+    def staying_connected(self) -> Iterator[None]:
+        idle = self._idle = []
+        try:
+            yield
+        finally:
+            self._idle = None
+            for session in idle:
+                session.close()
+
+    @contextmanager
     def transaction(self, access: Access) -> Iterator["PostgresLink"]:
-        with translated(), reusable(self.connection) as session:
+        with translated(), ExitStack() as closing:
+            session = closing.enter_context(self._session())
             link = PostgresLink(session)
             # A load must see what was committed while it waited for the lock, whatever the server's default level.
             level = "repeatable read read only" if access is Access.READ else "read committed"
@@ -92,6 +104,18 @@ class Postgres(SqlDatabase):
                 link.execute(f"select pg_advisory_xact_lock({_LOCK})")
             yield link
             link.execute("commit" if access is Access.WRITE else "rollback")
+            if access is Access.READ and self._idle is not None:  # a write may leave state behind, through a trigger
+                self._idle.append(session)
+                closing.pop_all()
+
+    def _session(self) -> psycopg.Connection[Any]:
+        if self._idle:
+            session = self._idle.pop()
+            with suppress(psycopg.Error):  # the server may have ended it
+                session.execute("select 1")
+                return session
+            session.close()
+        return connect(self.connection)
 
     @cached_property
     def _current_schema(self) -> str:

@@ -3,6 +3,7 @@
 A row is its number of fields, then each field's length (-1 for null) and bytes. Numbers start with their highest byte.
 """
 
+import math
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,8 @@ def _since_2000(count: str, kind: str, bits: int) -> str:
     return f"cast(case when isfinite({{0}}) then {count} when {{0}} is not null then {end} end as {kind})"
 
 
-_MICROSECONDS = _since_2000("epoch_us({0}) - 946684800000000", "bigint", 64)
+# The floor keeps DuckDB from overflowing, and leaves it to PostgreSQL to refuse the value.
+_MICROSECONDS = _since_2000("greatest(epoch_us({0}), -9000000000000000000) - 946684800000000", "bigint", 64)
 _PIECES = {
     "boolean": ["cast({0} as tinyint)"],
     "smallint": ["cast({0} as smallint)"],
@@ -101,16 +103,18 @@ def _big_endian(numbers: pa.Array) -> pa.Array:
 def _numeric(values: pa.Array) -> pa.Array:
     """How many digits, the first one's weight, the sign, the scale, and digits to the base 10,000."""
     scale = values.type.scale
+    padding = -scale % 4
     units = values.view(pa.decimal128(values.type.precision, 0))
     signs = pc.if_else(pc.less(pc.sign(units), integer(0)), _shorts(_NEGATIVE), _shorts(0))
     units = pc.abs(units)
     with suppress(pa.ArrowInvalid):
         units = units.cast(pa.int64())  # which is much quicker to spell
-    spelt = pc.binary_join_element_wise(units.cast(pa.string()), text("0" * (-scale % 4)), text(""))
-    count = -(-(pc.max(pc.binary_length(spelt)).as_py() or 1) // 4)
+    spelt = pc.binary_join_element_wise(units.cast(pa.string()), text("0" * padding), text(""))
+    count = math.ceil((pc.max(pc.binary_length(spelt)).as_py() or 1) / 4)
     spelt = pc.ascii_lpad(spelt, 4 * count, "0").view(pa.binary())
     digits = (_big_endian(pc.binary_slice(spelt, at, at + 4).cast(pa.int16())) for at in range(0, 4 * count, 4))
-    return _joined([_shorts(count, count - 1 + -scale // 4), signs, _shorts(scale), *digits])
+    weight = count - 1 - (scale + padding) // 4
+    return _joined([_shorts(count, weight), signs, _shorts(scale), *digits])
 
 
 def _shorts(*numbers: int) -> pa.Scalar:

@@ -142,6 +142,9 @@ class Result:
 class Destination(Protocol):
     """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
 
+    def staying_connected(self) -> AbstractContextManager[None]:
+        """Calls in this block may share one login. No code of the user's may run in it, as that might fork."""
+
     def name_of(self, table: str) -> str:
         """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry
+from loadstone.ports.publishing import TableState
 from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.project import Job
@@ -29,9 +30,7 @@ def begin(run: Run, request: Request) -> Begun:
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
         begun = attempt.manifest
-        tables = sorted({target.table for target in run.targets.values()})
-        takes_files = any(target.leader.feed is Feed.NEW_FILES for target in run.targets.values())
-        states = run.destination.survey(tables, heads_only=not takes_files) if tables else {}
+        states = _survey(run) if run.loads_tables else {}
         for name, target in run.targets.items():
             entry = target.admit(states[target.table], adopt=request.adopt, full_refresh=request.full_refresh)
             begun.ledger[name] = entry if target.leader.feed is Feed.NEW_FILES else Entry(entry.head)
@@ -42,6 +41,13 @@ def begin(run: Run, request: Request) -> Begun:
             begun.ledger |= {name: ledger.entry(name) for name in to_files}
             begun.previous_counts |= {name: ledger.produced[name] for name in to_files if name in ledger.produced}
     return begun
+
+
+def _survey(run: Run) -> dict[str, TableState]:
+    with run.destination.staying_connected():
+        targets = run.targets.values()
+        takes_files = any(target.leader.feed is Feed.NEW_FILES for target in targets)
+        return run.destination.survey(sorted({target.table for target in targets}), heads_only=not takes_files)
 
 
 def _refuse_twin_hour(job: Job, request: Request) -> None:

@@ -37,8 +37,9 @@ def load_together(runs: Sequence[Run]) -> list[RunRecord]:
         writes_files = any(flow.output.file for flow in run.job.flows.values())
         if writes_files:
             plan_files(run.files.ledger(), shipments)  # what would refuse a file must do so before the tables change
-        if run.targets:
-            _publish_tables(shipments)
+        if run.loads_tables:
+            with run.destination.staying_connected():
+                _publish_tables(shipments)
         if writes_files:
             publish_files(shipments)
     records = [each.update_record() for each in runs]

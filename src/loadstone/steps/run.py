@@ -12,7 +12,6 @@ from typing import Generic, TypeVar, cast
 from loadstone import engine
 from loadstone.connections import Connections
 from loadstone.destinations import open_destination
-from loadstone.drivers.reuse import reusing_sessions
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.masking import mask_all
 from loadstone.modes.targets import Target, group_by_table
@@ -51,6 +50,10 @@ class Run:
             self.job.pipeline.to, self.connections, self.job.project.root, self.job.pipeline.timezone
         )
 
+    @property
+    def loads_tables(self) -> bool:
+        return any(flow.output.loads_table for flow in self.job.flows.values())
+
     @cached_property
     def targets(self) -> dict[str, Target]:
         """The table of each output that has one."""
@@ -83,7 +86,7 @@ class Run:
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
             self.folder.remove(_manifest_name(name))
-            with reusing_sessions(), engine.scratch_folder(self.folder.local_path) as scratch:
+            with engine.scratch_folder(self.folder.local_path) as scratch:
                 yield Attempt(self, manifest, scratch)
             self._store(name, manifest)
         except Exception as error:

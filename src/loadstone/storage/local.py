@@ -49,9 +49,7 @@ class LocalFiles:
                 shutil.copyfile(local, draft)
 
     def get(self, path: str, scratch: Path) -> Path:
-        local = self.root.absolute() / path
-        local.stat()
-        return local
+        return (self.root / path).resolve(strict=True)
 
     def remove(self, path: str) -> None:
         target = self.root / path

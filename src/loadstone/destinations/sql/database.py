@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from enum import Enum, auto
 from typing import ClassVar
@@ -36,6 +36,9 @@ class SqlDatabase(ABC):
     @abstractmethod
     def default_schema(self) -> str:
         """Where the ledger is, and the tables whose names have no schema."""
+
+    def staying_connected(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def name_of(self, table: str) -> str:
         return str(self._table(table))

@@ -22,11 +22,12 @@ from loadstone.spec.sources import FileSource
 from loadstone.threads import worked_ahead
 
 _SMALL = 4096
+_BLOCKS_AT_ONCE = 4
 
 
 def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
     """The rows of CSV or TSV, as text. If there is a header, there is at least one chunk."""
-    blocks = whole_lines(utf8_blocks(stream, spec.encoding, growth=4), LONGEST_RECORD)
+    blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
     head = b"".join(islice(blocks, 2))
     dialect = sniff(head.decode(), spec)
     if dialect is None:
@@ -41,7 +42,7 @@ def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
         lines = _first_lines(head, header.last_line)
         reader.records(b"".join(lines[header.line - 1 : header.last_line]), header.line, final=True)
         line, head = header.last_line + 1, head[sum(map(len, lines[: header.last_line])) :]
-    yield from worked_ahead(lambda stretch: reader.chunk(*stretch), reader.stretches(chain([head], blocks), line))
+    yield from worked_ahead(lambda stretch: reader.chunk(*stretch), reader.stretches(head, blocks, line))
 
 
 def _first_lines(head: bytes, count: int) -> list[bytes]:
@@ -62,10 +63,11 @@ class _Reader:
         quoting = Quoting(self.dialect.separator.encode(), self.dialect.fields, self.spec.quotes == "multiline")
         return quoting.records(data, line, final=final)
 
-    def stretches(self, blocks: Iterator[bytes], line: int) -> Iterator[tuple[Records, bytes, int, int]]:
+    def stretches(self, head: bytes, blocks: Iterator[bytes], line: int) -> Iterator[tuple[Records, bytes, int, int]]:
         """Whole records, which can be split apart from all others: the arguments of `chunk`."""
         pending = b""
-        for block in blocks:
+        later = iter(lambda: b"".join(islice(blocks, 1 if pending else _BLOCKS_AT_ONCE)), b"")
+        for block in chain([head], later):
             pending += block
             records = self.records(pending, line, final=False)
             count = line_count(pending, 0, records.used)

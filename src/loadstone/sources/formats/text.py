@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import IO
 
 from loadstone.errors import Blocked
@@ -16,18 +16,13 @@ _UNMARKED_UTF16 = re.compile(rb"(?P<utf_16_le>[^\0]\0[^\0]\0)|(?P<utf_16_be>\0[^
 """How two Latin letters start a file that has no byte-order mark. charset-normalizer takes them for UTF-8."""
 
 
-def utf8_blocks(stream: IO[bytes], declared: str | None, growth: int = 1) -> Iterator[bytes]:
-    """A stream's text as UTF-8. Unicode is read as it is, and anything else in the declared code page.
-
-    After the first two, blocks are `growth` times as large.
-    """
+def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
+    """A seekable stream's text as UTF-8. Unicode is read as it is, and anything else in the declared code page."""
     decoder: codecs.IncrementalDecoder | None = None
     encoding = ""
     code_page = codecs.lookup(declared).name if declared else None
     wide = bool(code_page and code_page.startswith(("utf-16", "utf-32", "iso2022")))
-    for number, size in enumerate(chain([BLOCK, BLOCK], repeat(BLOCK * growth))):
-        if not (block := _whole_characters(stream, size)):
-            return
+    for number, block in enumerate(iter(lambda: _whole_characters(stream), b"")):
         if not number and not wide and (unmarked := _UNMARKED_UTF16.match(block)):
             encoding = str(unmarked.lastgroup)
             decoder = codecs.getincrementaldecoder(encoding)()
@@ -36,20 +31,18 @@ def utf8_blocks(stream: IO[bytes], declared: str | None, growth: int = 1) -> Ite
             decoder = codecs.getincrementaldecoder(encoding or "utf_8")()
         if decoder and not (encoding == "utf_8" and block.isascii()):
             try:
-                text = decoder.decode(block, final=len(block) < size)
+                text = decoder.decode(block, final=len(block) < BLOCK)
             except UnicodeError as error:
-                stream.seek(0)
-                before = chain(
-                    islice(utf8_blocks(stream, declared, growth), number), [block[: getattr(error, "start", 0)]]
-                )
+                stream.seek(0)  # only an error needs the lines counted
+                before = chain(islice(utf8_blocks(stream, declared), number), [block[: getattr(error, "start", 0)]])
                 raise _undecodable(1 + sum(each.count(b"\n") for each in before), encoding or code_page) from None
             block = (text if number else text.removeprefix("\ufeff")).encode()
         yield block
 
 
-def _whole_characters(stream: IO[bytes], size: int) -> bytes:
+def _whole_characters(stream: IO[bytes]) -> bytes:
     """Two ASCII bytes end a character in every encoding."""
-    pieces = [stream.read(size)]
+    pieces = [stream.read(BLOCK)]
     while not pieces[-1][-2:].isascii() and len(pieces) < BLOCK:
         pieces.append(stream.read(4))
     return b"".join(pieces)
