@@ -41,10 +41,10 @@ def _rows(count: int) -> str:
         from range({count}) as numbers(i)"""
 
 
-def write_sales(path: Path, count: int, select: str = "select * from sales", delimiter: str = ",") -> Path:
+def write_sales(path: Path, count: int, select: str = "select * from sales", options: str = "header") -> Path:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as session:
         session.execute("set enable_progress_bar = false")
-        session.execute(f"copy (with sales as ({_rows(count)}) {select}) to '{path}' (header, delimiter '{delimiter}')")
+        session.execute(f"copy (with sales as ({_rows(count)}) {select}) to '{path}' ({options})")
     return path
 
 
@@ -62,7 +62,7 @@ def write_european(path: Path, count: int) -> Path:
         "replace(cast(amount as varchar), '.', ',') as amount, strftime(sale_date, '%d/%m/%Y') as sale_date, "
         "strftime(sold_at, '%d/%m/%Y %H:%M:%S') as sold_at"
     )
-    return write_sales(path, count, f"select * replace ({respelt}) from sales", delimiter=";")
+    return write_sales(path, count, f"select * replace ({respelt}) from sales", "header, delimiter ';'")
 
 
 def write_small_files(folder: Path, count: int, rows: int) -> None:

@@ -71,6 +71,18 @@ class Jobs:
             rejecting = {"1% bad rows": self._loads(target, bad, max_rejected="1%")}
             yield f"Untidy CSV into {title}", timings | compare(rejecting, self.rounds, self._expected(good))
 
+    def formats(self) -> Iterator[Result]:
+        contenders = {"CSV": self._loads("duckdb", self._sales)}
+        for title, name, options in (
+            ("CSV with every field quoted", "quoted.csv", "header, force_quote *"),
+            ("Parquet", "sales.parquet", "format parquet"),
+            ("JSON Lines", "sales.jsonl", "format json"),
+        ):
+            contenders[title] = self._loads(
+                "duckdb", data.write_sales(self.arena.folder / name, self.rows, options=options)
+            )
+        yield "Other formats into DuckDB", compare(contenders, 1)
+
     def database(self) -> Iterator[Result]:
         self.arena.fill_shop(self._sales)
         source = {"query": "select * from sales", "connection": "shop"}
@@ -110,8 +122,10 @@ class Jobs:
         folder = self.arena.folder / "many"
         data.write_small_files(folder, 10_000, SMALL_FILE_ROWS)
         source, expected = {"file": f"{folder}/*.csv", "only_new": True}, self._expected(folder / "*.csv")
+        queried = self.arena.loadstone("postgres", source, mode="append", sql="select * from s where quantity > 0")
+        timings = compare({"first run, through a query": lambda: queried}, 1, expected)
         trial = self.arena.loadstone("postgres", source, mode="append")
-        timings = compare({"first run": lambda: trial}, 1, expected)
+        timings |= compare({"first run": lambda: trial}, 1, expected)
         yield "10,000 files under only_new", timings | compare({"nothing new": lambda: trial}, self.rounds, expected)
 
     def _loads(self, target: str, file: Path, **options: str) -> Callable[[], Trial]:
