@@ -1,7 +1,9 @@
 """Which windows a real scheduler runs, and when."""
 
 import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from threading import Event
 
 from support.airflow_pipelines import BAD, GOOD, HEADER, daily, days_ago, snapshot
@@ -116,6 +118,12 @@ def test_waiting(up, mails):
 
     [run] = up.api.ended_runs("easy", 1)
     assert (run.state, run.xcom("load")["status"]) == ("success", "unchanged")
+
+    # Even with two seconds left, the next look is well after the heartbeat at which a worker may report this one.
+    with closing(sqlite3.connect(up.project.root / ".loadstone/airflow/airflow.db")) as database:
+        pause = "(julianday(reschedule_date) - julianday(end_date)) * 86400"
+        [(shortest,)] = database.execute(f"select min({pause}) from task_reschedule")
+    assert shortest > 3
 
 
 def test_a_then_step_is_retried_alone_and_gets_its_values_from_the_environment(up, mails):

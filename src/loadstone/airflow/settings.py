@@ -30,6 +30,9 @@ ON_ONE_MACHINE = {
     "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
     # `up` has a file parsed as soon as it changes, so idle pipelines need cost nothing.
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
+    # A worker often notices its task's end only at the next heartbeat. It still bears with 15 s of failed ones.
+    "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+    "AIRFLOW__WORKERS__MAX_FAILED_HEARTBEATS": "15",
     "AIRFLOW__API__HOST": "127.0.0.1",
 }
 """What `loadstone up` adds."""

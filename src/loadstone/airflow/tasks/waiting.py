@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import gettempdir
 
+from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowRescheduleException
 
 from loadstone.airflow.tasks.other_runs import AFTER, run_coalesced_windows
@@ -35,7 +36,12 @@ def wait(task: Task) -> None:
     waits = {name: (it, since + it.wait) for name, it in sources if isinstance(it, FileSource) and it.wait}
     pauses = [_look(task, name, spec, window, deadline) for name, (spec, deadline) in waits.items()]
     if any(pauses):
-        raise AirflowRescheduleException(datetime.now(UTC) + min(filter(None, pauses)))
+        raise AirflowRescheduleException(datetime.now(UTC) + max(min(filter(None, pauses)), _shortest_pause()))
+
+
+def _shortest_pause() -> timedelta:
+    """A worker may report a look's end one heartbeat late. Airflow would take that for the next look's, and fail."""
+    return timedelta(seconds=conf.getint("workers", "min_heartbeat_interval") + 5)
 
 
 def _waiting_since(task: Task, window: Window, now: datetime) -> datetime:
@@ -56,7 +62,7 @@ def _look(task: Task, name: str, spec: FileSource, window: Window, deadline: dat
     is_over, where = now >= deadline, job.where("sources", name, "wait")
     if missing and not is_over:
         task.say(f"{name}: waiting for {', '.join(missing)} until {deadline:%Y-%m-%d %H:%M:%S} UTC.")
-        return min(max((spec.wait or _STILL) / 60, _STILL / 2), _LONGEST_PAUSE, deadline - now)
+        return min((spec.wait or _STILL) / 60, _LONGEST_PAUSE, deadline - now)
     if missing and spec.if_missing == "fail" and not spec.only_new:
         message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.wait}."
         raise Refused(message, hint="Run again when it is there, or set `if_missing: skip`.", where=where)
