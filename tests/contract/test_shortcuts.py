@@ -70,6 +70,11 @@ def test_staged_rows_are_whole_and_in_duckdbs_groups(tmp_path):
     assert found == pa.concat_tables([some] * 250)
 
 
+def test_rows_that_are_mostly_text_are_staged_compressed(load):
+    content = "status,country\n" + "dispatched,Germany\n" * 50_000
+    assert load(content).typed.accepted.stat().st_size < len(content) / 4
+
+
 @pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
 def test_times_to_the_second_are_read_as_any_other(monkeypatch, kind):
     days = ["25/03/2026", "03/04/2026", "31/02/2026", "29/03/2026", "25/03/2026 at", "25/03/2026,", "1:2/2026", "é", ""]

@@ -9,8 +9,6 @@ import pyarrow.parquet as pq
 from loadstone.ports.staged import GROUP_ROWS
 
 _MOST_BYTES = 48 << 20
-_WORTH_COMPRESSING = 24
-"""Bytes for each value. Shorter ones end up as small without it, and it takes as long as all the checks."""
 
 
 class Staging:
@@ -43,10 +41,11 @@ class Staging:
 
 
 def _options(sample: pa.Table) -> dict[str, Any]:
-    has_long_values = any(column.nbytes > _WORTH_COMPRESSING * len(sample) for column in sample.columns)
+    """Counts shrink by their differences. Compressing takes as long as all checks, so it must have more to gain."""
+    counts = [field.name for field in sample.schema if _is_a_count(field.type)]
     return {
-        "compression": "snappy" if has_long_values else "none",
-        "column_encoding": {field.name: "DELTA_BINARY_PACKED" for field in sample.schema if _is_a_count(field.type)},
+        "compression": "none" if 2 * sample.select(counts).nbytes > sample.nbytes else "snappy",
+        "column_encoding": dict.fromkeys(counts, "DELTA_BINARY_PACKED"),
         "use_dictionary": False,
         "write_statistics": False,
         "store_decimal_as_integer": True,
