@@ -23,7 +23,7 @@ def run_through_airflow(
 ) -> RunRecord:
     """The run has a metadata database of its own, so a scheduler that is running cannot take its tasks."""
     require_posix("run --airflow")
-    if any(flow.output.loads_table for flow in job.flows.values()):
+    if job.loads_tables:
         connections[job.pipeline.to]  # a missing one is told before Airflow has started
     logs = Home(job.project).logs / "once"
     Home(job.project).keys()

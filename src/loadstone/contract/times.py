@@ -11,18 +11,7 @@ from loadstone.contract import days, zones
 from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import POINT, read_numbers
-from loadstone.ports.arrays import (
-    all_between,
-    bytes_of,
-    each_distinct,
-    flags,
-    holds,
-    integer,
-    matches,
-    only,
-    text,
-    texts,
-)
+from loadstone.ports.arrays import all_between, each_distinct, flags, holds, integer, matches, only, text, texts
 from loadstone.spec.columns import COUNTED_FORMATS, Column
 
 ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
@@ -131,7 +120,7 @@ def _distinct_days(
 
 def _split(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     """The text of each day, and its time of day as ISO 8601 writes it, unless no value has one."""
-    if b":" not in bytes_of(values).to_pybytes():
+    if not pc.match_substring(values, ":").true_count:
         return values, None
     usual = matches(values, rf"{_DAY}[ T]{_SECONDS}")
     if usual.true_count:
@@ -141,7 +130,7 @@ def _split(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
             return day_texts, clocks
         other_days, other_clocks = _split_any(only(pc.invert(usual), values))
         return pc.coalesce(day_texts, other_days), pc.coalesce(clocks, other_clocks)
-    return _split_any(values) if pc.match_substring(values, ":").true_count else (values, None)
+    return _split_any(values)
 
 
 def _split_any(values: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -69,11 +69,6 @@ def only(mask: pa.Array, values: pa.Array | pa.Scalar) -> pa.Array:
     return pc.if_else(mask, values, pa.nulls(1, values.type)[0])
 
 
-def ends_of(values: pa.Array) -> pa.Array:
-    """Where in its buffer the first text starts, and where each ends."""
-    return pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, values.buffers()[1]], offset=values.offset)
-
-
 def bytes_of(values: pa.Array) -> pa.Buffer:
     """All texts end to end, as Arrow keeps them. A null may have bytes too."""
     if not len(values):
@@ -101,11 +96,12 @@ def trimmed(values: pa.Array) -> pa.Array:
 
 
 def _ends_are_visible(values: pa.Array) -> bool:
-    ends, data = ends_of(values), as_octets(values.buffers()[2])
+    _, offsets, data = values.buffers()
+    ends = pa.Array.from_buffers(pa.int32(), len(values) + 1, [None, offsets], offset=values.offset)
     firsts, lasts = ends[:-1], pc.subtract(ends[1:], integer(1).cast(pa.int32()))
     filled = pc.less_equal(firsts, lasts)
     places = (each.filter(filled) if filled.false_count else each for each in (firsts, lasts))
-    return all(all_between(data.take(each), *_VISIBLE) for each in places)
+    return all(all_between(as_octets(data).take(each), *_VISIBLE) for each in places)
 
 
 def matches(values: pa.Array, pattern: str) -> pa.Array:

@@ -35,6 +35,10 @@ class Job:
     def name(self) -> str:
         return self.pipeline.name
 
+    @property
+    def loads_tables(self) -> bool:
+        return any(flow.output.loads_table for flow in self.flows.values())
+
     def where(self, *path: str | int) -> str:
         """The file and line of a key."""
         return self.document.problem(path, "").where

@@ -30,7 +30,7 @@ def begin(run: Run, request: Request) -> Begun:
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
         begun = attempt.manifest
-        states = _survey(run) if run.loads_tables else {}
+        states = _survey(run) if run.job.loads_tables else {}
         for name, target in run.targets.items():
             entry = target.admit(states[target.table], adopt=request.adopt, full_refresh=request.full_refresh)
             begun.ledger[name] = entry if target.leader.feed is Feed.NEW_FILES else Entry(entry.head)

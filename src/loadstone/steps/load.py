@@ -37,7 +37,7 @@ def load_together(runs: Sequence[Run]) -> list[RunRecord]:
         writes_files = any(flow.output.file for flow in run.job.flows.values())
         if writes_files:
             plan_files(run.files.ledger(), shipments)  # what would refuse a file must do so before the tables change
-        if run.loads_tables:
+        if run.job.loads_tables:
             with run.destination.staying_connected():
                 _publish_tables(shipments)
         if writes_files:

@@ -31,7 +31,7 @@ def on_one_disk(job: Job, connections: Connections, store: str, shared: Sequence
     if is_apart(store, shared):
         message = f"The store {store} is a local folder, so a step on another worker would not find the staged rows."
         yield Problem(message, f"Set `store`, or else {STORE}, to an s3:// or gs:// address. {_OR_SHARE}", SETTINGS)
-    if any(flow.output.loads_table for flow in job.flows.values()) and (file := database_file(pipeline.to, shared)):
+    if job.loads_tables and (file := database_file(pipeline.to, shared)):
         message = f"`{pipeline.to}` is the file {file}, so each worker would load a copy of its own."
         hint = f"Point {variable_for(pipeline.to)} at a database server. {_OR_SHARE}"
         yield Problem(message, hint, job.where("to"))

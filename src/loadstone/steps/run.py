@@ -50,10 +50,6 @@ class Run:
             self.job.pipeline.to, self.connections, self.job.project.root, self.job.pipeline.timezone
         )
 
-    @property
-    def loads_tables(self) -> bool:
-        return any(flow.output.loads_table for flow in self.job.flows.values())
-
     @cached_property
     def targets(self) -> dict[str, Target]:
         """The table of each output that has one."""
