@@ -1,9 +1,15 @@
 """One running Airflow for all the tests that need one. Each test adds pipelines of its own to it."""
 
+from contextlib import ExitStack
+
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from support.airflow import Up
 from support.mail import MailCatcher, Webhook
+from support.programs import require
 from support.project import ScratchProject
+
+PATIENCE = 120_000
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +30,46 @@ def up(tmp_path_factory, catcher):
     project.connect("smtp_default", catcher.connection())
     with Up(project) as running:
         yield running
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def either_up(request, tmp_path_factory, catcher, postgres_server):
+    """As `up`, once on each database that Airflow's own data can be in."""
+    project = ScratchProject(tmp_path_factory.mktemp(request.param))
+    project.connect("smtp_default", catcher.connection())
+    with postgres_server.database() as url:
+        settings = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url} if request.param == "postgres" else {}
+        catcher.mails.clear()
+        with Up(project, **settings) as running:
+            yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=require("chromium", "chromium"))
+        expect.set_options(timeout=PATIENCE)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def log_in(browser):
+    """Gives a page in which a person is logged in to a running Airflow. Options go to the browser's context."""
+    with ExitStack() as pages:
+
+        def opened(up, **options):
+            page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US", **options)
+            pages.callback(page.close)
+            page.set_default_timeout(PATIENCE)
+            page.goto(up.url)
+            page.locator("input[name=username]").fill("admin")
+            page.locator("input[name=password]").fill(up.password)
+            page.locator("button[type=submit]").click()
+            page.get_by_role("link", name="Dags").first.wait_for()
+            return page
+
+        yield opened
 
 
 @pytest.fixture

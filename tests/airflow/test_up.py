@@ -9,13 +9,12 @@ import stat
 import httpx
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.airflow import DagRun, Up, is_alive
 from support.airflow_pipelines import BAD, GOOD, daily, days_ago, snapshot
-from support.programs import require, wait_until
+from support.programs import wait_until
 from support.project import FAILED
 
-PATIENCE = 120_000
 PAUSING = """
 import os, pathlib, time
 
@@ -26,17 +25,6 @@ def pause(sales):
         time.sleep(0.1)
     return sales
 """
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium", "chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US")
-        page.set_default_timeout(PATIENCE)
-        expect.set_options(timeout=PATIENCE)
-        yield page
-        browser.close()
 
 
 def pausing(up, name, more=""):
@@ -54,15 +42,10 @@ def pausing(up, name, more=""):
     return run, psutil.Process(int((root / "paused").read_text()))
 
 
-def test_a_person_logs_in_triggers_a_run_and_reads_it(up, page):
+def test_a_person_logs_in_triggers_a_run_and_reads_it(up, log_in):
     snapshot(up.project, "shop", "description: 'Totals of {{ 6*7 }}'")
     wait_until(lambda: up.api.dag("shop"), "the DAG")
-    page.goto(up.url)
-    page.locator("input[name=username]").fill("admin")
-    page.locator("input[name=password]").fill(up.password)
-    page.locator("button[type=submit]").click()
-    page.get_by_role("link", name="Dags").first.wait_for()
-
+    page = log_in(up)
     page.goto(f"{up.url}/dags/shop")
     page.get_by_test_id("trigger-dag-button").click()
     page.get_by_role("dialog").get_by_role("button", name="Trigger").click()

@@ -6,12 +6,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import DAG, Param, TaskGroup, TriggerRule
+from airflow.sdk import DAG, TaskGroup, TriggerRule
 
 from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.fan_out import add_fan_out
-from loadstone.airflow.operators import DATE, Setup, StepOperator
+from loadstone.airflow.operators import Setup, StepOperator
 from loadstone.airflow.timetable import WindowTimetable
+from loadstone.airflow.trigger_form import form_fields
 from loadstone.errors import Invalid
 from loadstone.history import every_window_counts
 from loadstone.spec.pipeline import After, Pipeline
@@ -20,7 +21,6 @@ from loadstone.spec.workers import is_many_files, max_shares
 
 _ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
 """Short, since the next run waits for this one."""
-_DATE_HELP = "A day (2026-03-01) or a time in the window to run. Leave it empty for the latest closed window."
 
 
 def dag(pipeline: str | Path | Pipeline, *, project: str | Path | None = None, **options: Any) -> DAG:
@@ -51,7 +51,7 @@ def build_dag(setup: Setup, **options: Any) -> DAG:
         "catchup": False,  # the timetable decides
         "max_active_runs": 1,
         "tags": pipeline.tags,
-        "params": {DATE: Param(None, type=["null", "string"], title="Date of the data", description=_DATE_HELP)},
+        "params": form_fields(job),
     }
     with DAG(**ours | options) as built:
         _add_tasks(setup)

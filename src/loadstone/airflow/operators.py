@@ -13,9 +13,6 @@ if TYPE_CHECKING:
     from loadstone.records import RunRecord
     from loadstone.steps.manifests import Request
 
-DATE = "date"
-"""The parameter by which a run that is started by hand names its window."""
-
 
 @dataclass(frozen=True)
 class Setup:

@@ -6,8 +6,8 @@ from itertools import islice
 
 from airflow.sdk.execution_time.comms import TriggerDagRun
 
-from loadstone.airflow.operators import DATE
 from loadstone.airflow.tasks.task import WINDOW, Task, ask_supervisor
+from loadstone.airflow.trigger_form import DATE
 from loadstone.history import History
 from loadstone.records import Status
 from loadstone.steps.run import Run

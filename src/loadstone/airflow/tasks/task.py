@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,16 +14,16 @@ from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
 from airflow.sdk.log import mask_secret
 from rich.console import Console
 
-from loadstone.airflow.operators import DATE, StepOperator
-from loadstone.airflow.timetable import window_by_hand
+from loadstone.airflow.operators import StepOperator
+from loadstone.airflow.run_window import window_of_run
 from loadstone.connections import Connection, Connections, parse_connection, variable_for
-from loadstone.errors import Failed, Invalid, Refused
+from loadstone.errors import Failed, Refused
 from loadstone.masking import known_secrets, mask
 from loadstone.spec.project import Job
 from loadstone.steps.manifests import Request
 from loadstone.steps.run import Run
 from loadstone.store import new_run_id
-from loadstone.windows import Window, parse_moment
+from loadstone.windows import Window
 
 RUN, ERROR, WINDOW = "run", "error", "window"
 """Keys in XCom and in an asset event."""
@@ -74,20 +73,10 @@ class Task:
         return self.operator.setup.request or Request(window=self.window(), airflow_run_id=self.dag_run.run_id)
 
     def window(self) -> Window:
-        """Told by what the DAG run was created with, and never by the clock, so clearing it changes nothing."""
-        run, calendar = self.dag_run, self.job.calendar
-        events = self.upstream_events() if self.operator.setup.has_own_dag else []
-        asked = None if run.run_type == "backfill" else self.context["params"].get(DATE)
-        if named := (events[-1].extra[WINDOW] if events else asked):
-            return calendar.pick(parse_moment(str(named).strip()), datetime.now(UTC))
-        start, end = run.data_interval_start, run.data_interval_end
-        if not self.operator.setup.has_own_dag:
-            window = calendar.latest_closed(end or run.logical_date or run.run_after)
-        elif start == end:
-            window = window_by_hand(calendar, run.logical_date or run.run_after, run.run_after)
-        elif (window := calendar.holding(start)).end < end and run.run_type == "manual":
-            raise Invalid("The run's data interval spans several windows.", hint="Use a backfill to run them all.")
-        return calendar.pick(window.start, datetime.now(UTC))
+        has_own_dag = self.operator.setup.has_own_dag
+        events = self.upstream_events() if has_own_dag else []
+        upstream = events[-1].extra[WINDOW] if events else None
+        return window_of_run(self.context, self.job.calendar, upstream, has_own_dag=has_own_dag)
 
     def upstream_events(self) -> list[Any]:
         """The events of another pipeline that this run was started for, oldest first."""
