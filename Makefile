@@ -5,7 +5,7 @@ INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 PEERS := $(patsubst benchmarks/loading/peers/%.txt,.venv/contenders/%/.installed,$(wildcard benchmarks/loading/peers/*.txt))
 
-.PHONY: demo test lint faults benchmark contenders docs install standins constraints
+.PHONY: demo test lint faults soak benchmark contenders docs install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -27,6 +27,11 @@ lint: .venv/.developing
 
 faults: .venv/.developing
 	"$(BIN)/pytest" tests/faults/long_run.py --capture=no --verbose
+
+# PART=backfills and PART=compose are the other two.
+PART ?= up
+soak: .venv/.developing
+	"$(BIN)/pytest" tests/soak/long_run.py::test_$(PART) --capture=no --verbose
 
 benchmark: contenders
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)

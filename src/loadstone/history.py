@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from loadstone.records import RunRecord
+from loadstone.errors import Invalid, Problem
+from loadstone.records import RunRecord, Status
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Mode
+from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
 from loadstone.spec.sources import Feed
 from loadstone.steps.retention import covered_by_removed_runs, joined
@@ -45,16 +47,8 @@ class History:
     @property
     def due(self) -> Window | None:
         """The latest window that a scheduled run should have done by now, with its wait and its retries."""
-        pipeline, calendar = self.job.pipeline, self.job.calendar
-        if pipeline.schedule is None:
-            return None
-        waits = (getattr(source, "wait", None) or timedelta() for source in pipeline.sources.values())
-        retries = pipeline.retries
-        pauses = retries.delay * (2 ** min(retries.count, 10) - 1 if retries.backoff else retries.count)
-        cutoff = self.now - max(waits, default=timedelta()) - pauses - (pipeline.timeout or _TIME_TO_RUN)
-        window = calendar.latest_closed(cutoff)
-        window = window if calendar.due(window) <= cutoff else calendar.before(window)
-        return None if pipeline.start and window.date < pipeline.start else window
+        allowed = time_allowed(self.job)
+        return None if allowed is None else last_fired(self.job, self.now - allowed)
 
     @property
     def is_overdue(self) -> bool:
@@ -67,6 +61,18 @@ class History:
             file is not None and file.stat().st_mtime < self.job.calendar.due(self.due).timestamp()
         )
 
+    def lateness(self, window: Window) -> Problem | None:
+        """Why a window that should be done is not. If its run has failed, that run's own cause says more."""
+        latest_try = next((record for record in self.records if record.window == window), None)
+        if (self.covered and self.covered[-1].end >= window.end) or (
+            latest_try and latest_try.status is not Status.RUNNING
+        ):
+            return None
+        hint = (
+            "Its run has not ended." if latest_try else "See that the scheduler is running, and the DAG is switched on."
+        )
+        return Problem(f"The window {window} should be done by now.", hint)
+
     @property
     def gaps(self) -> list[Window]:
         """The stretches since the first published window that no good run has done."""
@@ -75,6 +81,29 @@ class History:
         zone, due = self.job.calendar.timezone, self.due
         gaps = [Window(earlier.end, later.start, zone) for earlier, later in pairwise(self.covered)]
         return [*gaps, Window(self.covered[-1].end, due.end, zone)] if due and self.is_overdue else gaps
+
+
+def time_allowed(job: Job) -> timedelta | None:
+    """How long after the schedule fires a run may end, with its wait and its retries. None if no schedule starts it."""
+    pipeline, retries = job.pipeline, job.pipeline.retries
+    before: timedelta | None = timedelta() if pipeline.schedule else None
+    if isinstance(pipeline.schedule, After):
+        try:
+            before = time_allowed(job.project.job(pipeline.schedule.after))
+        except Invalid:
+            before = timedelta()
+    if before is None:
+        return None
+    waits = (getattr(source, "wait", None) or timedelta() for source in pipeline.sources.values())
+    pauses: timedelta = retries.delay * (2 ** min(retries.count, 10) - 1 if retries.backoff else retries.count)
+    return before + max(waits, default=timedelta()) + pauses + (pipeline.timeout or _TIME_TO_RUN)
+
+
+def last_fired(job: Job, moment: datetime) -> Window | None:
+    """The latest window for which the schedule had fired at that moment, unless it lies before `start`."""
+    window = job.calendar.latest_closed(moment)
+    window = window if job.calendar.due(window) <= moment else job.calendar.before(window)
+    return None if job.pipeline.start and window.date < job.pipeline.start else window
 
 
 def every_window_counts(job: Job) -> bool:

@@ -80,6 +80,9 @@ class Api:
         found = self.get(f"/dags/{name}/dagRuns", order_by="id", limit=100)["dag_runs"]
         return [DagRun(self, name, each["dag_run_id"]) for each in found]
 
+    def run(self, name, run_id):
+        return DagRun(self, name, run_id)
+
     def ended_runs(self, name, count):
         def all_ended():
             runs = self.runs(name)

@@ -96,6 +96,11 @@ class MailCatcher:
         fields = {"conn_type": "smtp", "host": HOST, "port": self.port, "login": login, "password": password}
         return fields | {"extra": self._extra | extra}
 
+    def saved_connection(self):
+        """As Airflow's API takes it, to be kept in Airflow's database."""
+        fields = self.connection()
+        return fields | {"connection_id": "smtp_default", "extra": json.dumps(fields["extra"])}
+
     async def handle_RCPT(self, server, session, envelope, address, options):
         if self.refusals.get(address):
             return self.refusals[address].pop(0)

@@ -20,12 +20,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, what, seconds=120):
+def wait_until(condition, what, seconds=120, pause=0.1):
     """The first true value of a condition. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 

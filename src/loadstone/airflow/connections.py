@@ -2,21 +2,19 @@
 
 import json
 import os
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from loadstone.airflow import settings
+from loadstone.airflow import backups, settings
 from loadstone.airflow.home import Home
-from loadstone.connections import Connection, Lookup, parse_connection
+from loadstone.connections import WAREHOUSE, Connection, Lookup, parse_connection, variable_for
 from loadstone.errors import Failed
 from loadstone.masking import mask
 from loadstone.spec.project import Project
 
-_ELSEWHERE = (settings.DATABASE, "AIRFLOW__SECRETS__BACKEND")
+_SECRETS_BACKEND = "AIRFLOW__SECRETS__BACKEND"
 _FIELDS = ("conn_type", "host", "port", "login", "password", "schema", "extra")
 
 
@@ -25,34 +23,32 @@ def lookup(project: Project) -> Lookup:
     home, environment = Home(project), dict(os.environ)
     named_home = environment.get("AIRFLOW_HOME")
     has_outside_airflow = bool(named_home) and Path(named_home or "").expanduser().resolve() != home.folder
-    is_configured = any(environment.get(name + way) for name in _ELSEWHERE for way in ("", "_CMD", "_SECRET"))
+    has_backend = any(environment.get(_SECRETS_BACKEND + way) for way in ("", "_CMD", "_SECRET"))
+    uses_own_database = home.uses_own_database
+    is_configured = has_backend or not uses_own_database
     if is_configured and not has_outside_airflow:
         environment = home.environment()
 
     @cache
     def find(name: str) -> Connection | None:
         found = _ask_airflow(name, environment) if has_outside_airflow or is_configured else None
-        return found or (None if settings.DATABASE in environment else _read_embedded(home, name))
+        return found or (_read_embedded(home, name) if uses_own_database else None)
 
     return find
 
 
 def _read_embedded(home: Home, name: str) -> Connection | None:
     """Reads the row directly, since importing Airflow would take longer than a small run."""
-    if not home.database.exists():
-        return None
-    query = f"select is_encrypted, is_extra_encrypted, {', '.join(_FIELDS)} from connection where conn_id = ?"
-    try:
-        with closing(sqlite3.connect(home.database, timeout=30)) as database:
-            is_ready = database.execute("select 1 from sqlite_master where name = 'connection'").fetchone()
-            row = is_ready and database.execute(query, [name]).fetchone()
-    except sqlite3.Error as error:
-        raise Failed(f"Airflow's database cannot be read: {error}.", where=str(home.database)) from None
+    rows = backups.saved_rows(home, "connection")
+    if rows is None and name == WAREHOUSE and backups.warehouse_was_elsewhere(home):
+        message = f"Airflow's database is damaged and has no backup, so the connection `{name}` is lost."
+        raise Failed(message, hint=f"Put {variable_for(name)}=... in .env.", where=str(home.database))
+    row = next((each for each in rows or () if each["conn_id"] == name), None)
     if not row:
         return None
-    fields = dict(zip(_FIELDS, row[2:], strict=True))
-    for field, is_encrypted in zip(("password", "extra"), row, strict=False):
-        if is_encrypted and fields[field]:
+    fields = {field: row[field] for field in _FIELDS}
+    for field, is_encrypted in (("password", "is_encrypted"), ("extra", "is_extra_encrypted")):
+        if row[is_encrypted] and fields[field]:
             fields[field] = _decrypt(home, name, fields[field])
     return parse_connection(name, json.dumps(fields))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
 
-from loadstone.airflow import settings
+from loadstone.airflow import settings, sqlite
 from loadstone.errors import Invalid
 from loadstone.spec.project import Project
 
@@ -34,9 +34,11 @@ def new_keys() -> dict[str, str]:
     }
 
 
-def _through_psycopg(url: str) -> dict[str, str]:
-    """Airflow would ask for two other PostgreSQL drivers than the one that is installed."""
+def _with_our_driver(url: str) -> dict[str, str]:
+    """The settings for a database. For PostgreSQL, Airflow would ask for two drivers that are not installed."""
     scheme, _, rest = url.partition("://")
+    if scheme == "sqlite":
+        return {settings.DATABASE: sqlite.with_our_dialect(url)}
     if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
         return {}
     for_async = f"{settings.DATABASE}_ASYNC"
@@ -57,6 +59,12 @@ class Home:
     @property
     def database(self) -> Path:
         return self.folder / "airflow.db"
+
+    @property
+    def uses_own_database(self) -> bool:
+        """Whether Airflow's data is in `database`, and not in one that the user has named and looks after."""
+        named = {os.environ.get(settings.DATABASE + way) for way in ("", "_CMD", "_SECRET")}
+        return named <= {None, "", sqlite.with_our_dialect(f"sqlite:///{self.database}")}
 
     @property
     def logs(self) -> Path:
@@ -107,7 +115,8 @@ class Home:
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.project.root / DAGS),
             settings.PROJECT: str(self.project.root),
         }
-        return ours | dict(os.environ) | places | _through_psycopg(os.environ.get(settings.DATABASE, ""))
+        url = f"sqlite:///{self.database}" if self.uses_own_database else os.environ.get(settings.DATABASE, "")
+        return ours | dict(os.environ) | places | _with_our_driver(url)
 
     def _kept(self, path: Path, make: Callable[[], dict[str, str]]) -> dict[str, str]:
         """Only the owner can read the file, and of two commands that race to make it, one wins."""

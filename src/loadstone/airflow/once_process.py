@@ -3,13 +3,11 @@
 import gc
 import json
 import os
-import sqlite3
 import sys
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from loadstone.airflow import settings
+from loadstone.airflow import backups, settings
 from loadstone.airflow.connections import lookup
 from loadstone.airflow.home import Home
 from loadstone.spec.project import Project
@@ -35,7 +33,7 @@ def main(name: str, request: dict[str, Any], notify: bool, scratch: str) -> None
     os.environ.pop("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", None)
     os.environ.update({settings.DATABASE: f"sqlite:///{database}", "AIRFLOW__CORE__DAGS_FOLDER": str(dag_file.parent)})
     _create_database()
-    _copy_connections_and_variables(home.database, database)
+    backups.copy_saved_rows(home, database)  # for the hooks and variables that a user's function takes from Airflow
 
     from loadstone.airflow.dags import build_dag
     from loadstone.airflow.operators import Setup
@@ -71,18 +69,6 @@ def _create_database() -> None:
     Base.metadata.create_all(engine)
     db.add_default_pool_if_not_exists()
     db.synchronize_log_template()
-
-
-def _copy_connections_and_variables(source: Path, target: Path) -> None:
-    """For the hooks and variables that a user's function takes from Airflow itself."""
-    if not source.exists():
-        return
-    with closing(sqlite3.connect(target, timeout=30)) as database, database:
-        database.execute("attach ? as project", [str(source)])
-        for table in ("connection", "variable"):
-            found = database.execute("select name from pragma_table_info(?, 'project')", [table])
-            if columns := ", ".join(f'"{name}"' for (name,) in found):
-                database.execute(f"insert into main.{table} ({columns}) select {columns} from project.{table}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
+from loadstone.airflow.sqlite import middleware as sqlite_middleware
 from loadstone.airflow.timetable import WindowTimetable
 
 _PREFIX = "/loadstone"
@@ -23,6 +24,7 @@ class LoadstonePlugin(AirflowPlugin):
     name = "loadstone"
     timetables = [WindowTimetable]
     fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
+    fastapi_root_middlewares = sqlite_middleware.needed_for(conf.get("database", "sql_alchemy_conn"))
     external_views = [
         {"name": "Data", "destination": "nav", "url_route": "loadstone", "href": f"{_PAGE}/", "nav_top_level": True},
         {"name": "Data", "destination": "dag", "url_route": "loadstone_dag", "href": f"{_PAGE}/?dag={{DAG_ID}}"},

@@ -1,11 +1,11 @@
-"""Tells a pipeline's recipients how a run or a backfill ended. An alert never raises, and never changes data."""
+"""Tells recipients how a run or a backfill ended, or why none runs. An alert never raises, and never changes data."""
 
 from collections.abc import Iterable
 from functools import cache
 
 from loadstone.alerts.audience import Audience
 from loadstone.alerts.receipts import Receipts
-from loadstone.alerts.writing import backfill_message, last_good_data, run_message
+from loadstone.alerts.writing import backfill_message, last_good_data, run_message, trouble_message
 from loadstone.connections import Connections
 from loadstone.errors import Problem
 from loadstone.records import RunRecord, Status
@@ -14,7 +14,7 @@ from loadstone.spec.after_load import Notify, Recipient
 from loadstone.spec.project import Job
 from loadstone.steps.run import Run, plainly
 
-__all__ = ["alert", "alert_backfill"]
+__all__ = ["alert", "alert_backfill", "alert_trouble"]
 
 
 def alert(run: Run, record: RunRecord, *, log_url: str | None = None) -> list[Problem]:
@@ -25,7 +25,7 @@ def alert(run: Run, record: RunRecord, *, log_url: str | None = None) -> list[Pr
     try:
         from loadstone.alerts.attachments import attach
 
-        audience = Audience.find(run.job, run.connections, recipients)
+        audience = Audience.find([run.job], run.connections, recipients)
         last_good = None if record.status.good else last_good_data(run.job, run.connections)
         receipts = Receipts.of(run, record)
         message = run_message(record, last_good, log_url)
@@ -44,7 +44,23 @@ def alert_backfill(
     if not recipients:
         return []
     try:
-        return Audience.find(job, connections, recipients).tell(backfill_message(endings, url))
+        return Audience.find([job], connections, recipients).tell(backfill_message(endings, url))
+    except Exception as error:
+        return plainly(error).problems
+
+
+def alert_trouble(
+    subject: str,
+    problems: list[Problem],
+    recipients: list[Recipient],
+    connections: Connections,
+    told: set[str],
+    url: str,
+) -> list[Problem]:
+    """For what keeps runs from happening at all. Those in `told` are left out, and those who are reached join it."""
+    try:
+        audience = Audience.find([], connections, recipients)
+        return audience.tell(trouble_message(subject, problems, url), receipts=Receipts(told=told))
     except Exception as error:
         return plainly(error).problems
 

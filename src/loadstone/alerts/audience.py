@@ -1,6 +1,6 @@
 """Turns a pipeline's recipients into distinct addresses and chats, and tells each once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -38,7 +38,7 @@ class Audience:
     unsent: list[Problem] = field(default_factory=list)
 
     @classmethod
-    def find(cls, job: Job, connections: Connections, recipients: list[Recipient]) -> "Audience":
+    def find(cls, jobs: Sequence[Job], connections: Connections, recipients: list[Recipient]) -> "Audience":
         """Call it before a message is written: reading a connection is what gets its secrets masked."""
         audience = cls(connections)
         for recipient in recipients:
@@ -51,7 +51,9 @@ class Audience:
                     from loadstone.notify.chat import Chat
 
                     audience.chats.setdefault(Chat.find(service, reference, connections), f"{service} {reference}")
-        named = {job.pipeline.to, *(source.connection for source in job.pipeline.sources.values())}
+        named = {job.pipeline.to for job in jobs} | {
+            it.connection for job in jobs for it in job.pipeline.sources.values()
+        }
         for name in filter(None, named | {mailbox.connection for mailbox in audience.mailboxes.values()}):
             with suppress(Exception):  # a connection that cannot be read may be the very cause to tell of
                 connections.find(name)

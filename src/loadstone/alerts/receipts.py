@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Stored
@@ -18,6 +18,8 @@ class Receipts:
     folder: Folder | None = None
     ending: str = ""
     """Differs once a step has run again, so a run that is cleared and fails anew is news."""
+    told: set[str] = field(default_factory=set)
+    """The receipts that this process knows of. They are digests, since a webhook's URL is a secret."""
 
     @classmethod
     def of(cls, run: Run, record: RunRecord) -> "Receipts":
@@ -28,11 +30,14 @@ class Receipts:
         return cls()
 
     def has(self, recipient: str) -> bool:
+        if self._name(recipient) in self.told:
+            return True
         with suppress(OSError, LoadstoneError):
             return self.folder is not None and self.folder.read_bytes(self._name(recipient)) is not None
         return False
 
     def add(self, recipient: str) -> None:
+        self.told.add(self._name(recipient))
         with suppress(OSError, LoadstoneError):
             if self.folder:
                 self.folder.write(self._name(recipient), Stored())

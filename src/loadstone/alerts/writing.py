@@ -8,6 +8,7 @@ from loadstone.alerts.message import Cause, Message, Table
 from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem, counted
 from loadstone.history import History
+from loadstone.masking import mask
 from loadstone.records import RunRecord, Status
 from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
 from loadstone.spec.project import Job
@@ -87,6 +88,13 @@ def backfill_message(records: list[RunRecord], url: str | None) -> Message:
         _link("Open in Airflow", url),
         {"pipeline": name, "backfill": dict(statuses), "published": published, "rejected": rejected},
     )
+
+
+def trouble_message(subject: str, problems: list[Problem], url: str) -> Message:
+    masked = [Problem(mask(each.message), mask(each.hint), mask(each.where)) for each in problems]
+    summary = "The last good data is untouched. This is told once, however long it lasts."
+    causes = _causes([(problem, "") for problem in masked])
+    return Message("failure", subject, summary, {}, causes, [], {}, _link("Open Airflow", url))
 
 
 def _kind(records: list[RunRecord]) -> Literal["failure", "warning", "success"]:

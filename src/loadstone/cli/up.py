@@ -1,10 +1,12 @@
 """`loadstone up`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from loadstone.cli.common import console
+from loadstone.errors import Problem
 
 
 def up(
@@ -31,6 +33,15 @@ def up(
         ]
         out.print("\n".join(lines), soft_wrap=True)
 
+    # Where the output goes to a file, a full disk must not end the command.
+    def on_problems(problems: list[Problem]) -> None:
+        with suppress(OSError):
+            print_problems(errors, problems, warning=True)
+
+    def on_news(text: str) -> None:
+        with suppress(OSError):
+            errors.print(text, soft_wrap=True)
+
     errors.print("Starting Airflow...")
-    Station(project, port, on_ready, lambda problems: print_problems(errors, problems, warning=True)).run()
+    Station(project, port, on_ready, on_problems, on_news).run()
     errors.print("Airflow has stopped.")

@@ -64,12 +64,8 @@ def _failure(history: History) -> Finding | None:
 
 
 def _lateness(history: History) -> Finding | None:
-    due = history.due
-    latest_try = next((record for record in history.records if record.window == due), None)
-    if not history.is_overdue or (latest_try and latest_try.status is not Status.RUNNING):
-        return None  # if that window's run failed, its cause says more
-    hint = "Its run has not ended." if latest_try else "See that the scheduler is running, and the DAG is switched on."
-    return Finding("overdue", "bad", Problem(f"The window {due} should be done by now.", hint))
+    problem = history.lateness(history.due) if history.due and history.is_overdue else None
+    return Finding("overdue", "bad", problem) if problem else None
 
 
 def _holes(history: History, gaps: list[Window]) -> Finding | None:

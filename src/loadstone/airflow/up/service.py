@@ -1,19 +1,18 @@
-"""One of Airflow's services, as a child process."""
+"""Airflow's services, each as a child process that can be started again."""
 
 import multiprocessing
-import os
-import signal
 import sys
-import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-import psutil
+from loadstone.airflow.up.child import Child
 
+HOST = "127.0.0.1"
+TASK_API, API_SERVER, DAG_PROCESSOR = "task-api", "api-server", "dag-processor"
+TRIGGERER, SCHEDULER = "triggerer", "scheduler"
 _LONGEST_PAUSE = 60
 """The seconds between two starts double up to this, so that a service that cannot run does not spin."""
 
@@ -23,81 +22,56 @@ class Service:
     name: str
     command: list[str]
     log: Path
-    _process: BaseProcess | None = None
-    _started: float = 0
+    health_url: str | None = None
+    """Where a server answers. The other services write heartbeats into the database."""
+    started: float = 0
+    is_stopped: bool = False
+    """Whether `up` has ended it, or has cleared up after it."""
+    _child: Child | None = None
     _pause: float = 0
 
     @property
     def is_started(self) -> bool:
-        return self._process is not None
+        return self._child is not None
 
     @property
-    def has_died(self) -> bool:
-        # Its sentinel would stay open in the workers that outlive it, but its exit code does not wait for them.
-        return self._process is not None and self._process.exitcode is not None
+    def has_ended(self) -> bool:
+        return self._child is not None and self._child.has_ended
 
     @property
     def may_restart(self) -> bool:
-        return time.monotonic() - self._started > self._pause
+        return self.is_stopped and time.monotonic() - self.started > self._pause
 
     def start(self) -> None:
-        """A fork shares the Airflow that is already imported, which saves seconds and memory. macOS cannot do it."""
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        self._process = context.Process(target=_serve, args=(self.command, self.log, os.getpid()))  # type: ignore[attr-defined]
-        ran_well = not self._pause or time.monotonic() - self._started > 2 * _LONGEST_PAUSE
-        self._started, self._pause = time.monotonic(), 2 if ran_well else min(2 * self._pause, _LONGEST_PAUSE)
-        self._process.start()
+        ran_well = not self._pause or time.monotonic() - self.started > 2 * _LONGEST_PAUSE
+        self.started, self._pause = time.monotonic(), 2 if ran_well else min(2 * self._pause, _LONGEST_PAUSE)
+        self._child, self.is_stopped = Child(partial(_serve, self.command), self.log), False
 
     def stop(self) -> None:
-        """Kills it at once. A load is one transaction, and the next scheduler starts the cut tasks again."""
-        if self._process and self._process.pid:
-            if not self.has_died:
-                self._process.kill()
-            _kill_session(self._process.pid)
-            self._process.join()
+        if self._child:
+            self._child.stop()
+            self.is_stopped = True
 
 
-def _serve(command: list[str], log: Path, parent: int) -> None:
-    os.setsid()
-    for each in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    with log.open("ab") as file, Path(os.devnull).open("rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+def all_services(logs: Path, port: int, tasks_port: int) -> dict[str, Service]:
+    """In the order in which they need one another. The log servers would listen on every interface."""
+    api = ["api-server", "--host", HOST, "--workers", "1"]
+    commands = {
+        TASK_API: [*api, "--port", str(tasks_port), "--apps", "execution"],
+        API_SERVER: [*api, "--port", str(port), "--apps", "core"],
+        DAG_PROCESSOR: ["dag-processor"],
+        TRIGGERER: ["triggerer", "--skip-serve-logs"],
+        SCHEDULER: ["scheduler", "--skip-serve-logs"],
+    }
+    urls = {
+        TASK_API: f"http://{HOST}:{tasks_port}/execution/health",
+        API_SERVER: f"http://{HOST}:{port}/api/v2/monitor/health",
+    }
+    return {name: Service(name, command, logs / f"{name}.log", urls.get(name)) for name, command in commands.items()}
+
+
+def _serve(command: list[str]) -> None:
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
     sys.argv = ["airflow", *command]
     import_module("airflow.__main__").main()
-
-
-def _end_with(parent: int) -> None:
-    """Leaves nothing behind even when `up` itself is killed."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    _kill_session(os.getpid())
-    os._exit(1)
-
-
-def _kill_session(leader: int) -> None:
-    """Workers, tasks and their commands stay in the service's session, also when they have lost their parent."""
-    while members := [each for each in psutil.process_iter() if _is_live_member(each, leader)]:
-        for member in list(members):
-            with suppress(psutil.Error):
-                members += member.children(recursive=True)  # a task may have given its command a session of its own
-        # All stand still first. A worker that saw its task die would report it as failed, and it would not run again.
-        for action in (psutil.Process.suspend, psutil.Process.kill):
-            for member in members:
-                with suppress(psutil.Error):
-                    action(member)
-        time.sleep(0.01)
-
-
-def _is_live_member(process: psutil.Process, leader: int) -> bool:
-    try:
-        is_member = process.pid != os.getpid() and os.getsid(process.pid) == leader
-        return is_member and process.uids().real == os.getuid() and process.status() != psutil.STATUS_ZOMBIE
-    except (OSError, psutil.Error):
-        return False

@@ -1,4 +1,4 @@
-"""Starts Airflow, keeps it running, and stops it. Airflow is imported only once its environment is set."""
+"""Starts Airflow, hands it to the supervisor, and stops it. Airflow is imported only once its environment is set."""
 
 import gc
 import os
@@ -6,27 +6,19 @@ import signal
 import socket
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from loadstone.airflow import database
 from loadstone.airflow.home import Home
 from loadstone.airflow.up import live_settings
-from loadstone.airflow.up.logs import trim_logs
-from loadstone.airflow.up.service import Service
+from loadstone.airflow.up.service import API_SERVER, DAG_PROCESSOR, HOST, SCHEDULER, TASK_API, Service, all_services
 from loadstone.airflow.up.warm import warm_up
 from loadstone.airflow.up.watcher import Watcher
-from loadstone.errors import Failed, LoadstoneError, Problem
+from loadstone.errors import Failed, Problem
 from loadstone.spec.project import Project
 
-if TYPE_CHECKING:
-    from loadstone.airflow.up.metadata import Metadata
-
-HOST = "127.0.0.1"
-_TICK = 0.5
-_TRIM_EVERY = 3600
 _RARELY = 20_000
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -42,6 +34,7 @@ class Station:
     on_ready: Callable[[str], None]
     """Is given the address, once every service is healthy."""
     on_problems: Callable[[list[Problem]], None]
+    on_news: Callable[[str], None]
 
     def run(self) -> None:
         """Returns after Ctrl-C or SIGTERM, with every process that it started gone."""
@@ -52,30 +45,32 @@ class Station:
         with lock, suppress(Stopped), _stoppable():
             _check_free(self.port)
             tasks_port = self._set_up(home)
+            if damage := database.prepare(home, dict(os.environ)):
+                self.on_problems([damage])
             watcher = Watcher(self.project, self.on_problems)
             watcher.look()
             warnings.filterwarnings("ignore", "Using `httpx` with")  # it is about Airflow's own imports
             gc.disable()  # collecting would slow the imports, and later unshare the pages that the services share
-            from loadstone.airflow.up.metadata import Metadata
+            from loadstone.airflow.up import metadata
+            from loadstone.airflow.up.supervisor import Supervisor
 
-            metadata = Metadata()
+            metadata.load_airflow()
             gc.freeze()
             gc.set_threshold(_RARELY)
             gc.enable()
-            metadata.forget_earlier_services()
-            metadata.fit_pool_to_workers()
-            services = _services(home, self.port, tasks_port)
+            services = all_services(home.logs, self.port, tasks_port)
+            supervisor = Supervisor(home, services, watcher, self.on_problems, self.on_news)
+            metadata.make_way_for(services)
             try:
-                self._start(services, metadata, tasks_port)
-                self._watch(home, services, watcher, metadata)
+                self._start(services, tasks_port, lambda: metadata.read().heartbeats)
+                supervisor.watch(damage)
             finally:
                 for each in _STOP_SIGNALS:
                     signal.signal(each, signal.SIG_IGN)
-                for service in reversed(services.values()):
-                    service.stop()
+                supervisor.stop()
 
     def _set_up(self, home: Home) -> int:
-        """Tasks have an API server of their own. On SQLite, one that also serves the UI deadlocks now and then."""
+        """Gives the port of the tasks' API server. They have their own, so that a busy UI cannot hold them up."""
         with socket.create_server((HOST, 0)) as probe:
             tasks_port: int = probe.getsockname()[1]
         live_settings.follow(self.project.root / ".env")
@@ -85,62 +80,27 @@ class Station:
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{direct},{HOST}" if direct else HOST
         os.chdir(self.project.root)
-        database.migrate(home, dict(os.environ))
         home.logs.mkdir(exist_ok=True)
         return tasks_port
 
-    def _start(self, services: dict[str, Service], metadata: "Metadata", tasks_port: int) -> None:
+    def _start(self, services: dict[str, Service], tasks_port: int, heartbeats: Callable[[], Collection[str]]) -> None:
         def wait_for(is_ready: Callable[[], bool]) -> None:
             while not is_ready():
-                for service in (each for each in services.values() if each.has_died):
+                for service in (each for each in services.values() if each.has_ended):
                     raise Failed(f"Airflow's {service.name} stopped as it started.", hint=f"See why in {service.log}.")
-                time.sleep(0.05)
+                time.sleep(0.1)
 
-        services["task-api"].start()
-        services["api-server"].start()
+        services[TASK_API].start()
+        services[API_SERVER].start()
         warm_up()
-        services["dag-processor"].start()
+        services[DAG_PROCESSOR].start()
         wait_for(lambda: _listens(tasks_port))
-        services["scheduler"].start()
-        wait_for(lambda: _listens(self.port) and metadata.is_healthy())
+        services[SCHEDULER].start()
+        wait_for(lambda: _listens(self.port) and {SCHEDULER, DAG_PROCESSOR} <= set(heartbeats()))
         self.on_ready(f"http://{HOST}:{self.port}")
         # It builds its routes at the first request, which would cost the first task seconds.
         with suppress(OSError), socket.create_connection((HOST, tasks_port)) as connection:
             connection.sendall(b"GET /execution/health HTTP/1.0\r\n\r\n")
-
-    def _watch(self, home: Home, services: dict[str, Service], watcher: Watcher, metadata: "Metadata") -> None:
-        trimmed = time.monotonic() - _TRIM_EVERY
-        while True:
-            time.sleep(_TICK)
-            try:
-                for service in (each for each in services.values() if each.has_died and each.may_restart):
-                    message = f"Airflow's {service.name} stopped, and is started again."
-                    self.on_problems([Problem(message, f"Its log is {service.log}.")])
-                    service.stop()
-                    metadata.forget_earlier_services(service.name)
-                    service.start()
-                metadata.parse_soon(watcher.look())
-                if not services["triggerer"].is_started and metadata.has_deferred_tasks():
-                    services["triggerer"].start()
-                if time.monotonic() - trimmed > _TRIM_EVERY:
-                    trimmed = time.monotonic()
-                    trim_logs(home)
-            except (LoadstoneError, OSError) as error:  # what runs must go on running
-                self.on_problems([Problem(str(error))])
-                time.sleep(10 * _TICK)
-
-
-def _services(home: Home, port: int, tasks_port: int) -> dict[str, Service]:
-    """In the order in which they need one another. The log servers would listen on every interface."""
-    api = ["api-server", "--host", HOST, "--workers", "1"]
-    commands = {
-        "task-api": [*api, "--port", str(tasks_port), "--apps", "execution"],
-        "api-server": [*api, "--port", str(port), "--apps", "core"],
-        "dag-processor": ["dag-processor"],
-        "triggerer": ["triggerer", "--skip-serve-logs"],
-        "scheduler": ["scheduler", "--skip-serve-logs"],
-    }
-    return {name: Service(name, command, home.logs / f"{name}.log") for name, command in commands.items()}
 
 
 @contextmanager

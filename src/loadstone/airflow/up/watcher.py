@@ -19,9 +19,12 @@ _PARSE_AGAIN_AFTER = 3
 class Watcher:
     project: Project
     on_problems: Callable[[list[Problem]], None]
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """The pipelines that are sound."""
+    problems: dict[str, list[Problem]] = field(default_factory=dict)
+    """Those of the others."""
+    dag_files: dict[str, Path] = field(default_factory=dict)
     _stamps: dict[Path, tuple[int, int]] | None = None
-    _jobs: dict[str, Job] = field(default_factory=dict)
-    _problems: dict[str, list[Problem]] = field(default_factory=dict)
     _again: dict[str, float] = field(default_factory=dict)
 
     def look(self) -> set[str]:
@@ -44,18 +47,19 @@ class Watcher:
         project, folder = Project(self.project.root), self.project.root / DAGS  # a new one reads its settings again
         pipelines, edited = project.files(), {path for path in changed if not path.is_relative_to(folder)}
         names = self._affected(edited, pipelines)
-        self._jobs = {name: job for name, job in self._jobs.items() if name in pipelines and name not in names}
+        self.jobs = {name: job for name, job in self.jobs.items() if name in pipelines and name not in names}
+        self.problems = {name: problems for name, problems in self.problems.items() if name in pipelines}
         for name in sorted(names):
-            told = self._problems.pop(name, None)
+            told = self.problems.pop(name, None)
             try:
-                self._jobs[name] = project.job(name)
+                self.jobs[name] = project.job(name)
             except Exception as error:  # whatever one pipeline does, the others run on
-                self._problems[name] = (
+                self.problems[name] = (
                     error.problems if isinstance(error, Invalid) else [Problem(str(error), where=name)]
                 )
-                if self._problems[name] != told:
-                    self.on_problems(self._problems[name])
-        generated = dag_files.sync(project, self._jobs)
+                if self.problems[name] != told:
+                    self.on_problems(self.problems[name])
+        self.dag_files = generated = dag_files.sync(project, self.jobs)
         hand_written = set(folder.rglob("*.py")) - set(generated.values())
         stale = {generated[name] for name in names if name in generated}
         if edited or changed & hand_written:
@@ -67,8 +71,8 @@ class Watcher:
         """A pipeline's own file touches it and those that follow it. Any other file may touch them all."""
         if any(path.suffix not in (".yaml", ".yml") or path.name == SETTINGS for path in edited):
             return set(pipelines)
-        followers = {name for name, job in self._jobs.items() if hasattr(job.pipeline.schedule, "after")}
-        names = {path.stem for path in edited} | followers | set(self._problems) if edited else set()
+        followers = {name for name, job in self.jobs.items() if hasattr(job.pipeline.schedule, "after")}
+        names = {path.stem for path in edited} | followers | set(self.problems) if edited else set()
         return names & set(pipelines)
 
     def _stamp_files(self) -> dict[Path, tuple[int, int]]:
