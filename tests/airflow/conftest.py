@@ -1,11 +1,13 @@
 """One running Airflow for all the tests that need one. Each test adds pipelines of its own to it."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.airflow import Up
 from support.mail import MailCatcher, Webhook
+from support.postgres import PostgresServer
 from support.programs import require
 from support.project import ScratchProject
 
@@ -32,16 +34,28 @@ def up(tmp_path_factory, catcher):
         yield running
 
 
+@pytest.fixture(scope="session")
+def metadata_server():
+    """For Airflow's own data alone, so that a test may stop it."""
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
-def either_up(request, tmp_path_factory, catcher, postgres_server):
-    """As `up`, once on each database that Airflow's own data can be in."""
+def airflow_on(request, tmp_path_factory, catcher, metadata_server):
+    """Makes an `Up` with some settings, once on each database that Airflow's own data can be in."""
     project = ScratchProject(tmp_path_factory.mktemp(request.param))
     project.connect("smtp_default", catcher.connection())
-    with postgres_server.database() as url:
-        settings = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url} if request.param == "postgres" else {}
-        catcher.mails.clear()
-        with Up(project, **settings) as running:
-            yield running
+    catcher.mails.clear()
+    with metadata_server.database() as url:
+        database = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url} if request.param == "postgres" else {}
+        yield partial(Up, project, **database)
+
+
+@pytest.fixture(scope="module")
+def either_up(airflow_on):
+    with airflow_on() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

@@ -125,7 +125,9 @@ def test_up(project, postgres_url):
             up.service("scheduler").kill()
 
         events = {0.02: lambda: edit(1), 0.05: block_and_fix, 0.1: kill_the_scheduler, 0.44: fill_a_month}
-        uses = live_through(length, events | {0.5: lambda: edit(2)}, lambda: [psutil.Process(up.process.pid), *up.processes()])
+        uses = live_through(
+            length, events | {0.5: lambda: edit(2)}, lambda: [psutil.Process(up.process.pid), *up.processes()]
+        )
         last = this_minute() - MINUTE
         wait_for_minute(up.api, targets, last)
         assert up.api.get("/dags/~/dagRuns", state="failed")["dag_runs"] == []
@@ -192,7 +194,10 @@ def test_compose(project, tmp_path):
         assert all(map(services.is_healthy, ["api-server", "dag-processor", "triggerer", "scheduler"]))
         assert services.api.get("/dags/~/dagRuns", state="failed")["dag_runs"] == []
         assert services.mail.mails == []
-        found = {name: [it for (it,) in execute(services.warehouse, f"select _delivery from {name}")] for name in ("server", "month")}
+        found = {
+            name: [it for (it,) in execute(services.warehouse, f"select _delivery from {name}")]
+            for name in ("server", "month")
+        }
     print(assert_each_minute_once(found["server"], first, last), "windows, each once")
     assert Counter(found["month"]) == dict.fromkeys(MONTH, 2)
     assert_levels_off(uses)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from textwrap import dedent
 from urllib.parse import quote
 
@@ -40,14 +41,31 @@ def is_alive(process):
     return False
 
 
+class Login(httpx.Auth):
+    """Logs in again when its token has run out, as a person would."""
+
+    def __init__(self, url, user, password):
+        self._url, self._account = url, {"username": user, "password": password}
+        self.token = self._new_token()
+
+    def auth_flow(self, request):
+        request.headers["Authorization"] = f"Bearer {self.token}"
+        if (yield request).status_code == httpx.codes.UNAUTHORIZED:
+            self.token = self._new_token()
+            request.headers["Authorization"] = f"Bearer {self.token}"
+            yield request
+
+    def _new_token(self):
+        answer = httpx.post(f"{self._url}/auth/token", json=self._account, timeout=60, trust_env=False)
+        return answer.json()["access_token"]
+
+
 class Api:
     def __init__(self, url, user, password):
         self.url = url
-        login = {"username": user, "password": password}
-        token = httpx.post(f"{url}/auth/token", json=login, timeout=60, trust_env=False).json()["access_token"]
         self.client = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {token}"},
+            auth=Login(url, user, password),
             timeout=60,
             trust_env=False,
             limits=httpx.Limits(max_keepalive_connections=0),
@@ -72,6 +90,10 @@ class Api:
         wait_until(lambda: self.dag(name), f"the DAG {name}")
         run = self.call("POST", f"/dags/{name}/dagRuns", {"logical_date": logical_date, "conf": conf})
         return DagRun(self, name, run["dag_run_id"])
+
+    def pause(self, name):
+        wait_until(lambda: self.dag(name), f"the DAG {name}")
+        self.call("PATCH", f"/dags/{name}", {"is_paused": True})
 
     def runs(self, name):
         """Oldest first."""
@@ -132,6 +154,8 @@ class Up:
     def __init__(self, project, **settings):
         self.project, self.port, self.settings = project, free_port(), settings
         self.url = f"http://127.0.0.1:{self.port}"
+        self.home = project.root / ".loadstone/airflow"
+        self.is_on_postgres = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in settings
         self._output = project.root / "up.log"
 
     def __enter__(self):
@@ -161,6 +185,19 @@ class Up:
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def answers(self):
+        with suppress(httpx.TransportError):
+            return self.api.client.get("/api/v2/dags").is_success
+        return False
+
+    def deleted_files(self):
+        """Those that its processes still have open."""
+        found = []
+        for process in self.processes():
+            with suppress(OSError):
+                found += [str(link.readlink()) for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+        return [each for each in found if each.endswith(" (deleted)")]
 
     def service(self, title):
         children = psutil.Process(self.process.pid).children()

@@ -80,7 +80,7 @@ class Notify(Model):
     """Who is told how a run ended."""
 
     failure: list[Recipient] = []
-    """Told when a run is blocked, or has failed its last try."""
+    """Told when a run is blocked, or has failed its last try, and by `up` when the pipeline cannot run."""
     warning: list[Recipient] = []
     """Told when a run ends well, but with warnings or rejected rows."""
     success: list[Recipient] = []

@@ -97,4 +97,4 @@ class Settings(Model):
     store_connection: str | None = None
     """The Airflow connection of that bucket."""
     keep: Duration = timedelta(days=30)
-    """How long the store keeps a run."""
+    """How long a run is kept: in the store, and under `up` in Airflow's database and logs."""
