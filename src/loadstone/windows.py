@@ -123,6 +123,12 @@ class Calendar:
         end = edges[passed] if passed < len(edges) else self._edges(self._firing_day(today, forward=True))[0]
         return Window(start, end, self.timezone)
 
+    def last_holding(self, moment: date | datetime) -> Window:
+        """The window that holds a moment, or the end of a day."""
+        if not isinstance(moment, datetime):
+            moment = _midnight(moment + timedelta(1), self._zone) - _INSTANT
+        return self.holding(moment)
+
     def latest_closed(self, now: datetime) -> Window:
         return self.before(self.holding(now))
 
@@ -134,11 +140,8 @@ class Calendar:
 
     def between(self, first: date | datetime, last: date | datetime) -> Iterator[Window]:
         """The windows from the one that holds `first` to the one that holds `last`. A day counts whole."""
-        if not isinstance(last, datetime):
-            last = _midnight(last + timedelta(1), self._zone) - _INSTANT
-        final = self._instant(last)
-        window = self.holding(first)
-        while window.start <= final:
+        window, final = self.holding(first), self.last_holding(last)
+        while window <= final:
             yield window
             window = self.after(window)
 

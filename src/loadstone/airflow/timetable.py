@@ -1,13 +1,14 @@
 """A pipeline's schedule as an Airflow timetable, so that each run's data interval is its window."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 from airflow.sdk.timezone import coerce_datetime
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
+from loadstone.airflow.picked_days import as_meant
 from loadstone.windows import Calendar, Window
 
 
@@ -46,18 +47,34 @@ class WindowTimetable(Timetable):
     ) -> DagRunInfo | None:
         last = last_automated_data_interval
         following = self._first_from(last.end) if last else None
-        if restriction.catchup and restriction.earliest:  # a backfill
-            window = following or self.calendar.holding(self._as_meant(restriction.earliest))
+        earliest, latest = restriction.earliest, restriction.latest
+        if restriction.catchup and earliest and latest:
+            return self._next_of_backfill(following, earliest, latest)
+        if restriction.catchup and earliest:  # a DAG that was given `catchup` and a `start_date`
+            window = following or self.calendar.holding(as_meant(self.calendar, earliest, earliest)[0])
         else:
             window = self._next_scheduled(following)
-        if restriction.latest and window > self.calendar.holding(self._as_meant(restriction.latest)):
+        if latest and window > self.calendar.last_holding(as_meant(self.calendar, latest, latest)[1]):
             return None
-        return DagRunInfo(
-            run_after=coerce_datetime(self.calendar.due(window)),
-            data_interval=_interval(window),
-            partition_date=None,
-            partition_key=None,
-        )
+        return _run(window, self.calendar.due(window))
+
+    def generate_run_id(
+        self, *, run_type: Any, run_after: datetime, data_interval: DataInterval | None, **extra: Any
+    ) -> str:
+        """A scheduled run is named after its window. With no seconds, that is never an id in Airflow's own style."""
+        if run_type == "scheduled" and data_interval:
+            suffix = self.calendar.holding(data_interval.start).local_start.isoformat(timespec="minutes")
+        else:
+            suffix = run_after.isoformat()
+        return str(run_type.generate_run_id(suffix=suffix))
+
+    def _next_of_backfill(self, following: Window | None, earliest: datetime, latest: datetime) -> DagRunInfo | None:
+        first, last = as_meant(self.calendar, earliest, latest)
+        window = following or self.calendar.holding(first)
+        if window > self.calendar.last_holding(last):
+            return None
+        is_closed = window.end <= datetime.now(UTC)
+        return _run(window, _moment_to_name(window) if is_closed else self.calendar.due(window))
 
     def _next_scheduled(self, following: Window | None) -> Window:
         first = self.calendar.holding(date.fromisoformat(self.first_day)) if self.first_day else None
@@ -67,11 +84,6 @@ class WindowTimetable(Timetable):
     def _first_from(self, moment: datetime) -> Window:
         window = self.calendar.holding(moment)
         return window if window.start >= moment else self.calendar.after(window)
-
-    def _as_meant(self, bound: datetime) -> date | datetime:
-        """Airflow turns a bare date into midnight UTC, which west of Greenwich lies in the day before."""
-        instant = bound.astimezone(UTC)
-        return instant.date() if self.calendar.whole_days and instant.time() == time() else bound
 
 
 def window_by_hand(calendar: Calendar, logical_date: datetime, now: datetime) -> Window:
@@ -84,6 +96,22 @@ def latest_due(calendar: Calendar, now: datetime) -> Window:
     """The latest window for which the schedule has fired."""
     window = calendar.latest_closed(now)
     return window if calendar.due(window) <= now else calendar.before(window)
+
+
+def _moment_to_name(window: Window) -> datetime:
+    """Airflow names and dates a backfill's run by its `run_after`, so that lies within the window.
+
+    Noon is the same day in most browsers' zones. The odd second keeps the name apart from that of a run which is named
+    after a firing of the schedule: Airflow would skip a window whose run id is taken.
+    """
+    start = window.local_start.replace(hour=12) if window.whole_days else window.local_start
+    return (start.astimezone(UTC) + timedelta(seconds=1)).astimezone(start.tzinfo)
+
+
+def _run(window: Window, run_after: datetime) -> DagRunInfo:
+    return DagRunInfo(
+        run_after=coerce_datetime(run_after), data_interval=_interval(window), partition_date=None, partition_key=None
+    )
 
 
 def _interval(window: Window) -> DataInterval:
