@@ -85,8 +85,8 @@ def _dag_file(name: str) -> str:
 def _refusal_file(problems: list[Problem]) -> str:
     message = _escaped("\n".join(map(str, problems)))
     return _signed(
-        f'# Airflow gets no DAG until this is mended.\nfrom loadstone.errors import Invalid\n\nwhy = "{message}"\n'
-        "raise Invalid(why)\n"
+        "# Airflow gets no DAG until this is mended.\nfrom loadstone.airflow.import_errors import refuse\n\n"
+        f'refuse("{message}")\n'
     )
 
 

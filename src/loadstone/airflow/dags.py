@@ -10,6 +10,7 @@ from airflow.sdk import DAG, TaskGroup, TriggerRule
 
 from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.fan_out import add_fan_out
+from loadstone.airflow.import_errors import refuse
 from loadstone.airflow.operators import Setup, StepOperator
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.airflow.trigger_form import form_fields
@@ -134,8 +135,7 @@ def _job(pipeline: str | Path | Pipeline, project: str | Path | None) -> Job:
     try:
         return Project.find(start).job(pipeline if isinstance(pipeline, Pipeline) else str(pipeline))
     except Invalid as error:
-        problems = error.problems
-    raise Invalid(*problems)  # Airflow shows the traceback, and this one is short
+        refuse(*error.problems)
 
 
 def _calling_file() -> Path | None:
