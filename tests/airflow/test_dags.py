@@ -80,3 +80,77 @@ def test_the_timetable_follows_the_clock_and_catches_up_only_where_each_window_c
         """,
     )
     assert found == {"spring": ["30 00:00", "30 23:00", "31 05:00"], "snapshot skips to now": True}
+
+
+def test_runs_are_named_after_their_window_and_never_as_airflow_names_another_windows_run(project):
+    """A database may hold runs that are named after the time at which the schedule fired."""
+    found = in_airflow(
+        project,
+        """
+        import json
+        from datetime import datetime
+        from airflow.timetables.base import TimeRestriction
+        from airflow.utils.types import DagRunType
+        from loadstone.airflow.timetable import WindowTimetable
+
+        def names(cron):
+            table, day = WindowTimetable(cron, "UTC"), datetime.fromisoformat("2026-03-01T00:00Z")
+            run = table.next_dagrun_info(last_automated_data_interval=None, restriction=TimeRestriction(day, day, True))
+            scheduled = table.generate_run_id(
+                run_type=DagRunType.SCHEDULED, run_after=run.data_interval.end, data_interval=run.data_interval
+            )
+            return [scheduled, run.run_after.isoformat()]
+
+        print(json.dumps([names("0 12 * * *"), names("0 * * * *")]))
+        """,
+    )
+    assert found == [
+        ["scheduled__2026-03-01T00:00+00:00", "2026-03-01T12:00:01+00:00"],
+        ["scheduled__2026-03-01T00:00+00:00", "2026-03-01T00:00:01+00:00"],
+    ]
+
+
+def test_a_run_by_hand_gets_the_window_that_was_meant(project):
+    daily(project, "p", "schedule: '@daily'")
+    found = in_airflow(
+        project,
+        """
+        import json
+        from datetime import UTC, datetime
+        from types import SimpleNamespace
+        from airflow.serialization.serialized_objects import DagSerialization
+        from loadstone.airflow import dag
+        from loadstone.airflow.internals import read_trigger_request
+        from loadstone.airflow.run_window import window_asked_for
+        from loadstone.airflow.trigger_request import labels_for
+        from loadstone.windows import Calendar
+
+        def labels(body, **options):
+            stored = DagSerialization.from_dict(DagSerialization.to_dict(dag("p", **options)))
+            return labels_for(stored, read_trigger_request({"logical_date": None} | body))
+
+        def march(day):
+            return datetime(2026, 3, day, tzinfo=UTC)
+
+        from_command_line = SimpleNamespace(
+            run_type="manual", logical_date=march(1), run_after=march(9),
+            data_interval_start=march(8), data_interval_end=march(9),
+        )
+        in_berlin = {"data_interval_start": "2026-02-28T23:00:00Z", "data_interval_end": "2026-03-01T22:59:59.999Z"}
+        dated = {"conf": {"date": "2026-03-01"}}
+        print(json.dumps({
+            "command line": window_asked_for(Calendar(), from_command_line, None).id,
+            "a day as the interval": labels(in_berlin)["data_interval_start"],
+            "own id": labels(dated | {"dag_run_id": "mine"})["dag_run_id"],
+            "own logical date is moved": "logical_date" in labels({"logical_date": "2026-03-01T05:00:00Z"}),
+            "moved before start_date": "logical_date" in labels(dated, start_date=march(5)),
+        }))
+        """,
+    )
+    assert found == {
+        "command line": "2026-03-01",
+        "a day as the interval": "2026-03-01T00:00:00+00:00",
+        "own id": "mine",
+        "own logical date is moved": False,
+        "moved before start_date": False,
+    }

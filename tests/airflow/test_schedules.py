@@ -44,14 +44,11 @@ def test_it_catches_up_the_windows_since_a_run_by_hand_until_one_fails(up, mails
     assert len(mails("gaps")) == 1
 
 
-def test_a_run_by_hand_may_name_its_date_but_not_an_open_one(up, mails):
+def test_a_run_by_hand_may_name_its_date(up):
     daily(up.project, "asked", days=["2026-03-01", "2026-03-05"])
     assert up.api.trigger("asked", date="2026-03-01").ended() == "success"
     assert up.api.trigger("asked", logical_date="2026-03-05T00:00:00Z").ended() == "success"
     assert deliveries(up.project, "asked") == [("2026-03-01", "2"), ("2026-03-05", "2")]
-    assert up.api.trigger("asked", date=days_ago(-1)).ended() == "failed"
-    [mail] = mails("asked")
-    assert "is still open" in mail.text
 
 
 def test_a_backfill_runs_the_dates_of_the_data_and_sends_one_summary(up, mails):

@@ -1,4 +1,4 @@
-"""Gives Airflow the timetable and the report. Every Airflow process imports this, so the web part is loaded late."""
+"""What Loadstone adds to Airflow. Every Airflow process imports this, so the web parts are loaded late."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
+from loadstone.airflow import run_listener
 from loadstone.airflow.timetable import WindowTimetable
 
 _PREFIX = "/loadstone"
@@ -19,9 +20,17 @@ class _Report:
         await app(scope, receive, send)
 
 
+def _form_middleware(app: Any) -> Any:
+    from loadstone.airflow.form_middleware import FormMiddleware
+
+    return FormMiddleware(app)
+
+
 class LoadstonePlugin(AirflowPlugin):
     name = "loadstone"
     timetables = [WindowTimetable]
+    listeners = [run_listener]
+    fastapi_root_middlewares = [{"name": "Loadstone forms", "middleware": _form_middleware}]
     fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
     external_views = [
         {"name": "Data", "destination": "nav", "url_route": "loadstone", "href": f"{_PAGE}/", "nav_top_level": True},

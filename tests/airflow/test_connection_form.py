@@ -1,0 +1,37 @@
+"""The connection types that Loadstone adds to Airflow's form."""
+
+import json
+import re
+from pathlib import Path
+
+import loadstone
+from loadstone.airflow.connection_form import FORMS, FROM_REQUIRED_PROVIDERS, with_missing_types, without_empty_fields
+from loadstone.connections import Connection
+from loadstone.destinations import MODULES
+from loadstone.sources.query import DATABASES
+from loadstone.storage import google_login
+
+
+def test_every_kind_that_loadstone_reads_is_in_the_form():
+    source = "\n".join(path.read_text() for path in Path(loadstone.__file__).parent.rglob("*.py"))
+    lists = re.findall(
+        r'connection_for\(.*(\[.*\])|connection\.kind (?:==|!=|in|not in) ("\w+"|[(\[{].*?[)\]}])', source
+    )
+    named = set(re.findall(r'"(\w+)"', str(lists)))
+    assert {"aws", "sftp", "slackwebhook"} <= named
+    read = {*MODULES, *DATABASES, *google_login.KINDS, *named, "http", "smtp"}
+    assert read == {Connection("any", name).kind for name in (*FORMS, *FROM_REQUIRED_PROVIDERS)}
+
+
+def test_a_providers_type_is_left_as_it_is():
+    theirs = {"connection_type": "postgres", "hook_name": "Postgres"}
+    assert [each for each in with_missing_types([theirs]) if each["connection_type"] == "postgres"] == [theirs]
+
+
+def test_empty_fields_are_dropped_from_the_types_that_loadstone_reads():
+    extra = json.dumps({"iam_role": None, "aws_conn_id": "", "s3_staging": "s3://lake", "options": ""})
+    changed = without_empty_fields({"conn_type": "redshift", "extra": extra})
+    assert json.loads(changed["extra"]) == {"s3_staging": "s3://lake", "options": ""}
+    assert without_empty_fields({"conn_type": "http", "extra": '{"srv_lookup": null}'}) == {"extra": "{}"}
+    assert without_empty_fields({"conn_type": "generic", "extra": extra}) == {}
+    assert without_empty_fields({"conn_type": "redshift", "extra": "not JSON"}) == {}
