@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import loadstone
-from loadstone.airflow.connection_form import FORMS, FROM_REQUIRED_PROVIDERS, with_missing_types, without_empty_fields
+from loadstone.airflow.connection_form import FORMS, tidy_extras, with_missing_types
 from loadstone.connections import Connection
 from loadstone.destinations import MODULES
 from loadstone.sources.query import DATABASES
@@ -20,7 +20,7 @@ def test_every_kind_that_loadstone_reads_is_in_the_form():
     named = set(re.findall(r'"(\w+)"', str(lists)))
     assert {"aws", "sftp", "slackwebhook"} <= named
     read = {*MODULES, *DATABASES, *google_login.KINDS, *named, "http", "smtp"}
-    assert read == {Connection("any", name).kind for name in (*FORMS, *FROM_REQUIRED_PROVIDERS)}
+    assert read == {Connection("any", name).kind for name in (*FORMS, "duckdb", "smtp")}
 
 
 def test_a_providers_type_is_left_as_it_is():
@@ -28,10 +28,10 @@ def test_a_providers_type_is_left_as_it_is():
     assert [each for each in with_missing_types([theirs]) if each["connection_type"] == "postgres"] == [theirs]
 
 
-def test_empty_fields_are_dropped_from_the_types_that_loadstone_reads():
+def test_our_empty_fields_are_saved_as_nulls_and_a_providers_are_dropped():
     extra = json.dumps({"iam_role": None, "aws_conn_id": "", "s3_staging": "s3://lake", "options": ""})
-    changed = without_empty_fields({"conn_type": "redshift", "extra": extra})
-    assert json.loads(changed["extra"]) == {"s3_staging": "s3://lake", "options": ""}
-    assert without_empty_fields({"conn_type": "http", "extra": '{"srv_lookup": null}'}) == {"extra": "{}"}
-    assert without_empty_fields({"conn_type": "generic", "extra": extra}) == {}
-    assert without_empty_fields({"conn_type": "redshift", "extra": "not JSON"}) == {}
+    changed = tidy_extras({"conn_type": "redshift", "extra": extra})
+    assert json.loads(changed["extra"]) == json.loads(extra) | {"aws_conn_id": None}
+    assert tidy_extras({"conn_type": "http", "extra": '{"srv_lookup": null}'}) == {"extra": "{}"}
+    assert tidy_extras({"conn_type": "generic", "extra": extra}) == {}
+    assert tidy_extras({"conn_type": "redshift", "extra": "not JSON"}) == {}

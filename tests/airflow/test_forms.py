@@ -1,5 +1,6 @@
 """Airflow's forms and messages, as a person meets them."""
 
+import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -145,7 +146,7 @@ def test_connections_from_the_form_serve_a_run(either_up, log_in, postgres_url):
         form.locator("#element_sslrootcert").fill(text)
     form.get_by_role("button", name="Save").click()
     expect(form).to_be_hidden()
-    assert up.api.get("/connections/server")["extra"] in (None, "{}")
+    assert json.loads(up.api.get("/connections/server")["extra"]) == {"sslmode": None, "sslrootcert": None}
     assert up.api.trigger("connected").ended() == "success"
     assert execute(postgres_url, "select id from copied") == [(7,)]
     types = up.api.client.get("/ui/connections/hook_meta").json()

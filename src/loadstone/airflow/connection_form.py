@@ -1,14 +1,13 @@
 """The connection types that Loadstone reads, as Airflow's form shows them. This module imports no Airflow.
 
 They are not registered as a provider's types, which need a hook class and would rename or displace a real provider's.
+DuckDB and SMTP are not here, since their providers are always installed.
 """
 
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
-FROM_REQUIRED_PROVIDERS = ("duckdb", "smtp")
-"""These need no form of ours, since their providers are always installed."""
 _STANDARD_FIELDS = {"host": "host", "port": "port", "login": "login", "password": "password", "schema": "url_schema"}
 """Each field of a connection, and the form's name for it."""
 
@@ -126,21 +125,18 @@ def with_missing_types(listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [*listed, *(_listing(name, form) for name, form in FORMS.items() if name not in taken)]
 
 
-def without_empty_fields(connection: dict[str, Any]) -> dict[str, str]:
-    """What to change in a connection that is being saved.
+def tidy_extras(connection: dict[str, Any]) -> dict[str, str]:
+    """What to change in a connection that is being saved, whose form sends a null for each extra that was left empty.
 
-    The form sends a null for each extra that was left empty, a provider's too. It would override a default, or be sent
-    as an HTTP header.
+    Our own fields stay as nulls, since the form for editing shows only the keys that were saved. The nulls of a
+    provider's form go: they would override a default, or be sent as HTTP headers.
     """
-    kind = str(connection.get("conn_type"))
-    if kind not in (*FORMS, *FROM_REQUIRED_PROVIDERS):
-        return {}
-    offered = FORMS[kind].extras if kind in FORMS else {}
     try:
-        extra = json.loads(connection["extra"])
-        kept = {key: value for key, value in extra.items() if value is not None and (value != "" or key not in offered)}
+        ours, extra = FORMS[connection["conn_type"]].extras, json.loads(connection["extra"])
+        kept = {key: value for key, value in extra.items() if value is not None or key in ours}
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}
+    kept |= {key: None for key in ours if kept.get(key) == ""}
     return {} if kept == extra else {"extra": json.dumps(kept)}
 
 

@@ -10,7 +10,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loadstone.airflow import internals
-from loadstone.airflow.connection_form import with_missing_types, without_empty_fields
+from loadstone.airflow.connection_form import tidy_extras, with_missing_types
 from loadstone.airflow.trigger_request import labels_for
 from loadstone.errors import Invalid
 
@@ -30,7 +30,7 @@ class FormMiddleware:
             await self._trigger(Request(scope, receive), found[1], send)
         elif method in ("POST", "PATCH") and _CONNECTION.search(path):
             request = Request(scope, receive)
-            await self._pass_on(request, without_empty_fields(await _json_object(request)), send)
+            await self._pass_on(request, tidy_extras(await _json_object(request)), send)
         elif method == "GET" and path.endswith(internals.CONNECTION_TYPES_PATH):
             await self.app(scope, receive, _adding_connection_types(send))
         else:

@@ -133,7 +133,7 @@ class RedshiftLink(PostgresLink):
 
     def _copy(self, into: str, rows: Rows) -> None:
         folder = self._database.staging / uuid.uuid4().hex
-        role = self._database.connection.extra.get("iam_role", "default")
+        role = self._database.connection.extra.get("iam_role") or "default"
         try:
             manifest = _upload(rows, folder)
             self.execute("set timezone to 'UTC'")  # which Parquet's instants are in
