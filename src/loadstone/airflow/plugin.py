@@ -1,4 +1,4 @@
-"""Gives Airflow the timetable and the report. Every Airflow process imports this, so the web part is loaded late."""
+"""What Loadstone adds to Airflow. Every Airflow process imports this, so the web parts are loaded late."""
 
 from typing import Any
 from urllib.parse import urlsplit
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
+from loadstone.airflow import run_listener
 from loadstone.airflow.sqlite import middleware as sqlite_middleware
 from loadstone.airflow.timetable import WindowTimetable
 
@@ -20,11 +21,21 @@ class _Report:
         await app(scope, receive, send)
 
 
+def _form_middleware(app: Any) -> Any:
+    from loadstone.airflow.form_middleware import FormMiddleware
+
+    return FormMiddleware(app)
+
+
 class LoadstonePlugin(AirflowPlugin):
     name = "loadstone"
     timetables = [WindowTimetable]
+    listeners = [run_listener]
+    fastapi_root_middlewares = [
+        {"name": "Loadstone forms", "middleware": _form_middleware},
+        *sqlite_middleware.needed_for(conf.get("database", "sql_alchemy_conn")),
+    ]
     fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
-    fastapi_root_middlewares = sqlite_middleware.needed_for(conf.get("database", "sql_alchemy_conn"))
     external_views = [
         {"name": "Data", "destination": "nav", "url_route": "loadstone", "href": f"{_PAGE}/", "nav_top_level": True},
         {"name": "Data", "destination": "dag", "url_route": "loadstone_dag", "href": f"{_PAGE}/?dag={{DAG_ID}}"},
