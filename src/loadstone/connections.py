@@ -96,11 +96,12 @@ def parse_connection(name: str, text: str) -> Connection:
 def _from_json(name: str, text: str) -> Connection:
     fields = json.loads(text)
     extra = fields.get("extra") or {}
+    extra = json.loads(extra) if isinstance(extra, str) else extra
     return Connection(
         name,
         fields["conn_type"],
         port=int(fields["port"]) if fields.get("port") else None,
-        extra=json.loads(extra) if isinstance(extra, str) else extra,
+        extra={key: value for key, value in extra.items() if value is not None},  # a form saves its empty fields
         **{key: str(fields[key]) for key in ("host", "login", "password", "schema") if fields.get(key) is not None},
     )
 

@@ -105,7 +105,11 @@ def test_it_outlives_the_loss_of_its_database(watched, catcher, metadata_server)
             metadata_server.start()
         wait_until(lambda: "database answers again" in up.printed, "the recovery")
     else:
-        file = up.home / "airflow.db"
+        (up.home / "airflow.db-wal").unlink()
+        wait_until(lambda: told(catcher, "database"), "the alert")
+        assert_loads(up, "2026-03-06")
+        catcher.mails.clear()
+        set_aside, file = set(up.home.glob("damaged-*")), up.home / "airflow.db"
         with closing(sqlite3.connect(file, timeout=60)) as database:
             [(page, size)] = database.execute(
                 "select rootpage, page_size from sqlite_master, pragma_page_size where name = 'hitl_detail'"
@@ -115,7 +119,7 @@ def test_it_outlives_the_loss_of_its_database(watched, catcher, metadata_server)
             opened.write(b"\xff" * size)
         [mail] = wait_until(lambda: told(catcher, "database was damaged"), "the alert")
         assert "Its backup of" in mail.text
-        assert len(list(up.home.glob("damaged-*/airflow.db"))) == 1
+        assert len(set(up.home.glob("damaged-*")) - set_aside) == 1
     assert_loads(up, "2026-03-05")
     assert up.api.get("/connections/smtp_default")["port"] == catcher.port
     assert set(up.project.rows("(select count(*) as n from steady group by _delivery)", "n")) == {("2",)}

@@ -74,7 +74,9 @@ def test_logs_are_trimmed(hurried):
         log.write("x" * 21_000_000)
     wait_until(lambda: not any(folder.exists() for folder in old), "the old logs to go")
     wait_until((logs / "api-server.log.1").exists, "the long log to be cut")
-    wait_until(lambda: hurried.answers() and 0 < (logs / "api-server.log").stat().st_size < 1_000_000, "the server to write on")
+    wait_until(
+        lambda: hurried.answers() and 0 < (logs / "api-server.log").stat().st_size < 1_000_000, "the server to write on"
+    )
     assert recent.exists()
 
 

@@ -63,7 +63,8 @@ class Lookout:
         pipelines = {path.name: name for name, path in self.watcher.dag_files.items()}
         found = {}
         for file, text in import_errors.items():
-            cause = text.strip().rpartition("\n")[2]
+            lines = text.strip().splitlines() or [""]
+            cause = lines[-1] if lines[0].startswith("Traceback") else lines[0]
             problem = Problem(cause, "Airflow shows the whole error under Dags.", f"dags/{file}")
             found[pipelines.get(file, file)] = [problem]
         return found | self.watcher.problems

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from loadstone.airflow import backups, database, settings
 from loadstone.airflow.home import Home
@@ -14,7 +15,7 @@ from loadstone.airflow.up.health import Health
 from loadstone.airflow.up.incidents import Incident, Incidents
 from loadstone.airflow.up.lookout import Lookout
 from loadstone.airflow.up.recipients import Recipients
-from loadstone.airflow.up.service import SCHEDULER, TRIGGERER, Service
+from loadstone.airflow.up.service import TRIGGERER, Service
 from loadstone.airflow.up.upkeep import do_chores
 from loadstone.airflow.up.watcher import Watcher
 from loadstone.errors import Invalid, Problem
@@ -48,6 +49,7 @@ class Supervisor:
         self._next_look = self._next_upkeep = 0.0
         self._next_check = time.monotonic() + self._patience
         self._saved_by_users: int | None = None
+        self._files: list[int | None] | None = None
         self._unusable_since: float | None = None
         self._outages: dict[str, float] = {}
         """When each was last seen."""
@@ -87,6 +89,11 @@ class Supervisor:
             service.stop()
         if (ended or time.monotonic() > self._next_check) and self._is_damaged():
             return self._start_anew()
+        if self._files_were_swapped():
+            message = "The files of Airflow's database were replaced or deleted, so every service is started again."
+            self._say([problem := Problem(message, f"Let no other program change {self._home.folder}.")])
+            self._alert(_DATABASE, "database lost its files", problem)
+            return self._start_anew()
         try:
             readings = metadata.read()
         except metadata.Unusable as error:
@@ -103,8 +110,6 @@ class Supervisor:
             )
             self._say([problem])
             self._alert(name, f"{name} is unwell", problem)
-        if SCHEDULER in unwell and self._services[SCHEDULER] not in ended:
-            return self._start_anew()  # the cause may lie with any of them, or with the database
         return self._act_on(readings)
 
     def _act_on(self, readings: metadata.Readings) -> None:
@@ -142,6 +147,15 @@ class Supervisor:
         self._next_check = max(self._next_check, began + (time.monotonic() - began) / _CHECKING_SHARE)
         return False
 
+    def _files_were_swapped(self) -> bool:
+        """The services would go on with the old ones, and each new connection would see another database."""
+        before, self._files = self._files, None
+        # SQLite itself removes its log when the last connection closes.
+        if self._home.uses_own_database and not any(each.is_stopped for each in self._services.values()):
+            files = (self._home.database, Path(f"{self._home.database}-wal"))
+            self._files = [file.stat().st_ino if file.exists() else None for file in files]
+        return bool(before and self._files and None not in before and before != self._files)
+
     def _start_anew(self) -> None:
         """With every service stopped, the database can be replaced if need be. `_restart` then starts them."""
         self._stop_services()
@@ -157,6 +171,7 @@ class Supervisor:
             except metadata.Unusable as error:  # it can be read, but not written
                 self._alert(_DATABASE, "database cannot be used", error.problems[0])
                 raise
+            self._files = None
             for name in waiting:
                 self._services[name].start()
 
