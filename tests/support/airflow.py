@@ -119,9 +119,15 @@ class DagRun:
     def xcom(self, task):
         return self.api.get(f"{self.path}/taskInstances/{task}/xcomEntries/return_value", deserialize=True)["value"]
 
-    def clear(self, task):
-        """With all that follows it, as the UI does."""
-        asked = {"dag_run_id": self.id, "task_ids": [task], "include_downstream": True}
+    def mark_failed(self, task=None):
+        if task:
+            self.api.call("PATCH", f"{self.path}/taskInstances/{task}", {"new_state": "failed"})
+        else:
+            self.api.call("PATCH", self.path, {"state": "failed"})
+
+    def clear(self, *tasks, downstream=True):
+        """With all that follows them, as the UI does."""
+        asked = {"dag_run_id": self.id, "task_ids": tasks, "include_downstream": downstream}
         self.api.call("POST", f"/dags/{self.dag}/clearTaskInstances", asked | {"dry_run": False, "only_failed": False})
 
 

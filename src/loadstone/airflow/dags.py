@@ -21,6 +21,8 @@ from loadstone.spec.workers import is_many_files, max_shares
 
 _ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
 """Short, since the next run waits for this one."""
+_ACTIVE_RUNS = 32
+"""Room for runs by hand beside those that wait. `begin` lets the scheduled ones go one at a time."""
 
 
 def dag(pipeline: str | Path | Pipeline, *, project: str | Path | None = None, **options: Any) -> DAG:
@@ -49,7 +51,7 @@ def build_dag(setup: Setup, **options: Any) -> DAG:
         "doc_md": _documentation(job),
         "schedule": None if setup.request else _schedule(job),
         "catchup": False,  # the timetable decides
-        "max_active_runs": 1,
+        "max_active_runs": _ACTIVE_RUNS,
         "tags": pipeline.tags,
         "params": form_fields(job),
     }
@@ -95,17 +97,22 @@ def _add_tasks(setup: Setup) -> None:
         outlets=[pipeline_asset(job.name), *dict.fromkeys(table_assets(job).values())],
     )
     wait >> begin >> [tasks[0] for tasks in readings]
-    for judge in (validate, transform):
-        (extracts or begin) >> judge >> load
+    (extracts or begin) >> validate >> transform >> load
     transform >> conditions >> load
     last = load
     for index in range(0 if setup.request and setup.request.dry_run else len(pipeline.then)):
-        last.set_downstream(last := task("then", str(index + 1)))
+        last.set_downstream(last := task("then", str(index + 1), max_active_tis_per_dag=1))
     # Teardowns run however the others ended, and Airflow leaves them out when it judges the run.
     alerting = _ALERT_RETRIES if is_unattended else {}
-    last >> task("notify", max_active_tis_per_dag=1, execution_timeout=None, **alerting).as_teardown()
-    if is_unattended and setup.has_own_dag and isinstance(pipeline.schedule, str) and every_window_counts(job):
-        load >> task("catch_up").as_teardown()
+    notify = task("notify", max_active_tis_per_dag=1, execution_timeout=None, **alerting).as_teardown()
+    last >> notify
+    if not is_unattended:
+        return
+    # This teardown does count. It comes after `notify`, since right after `last` it would count in that task's place.
+    verdict = task("verdict", execution_timeout=None, **alerting).as_teardown(on_failure_fail_dagrun=True)
+    notify >> verdict
+    if setup.has_own_dag and isinstance(pipeline.schedule, str) and every_window_counts(job):
+        load >> task("catch_up").as_teardown() >> verdict
 
 
 def _schedule(job: Job) -> Any:

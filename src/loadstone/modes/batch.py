@@ -46,6 +46,10 @@ class Batch:
     is_redone: bool = False
 
 
-def stale(what: str) -> Refused:
-    hint = "Start a new run, or clear this one from `begin`, so that the sources are read again."
-    return Refused(f"These rows are stale: another run has loaded {what} since they were read.", hint=hint)
+class Stale(Refused):
+    """Another run has loaded rows that were read later."""
+
+
+def stale(what: str) -> Stale:
+    hint = "Start a new run, or clear `load` in Airflow, so that the sources are read again."
+    return Stale(f"These rows are stale: another run has loaded {what} since they were read.", hint=hint)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich import box
@@ -24,6 +25,8 @@ STYLES = {
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"-?[\d,]+(\.\d+)?")
 _NARROWEST_COLUMN = 14
+_ROWS_IN_A_LINE = 3
+_LONGEST_VALUE = 80
 
 
 def plain(value: Any, style: str = "") -> Text:
@@ -57,6 +60,28 @@ def print_problems(console: Console, problems: Iterable[Problem], *, warning: bo
         _print_mappings(console, problem.rows, indent=2)
         if problem.hint:
             _line(console, f"  {mask(problem.hint)}")
+
+
+def problem_in_one_line(problem: Problem) -> str:
+    """With its first rows, for places that have no room for a table."""
+    rows = "; ".join(map(_row_in_words, problem.rows[:_ROWS_IN_A_LINE]))
+    told = replace(problem, message=f"{problem.message} For example: {rows}.") if rows else problem
+    return plain(mask(str(told))).plain
+
+
+def _row_in_words(row: Mapping[str, Any]) -> str:
+    cells = {name: _shortened(value) for name, value in row.items()}
+    if not {"file", "line", "column", "value"} <= row.keys():
+        return ", ".join(f"{name} = {text}" for name, text in cells.items())
+    place = f"{row['file']}, line {row['line']}"
+    value = "empty" if row["value"] is None else f'"{cells["value"]}"'
+    return f"{place}, where `{row['column']}` is {value}" if row["column"] else place
+
+
+def _shortened(value: Any) -> str:
+    """It is masked first, as half a secret would not be recognised."""
+    text = plain(mask(value) if isinstance(value, str) else value).plain
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
 def print_record(console: Console, record: RunRecord) -> None:

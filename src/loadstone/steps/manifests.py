@@ -39,6 +39,8 @@ class Request(Stored):
     files: dict[str, str] = {}
     """A file to read in place of a source, by the source's name."""
     airflow_run_id: str | None = None
+    times_cleared: int = 0
+    """How often tasks of that Airflow run had been cleared when this run began."""
 
 
 class Manifest(Stored):

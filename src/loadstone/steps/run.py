@@ -116,6 +116,7 @@ class Run:
             status = Status.PUBLISHED if published else Status.UNCHANGED
         else:
             status = Status.RUNNING
+        problems = [it for each in failures.values() if each.exit_code == exit_code for it in each.problems]
         record = opening.model_copy(
             update={
                 "status": status,
@@ -124,7 +125,7 @@ class Run:
                 "finished": None if status is Status.RUNNING else datetime.now(UTC),
                 "sources": {name: report for each in found.values() for name, report in each.sources.items()},
                 "outputs": outputs,
-                "problems": [it for each in failures.values() if each.exit_code == exit_code for it in each.problems],
+                "problems": [it for index, it in enumerate(problems) if it not in problems[:index]],
                 "warnings": [warning for each in found.values() for warning in each.warnings],
                 "reject_files": [name for each in found.values() for name in each.reject_files],
                 "committed": opening.committed or any(each.committed for each in found.values()),

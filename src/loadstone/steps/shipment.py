@@ -32,7 +32,9 @@ class Shipment:
         attempt.needs(manifests.VALIDATE, Manifest)
         transformed = attempt.needs(manifests.TRANSFORM, Transformed)
         if transformed.definition != definition_of(job):
-            raise Refused("The outputs were edited after they were built.", hint="Run `transform` again.")
+            raise Refused(
+                "The outputs were edited after they were built.", hint="Start a new run, or clear `load` in Airflow."
+            )
         attempt.manifest.outputs = {name: report.model_copy() for name, report in transformed.outputs.items()}
         return cls(attempt, begun, request, transformed, {name: each.at for name, each in sources.items()})
 
@@ -50,7 +52,9 @@ class Shipment:
 
     def origin(self, flow: Flow) -> Origin:
         read_at = min((self.read_at[name] for name in flow.sources), default=self.begun.at)
-        return Origin(self.transformed.attempt, self.request.window, self.begun.is_latest, read_at)
+        # A retry may read long after `begin`, when a newer window has closed and been published.
+        is_latest = self.begun.is_latest and self.request.window == self.run.job.calendar.latest_closed(read_at)
+        return Origin(self.transformed.attempt, self.request.window, is_latest, read_at)
 
     def batch(self, flow: Flow) -> Batch:
         staged = self.staged[flow.name]

@@ -20,29 +20,30 @@ from airflow.sdk.exceptions import (
 
 from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
-from loadstone.airflow.tasks import ending, other_runs, steps, waiting, workers
+from loadstone.airflow.tasks import ending, other_runs, redoing, steps, stopping, waiting, workers
 from loadstone.airflow.tasks.output import logged_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
-from loadstone.report.terminal import print_problems
+from loadstone.report.terminal import print_problems, problem_in_one_line
 from loadstone.spec.project import Project
 from loadstone.steps.run import plainly
 
 _GRACE = timedelta(seconds=10)
 _ACTIONS: dict[str, Callable[[Task], Any]] = {
     "wait": waiting.wait,
-    "begin": steps.begin,
-    "split": workers.split,
+    "begin": redoing.begin,
+    "split": redoing.on_fresh_rows(workers.split),
     "share": workers.share,
-    "extract": steps.extract,
-    "validate": steps.validate,
-    "transform": steps.transform,
+    "extract": redoing.on_fresh_rows(steps.extract),
+    "validate": redoing.on_fresh_rows(steps.validate),
+    "transform": redoing.on_fresh_rows(steps.transform),
     "when": steps.when,
-    "load": steps.load,
+    "load": redoing.load,
     "then": steps.then,
     "notify": ending.notify,
     "catch_up": other_runs.catch_up,
+    "verdict": stopping.verdict,
 }
 
 
@@ -83,10 +84,15 @@ def _attempt(task: Task) -> Any:
     finally:
         hand_secrets_to_airflow()
     print_problems(task.console, failure.problems)
-    task.push(ERROR, {"exit_code": failure.exit_code, "problems": [*map(asdict, failure.problems)]})
-    task.sum_up(str(failure))
+    lines = [*map(problem_in_one_line, failure.problems)]
+    for line in lines:
+        operator.log.error("%s", line)
+    is_retried = failure.retryable and task.instance.try_number <= task.instance.max_tries
+    problems = [*map(asdict, failure.problems)]
+    task.push(ERROR, {"exit_code": failure.exit_code, "problems": problems, "is_retried": is_retried})
+    task.sum_up(*lines)
     # Raised out here, it has no chain of causes, whose text is not masked.
-    raise failure if failure.retryable else AirflowFailException(str(failure))
+    raise (Failed if failure.retryable else AirflowFailException)("\n".join(lines))
 
 
 def _print_origin(task: Task, error: BaseException) -> None:

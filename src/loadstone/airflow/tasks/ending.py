@@ -8,11 +8,12 @@ from airflow.sdk.exceptions import AirflowSkipException
 from airflow.sdk.execution_time.comms import GetDagRun
 
 from loadstone.airflow.operators import StepOperator
+from loadstone.airflow.tasks.stopping import stopped_at, stopped_by_hand
 from loadstone.airflow.tasks.task import ERROR, RUN, Task, ask_supervisor
 from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
 from loadstone.records import RunRecord
 from loadstone.report.terminal import print_record
-from loadstone.steps import manifests
+from loadstone.steps import manifests, restart
 from loadstone.steps.begin import opening_record
 from loadstone.steps.manifests import Manifest, Request
 from loadstone.steps.run import Run
@@ -23,13 +24,11 @@ _NEARBY_WINDOWS = 10
 
 def notify(task: Task) -> dict[str, Any]:
     siblings, setup = task.operator.siblings(), task.operator.setup
-    run_id = task.dag_run.run_id
-    found = task.instance.get_task_states(task.instance.dag_id, run_ids=[run_id])[run_id]
-    states = {name: found.get(each.task_id) for name, each in siblings.items() if not each.is_teardown}
-    failed = [siblings[name] for name, state in states.items() if state == "failed"]
+    run_id, states = task.dag_run.run_id, task.states()
+    failed = [siblings[name] for name, state in states.items() if state == "failed"] or stopped_at(task, states)
     if not failed and states["load"] != "success":
         raise AirflowSkipException("The pipeline did not run.")
-    run, record = _conclude_failure(task, failed) if failed else (task.run, task.run.update_record())
+    run, record = _conclude_failure(task, failed, states) if failed else (task.run, task.run.update_record())
     setup.on_end(record)
     print_record(task.console, record)
     if not setup.notifies or record.dry_run:
@@ -39,7 +38,9 @@ def notify(task: Task) -> dict[str, Any]:
     else:
         from loadstone.alerts import alert
 
-        cause = next((each for each in failed if _step_of(each) == record.failed_step), siblings["load"])
+        cause = next(
+            (each for each in failed if _step_of(each) == record.failed_step), (failed or [siblings["load"]])[0]
+        )
         log_url = f"{_dag_url(task)}/runs/{quote(run_id)}/tasks/{quote(cause.task_id)}"
         unsent = alert(run, record, log_url=None if setup.request else log_url)
     if unsent:
@@ -49,11 +50,11 @@ def notify(task: Task) -> dict[str, Any]:
     return {"status": record.status.value, RUN: record.id}
 
 
-def _conclude_failure(task: Task, failed: list[StepOperator]) -> tuple[Run, RunRecord]:
+def _conclude_failure(task: Task, failed: list[StepOperator], states: dict[str, str | None]) -> tuple[Run, RunRecord]:
     """A task that was killed has left no manifest, and one that could not reach the store no record either."""
-    run_id = None if failed[0].step == "wait" else task.pull("begin", RUN)
-    run = Run(task.job, task.connections, run_id or task.own_run_id())
-    errors = {_step_of(each): _error_of(task, each) for each in failed}
+    run = _failed_run(task, failed[0], states)
+    is_stopped = bool(stopped_at(task, states))
+    errors = {_step_of(each): _error_of(task, each, is_stopped) for each in failed}
     try:
         request = task.request()
     except Invalid:  # the date that it was given is what failed
@@ -72,9 +73,27 @@ def _conclude_failure(task: Task, failed: list[StepOperator]) -> tuple[Run, RunR
     return run, record.ended_by(error, step)
 
 
-def _error_of(task: Task, failed: StepOperator) -> LoadstoneError:
-    if told := task.pull(failed.local_id, ERROR):
-        return _ERRORS[told["exit_code"]](*(Problem(**each) for each in told["problems"]))
+def _failed_run(task: Task, failed: StepOperator, states: dict[str, str | None]) -> Run:
+    """A new one if the failure came before any had begun, so that a record of rows that were loaded stays as it is."""
+    run_id = None if failed.step == "wait" else task.pull("begin", RUN)
+    run = Run(task.job, task.connections, run_id or task.own_run_id())
+    with suppress(OSError, LoadstoneError):
+        run = restart.current(run)
+        is_cleared = states["load"] != "success" and restart.is_outdated(run, task.times_cleared)
+        if is_cleared and run.store.record(run.id).covers_its_window:
+            return Run(task.job, task.connections, task.own_run_id())
+    return run
+
+
+def _error_of(task: Task, failed: StepOperator, is_stopped: bool) -> LoadstoneError:
+    told = task.pull(failed.local_id, ERROR) or {}
+    problems = [Problem(**each) for each in told.get("problems", ())]
+    if told.get("is_retried"):  # it was to be tried again, so it did not end by itself
+        return Failed(stopped_by_hand(failed), *problems)
+    if told:
+        return _ERRORS[told["exit_code"]](*problems)
+    if is_stopped:
+        return Failed(stopped_by_hand(failed))
     message = f"The task `{failed.local_id}` was killed, or marked as failed, before it could tell why."
     or_late = f", or it took longer than the `timeout` of {limit}" if (limit := failed.execution_timeout) else ""
     return Failed(message, hint=f"Look at its log. The machine may have run out of memory{or_late}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 
 from airflow.sdk.execution_time.comms import TriggerDagRun
@@ -11,9 +12,10 @@ from loadstone.airflow.trigger_form import DATE
 from loadstone.history import History
 from loadstone.records import Status
 from loadstone.steps.run import Run
+from loadstone.windows import Window, parse_moment
 
 AFTER = "after__"
-_CATCH_UP = "catch_up__"
+CATCH_UP = "catch_up__"
 _ASKED_AT_ONCE = 100
 
 
@@ -22,26 +24,28 @@ def catch_up(task: Task) -> str | None:
 
     Each run starts just the next one, so a long stretch that has no files costs one alert, and not hundreds.
     """
-    if task.dag_run.run_type != "scheduled" and not task.dag_run.run_id.startswith(_CATCH_UP):
+    if task.dag_run.run_type != "scheduled" and not task.dag_run.run_id.startswith(CATCH_UP):
         task.say("Only a scheduled run starts catching up.")
         return None
     job, own = task.job, task.window()
     history = History.read(job, Run(job, task.connections).store)
     latest = {record.window: record.status for record in reversed(history.records)}
-    if latest.get(own, Status.FAILED) is Status.FAILED:
+    if latest.get(own, Status.FAILED) in (Status.FAILED, Status.RUNNING):
         task.say("This run has failed, so missed windows are left to the next scheduled one.")
         return None
     reached = max([own, *(it.window for it in history.records if (it.airflow_run_id or "").startswith("scheduled"))])
     missed = (
-        (f"{_CATCH_UP}{window.id}", window.id)
+        (f"{CATCH_UP}{window.id}", window.id)
         for gap in history.gaps
         for window in job.calendar.within(gap)
         if window < reached and latest.get(window) is not Status.BLOCKED
         if not job.pipeline.start or window.days[-1] >= job.pipeline.start
     )
     for run_id, window_id in _not_started(task, missed):
-        _start(task, run_id, window_id)
-        return window_id
+        window = job.calendar.holding(parse_moment(window_id))
+        if not _is_being_run(task, window, history):
+            _start(task, run_id, window_id)
+            return window_id
     task.say("There is nothing to catch up.")
     return None
 
@@ -49,7 +53,7 @@ def catch_up(task: Task) -> str | None:
 def run_coalesced_windows(task: Task) -> None:
     """Airflow makes one run for all events that came while the DAG was busy, and tells it of the first one only."""
     told, run = task.upstream_events(), task.dag_run
-    if not told or not task.operator.inlets or run.clear_number:
+    if not told or not task.operator.inlets or run.clear_number or task.context.get("task_reschedule_count"):
         return
     own = told[-1].timestamp
     since = task.context["inlet_events"][task.operator.inlets[0]].after(own.isoformat())
@@ -57,6 +61,13 @@ def run_coalesced_windows(task: Task) -> None:
     wanted = {f"{AFTER}{it.timestamp.astimezone(UTC).isoformat()}": it.extra.get(WINDOW) for it in others}
     for run_id, window in _not_started(task, (each for each in sorted(wanted.items()) if each[1])):
         _start(task, run_id, window)
+
+
+def _is_being_run(task: Task, window: Window, history: History) -> bool:
+    """Its scheduled run may be waiting for its turn, or a run by hand may be at work on it."""
+    count = partial(task.instance.get_dr_count, task.instance.dag_id, states=["queued", "running"])
+    run_ids = [it.airflow_run_id for it in history.records if it.window == window and it.airflow_run_id]
+    return bool(count(logical_dates=[window.start]) or (run_ids and count(run_ids=run_ids)))
 
 
 def _not_started(task: Task, runs: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:

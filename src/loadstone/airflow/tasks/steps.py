@@ -9,7 +9,7 @@ from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.tasks import workers
 from loadstone.airflow.tasks.other_runs import run_coalesced_windows
 from loadstone.airflow.tasks.task import RUN, WINDOW, Task
-from loadstone.errors import Refused
+from loadstone.airflow.tasks.turns import wait_for_turn
 from loadstone.records import OutputReport
 from loadstone.report import terminal
 from loadstone.steps import begin as begin_step
@@ -19,15 +19,23 @@ from loadstone.steps import transform as transform_step
 from loadstone.steps import validate as validate_step
 from loadstone.steps.run import Run
 
+_UNPUBLISHED = "These rows are not published yet. That is up to `load`."
+
 
 def begin(task: Task) -> dict[str, Any]:
+    run_coalesced_windows(task)
+    wait_for_turn(task)
     run = Run(task.job, task.connections, task.own_run_id())
     task.push(RUN, run.id)
-    run_coalesced_windows(task)
     request = task.request()
-    task.say(f"{task.job.name}, window {request.window}: run {run.id}")
+    announced = announce(task, run, request)
     workers.refuse_local_state(task)
     begin_step.begin(run, request)
+    return announced
+
+
+def announce(task: Task, run: Run, request: manifests.Request) -> dict[str, Any]:
+    task.say(f"{task.job.name}, window {request.window}: run {run.id}")
     return {RUN: run.id, WINDOW: str(request.window)}
 
 
@@ -59,6 +67,7 @@ def validate(task: Task) -> dict[str, Any]:
 
 def transform(task: Task) -> dict[str, Any]:
     manifest = transform_step.transform(task.run)
+    task.say(_UNPUBLISHED)
     for name, output in manifest.outputs.items():
         task.say(f"{name}: {_describe(output)}")
         if output.preview:
@@ -66,15 +75,16 @@ def transform(task: Task) -> dict[str, Any]:
         for check in output.checks:
             task.say(f"  check {check.name}: {check.outcome}")
     terminal.print_problems(task.console, manifest.warnings, warning=True)
-    task.sum_up(*_in_words(manifest.outputs))
-    return {name: _summary(output, "produced") for name, output in manifest.outputs.items()}
+    task.sum_up(_UNPUBLISHED, *_in_words(manifest.outputs))
+    return {name: _summary(output, "status", "produced") for name, output in manifest.outputs.items()}
 
 
 def when(task: Task) -> None:
     """Shows in the graph what `transform` has decided."""
     manifest = task.run.manifest(manifests.TRANSFORM, manifests.Manifest)
     if not manifest or manifest.exit_code:
-        raise Refused("`transform` has not succeeded.", hint="Clear that task.")
+        task.say("The outputs are not built yet, so `load` builds them and decides.")
+        return
     output = manifest.outputs[task.operator.subject]
     if output.status == "skipped":
         raise AirflowSkipException(output.note or "")
@@ -109,6 +119,8 @@ def _in_words(outputs: dict[str, OutputReport]) -> Iterator[str]:
 def _describe(output: OutputReport) -> str:
     if output.mode == "warehouse_sql" and output.status == "built":
         return "is built in the destination, by `load`"
+    if output.target and output.status == "built":
+        return f"{terminal.describe_output(output)}, not yet published"
     return terminal.describe_output(output)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import ErrorType
 from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.secrets.execution_api import ExecutionAPISecretsBackend
 from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
+from airflow.sdk.execution_time.xcom import XCom
 from airflow.sdk.log import mask_secret
 from rich.console import Console
 
@@ -18,8 +19,9 @@ from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.run_window import window_of_run
 from loadstone.connections import Connection, Connections, parse_connection, variable_for
 from loadstone.errors import Failed, Refused
-from loadstone.masking import known_secrets, mask
+from loadstone.masking import known_secrets, mask, mask_all
 from loadstone.spec.project import Job
+from loadstone.steps import restart
 from loadstone.steps.manifests import Request
 from loadstone.steps.run import Run
 from loadstone.store import new_run_id
@@ -27,6 +29,8 @@ from loadstone.windows import Window
 
 RUN, ERROR, WINDOW = "run", "error", "window"
 """Keys in XCom and in an asset event."""
+ENDED = ("success", "failed", "upstream_failed", "skipped", "removed")
+"""The states of a task that is not going to run unless it is cleared."""
 _WIDTH_OF_A_LOG = 120
 
 
@@ -34,6 +38,10 @@ _WIDTH_OF_A_LOG = 120
 class Task:
     operator: StepOperator
     context: Context
+    given_run: Run | None = None
+    """The run to work on, once this try has started one."""
+    is_stand_in: bool = False
+    """Whether `operator` is an earlier task, whose step this try does in its place."""
 
     @property
     def job(self) -> Job:
@@ -57,6 +65,14 @@ class Task:
 
     @cached_property
     def run(self) -> Run:
+        return self.given_run or restart.current(self.first_run())
+
+    @property
+    def times_cleared(self) -> int:
+        """How often any of the DAG run's tasks have been cleared."""
+        return self.dag_run.clear_number or 0
+
+    def first_run(self) -> Run:
         """The run that `begin` has started."""
         run_id = self.pull("begin", RUN)
         if not run_id:
@@ -67,10 +83,21 @@ class Task:
         """The id of a new run, which this task's later tries get too."""
         if not (run_id := self.recall(RUN)):
             self.keep(RUN, run_id := new_run_id())
+            self.context["task_state_store"].set(RUN, run_id)
         return str(run_id)
 
     def request(self) -> Request:
-        return self.operator.setup.request or Request(window=self.window(), airflow_run_id=self.dag_run.run_id)
+        return self.operator.setup.request or Request(
+            window=self.window(), airflow_run_id=self.dag_run.run_id, times_cleared=self.times_cleared
+        )
+
+    def states(self) -> dict[str, str | None]:
+        """The state of each of the pipeline's tasks, in their order, without the teardowns."""
+        found = self._states_in_airflow()
+        return {name: found.get(it.task_id) for name, it in self.operator.siblings().items() if not it.is_teardown}
+
+    def standing_in_for(self, sibling: str) -> "Task":
+        return replace(self, operator=self.operator.siblings()[sibling], given_run=self.run, is_stand_in=True)
 
     def window(self) -> Window:
         has_own_dag = self.operator.setup.has_own_dag
@@ -87,7 +114,18 @@ class Task:
         self.console.print(mask(text), soft_wrap=True)
 
     def push(self, key: str, value: Any) -> None:
-        self.instance.xcom_push(key, value)
+        """A stand-in replaces what the earlier task has told, which is of rows that will not be loaded."""
+        instance, task_id = self.instance, self.operator.task_id
+        if not self.is_stand_in:
+            instance.xcom_push(key, value)
+        elif (
+            self._states_in_airflow().get(task_id) == "success" and self.run.id == restart.current(self.first_run()).id
+        ):
+            XCom.set(key, value, dag_id=instance.dag_id, task_id=task_id, run_id=instance.run_id)
+
+    def give(self, result: Any) -> None:
+        """Does for a stand-in what Airflow does with a task's result."""
+        self.push(XCom.XCOM_RETURN_KEY, mask_all(result))
 
     def sum_up(self, *lines: str) -> None:
         """Airflow's XCom page folds structured values away, but shows text."""
@@ -102,6 +140,14 @@ class Task:
 
     def keep(self, key: str, value: Any) -> None:
         self.context["task_state_store"].set(f"{key}-{self.instance.max_tries}", value)
+
+    def latest_own_run_id(self) -> Any:
+        """The last one that `own_run_id` has made, also before the task was cleared."""
+        return self.context["task_state_store"].get(RUN)
+
+    def _states_in_airflow(self) -> dict[str, str | None]:
+        run_id = self.dag_run.run_id
+        return dict(self.instance.get_task_states(self.instance.dag_id, run_ids=[run_id])[run_id])
 
     def _find_connection(self, name: str) -> Connection | None:
         fallback = self.operator.setup.lookup

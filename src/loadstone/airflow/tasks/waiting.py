@@ -19,7 +19,7 @@ from loadstone.windows import Window
 
 _STILL = timedelta(seconds=10)
 """How long files must stay as they are to count as written."""
-_LONGEST_PAUSE = timedelta(minutes=1)
+LONGEST_PAUSE = timedelta(minutes=1)
 _LOOK = "look"
 
 
@@ -28,18 +28,17 @@ def wait(task: Task) -> None:
     if run.run_type not in ("scheduled", "asset_triggered") and not run.run_id.startswith(AFTER):
         task.say("Only a scheduled run waits.")
         return
-    if not task.context.get("task_reschedule_count"):
-        run_coalesced_windows(task)
+    run_coalesced_windows(task)
     window, now = task.window(), datetime.now(UTC)
     since = _waiting_since(task, window, now)
     sources = task.job.pipeline.sources.items()
     waits = {name: (it, since + it.wait) for name, it in sources if isinstance(it, FileSource) and it.wait}
     pauses = [_look(task, name, spec, window, deadline) for name, (spec, deadline) in waits.items()]
     if any(pauses):
-        raise AirflowRescheduleException(datetime.now(UTC) + max(min(filter(None, pauses)), _shortest_pause()))
+        raise AirflowRescheduleException(datetime.now(UTC) + max(min(filter(None, pauses)), shortest_pause()))
 
 
-def _shortest_pause() -> timedelta:
+def shortest_pause() -> timedelta:
     """A worker may report a look's end one heartbeat late. Airflow would take that for the next look's, and fail."""
     return timedelta(seconds=conf.getint("workers", "min_heartbeat_interval") + 5)
 
@@ -62,7 +61,7 @@ def _look(task: Task, name: str, spec: FileSource, window: Window, deadline: dat
     is_over, where = now >= deadline, job.where("sources", name, "wait")
     if missing and not is_over:
         task.say(f"{name}: waiting for {', '.join(missing)} until {deadline:%Y-%m-%d %H:%M:%S} UTC.")
-        return min((spec.wait or _STILL) / 60, _LONGEST_PAUSE, deadline - now)
+        return min((spec.wait or _STILL) / 60, LONGEST_PAUSE, deadline - now)
     if missing and spec.if_missing == "fail" and not spec.only_new:
         message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.wait}."
         raise Refused(message, hint="Run again when it is there, or set `if_missing: skip`.", where=where)

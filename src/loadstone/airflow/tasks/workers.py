@@ -12,7 +12,8 @@ from loadstone.spec.workers import max_shares, shared_folders
 from loadstone.steps import extract as extract_step
 from loadstone.steps import fan_out
 from loadstone.steps.locality import on_one_disk
-from loadstone.steps.manifests import Extracted
+from loadstone.steps.manifests import Extracted, Manifest, split_step
+from loadstone.steps.restart import is_outdated
 
 
 def refuse_local_state(task: Task) -> None:
@@ -33,6 +34,9 @@ def split(task: Task) -> list[str]:
 
 def share(task: Task) -> dict[str, Any]:
     name = task.operator.subject
+    if is_outdated(task.run, task.times_cleared) or not _is_split(task):
+        task.say(f"A task was cleared since the files were split, so `extract_{name}` reads them all again.")
+        return {}
     manifest = fan_out.read_share(task.run, name, task.instance.map_index)
     if manifest.unsettled:
         task.say(f"These files are left to `extract_{name}`: {manifest.unsettled}.")
@@ -43,9 +47,13 @@ def share(task: Task) -> dict[str, Any]:
 
 def extract(task: Task) -> Extracted:
     name = task.operator.subject
-    if f"split_{name}" not in task.operator.siblings():
+    if f"split_{name}" not in task.operator.siblings() or not _is_split(task):
         return extract_step.extract(task.run, name)
     manifest, why = fan_out.gather(task.run, name)
     if why:
         task.say(f"This task has read all files itself: {why}. Declared columns with their spellings spare that.")
     return manifest
+
+
+def _is_split(task: Task) -> bool:
+    return task.run.manifest(split_step(task.operator.subject), Manifest) is not None

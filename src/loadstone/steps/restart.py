@@ -1,0 +1,82 @@
+"""Starts a run over, so that its sources are read as they are now.
+
+The new run has its own id and record. A note in the store leads to it from the first run, which is the only one
+that all tasks know of.
+"""
+
+from dataclasses import replace
+
+from loadstone.errors import Failed, LoadstoneError
+from loadstone.records import Status, Stored
+from loadstone.steps import manifests
+from loadstone.steps.begin import begin
+from loadstone.steps.manifests import Begun, Manifest, Request
+from loadstone.steps.run import Run
+from loadstone.store import Folder, Store, new_run_id
+
+_RESTARTS = "restarts"
+
+
+class Successor(Stored):
+    run: str
+
+
+def current(first: Run) -> Run:
+    """The run that has taken the place of the first, or else the first."""
+    run = first
+    while successor := _notes(first).read(f"{run.id}.json", Successor):
+        run = replace(first, id=successor.run)
+    return run
+
+
+def is_outdated(run: Run, times_cleared: int) -> bool:
+    """Whether a task was cleared after the run began. Whatever was mended before that, the run has not seen it."""
+    begun = run.manifest(manifests.BEGIN, Begun)
+    if not (begun and begun.request):
+        return times_cleared > 0
+    return bool(begun.exit_code) or begun.request.times_cleared < times_cleared
+
+
+def restart(first: Run, outdated: Run, request: Request) -> Run:
+    """Begins a run in place of the outdated one. Tasks that do so at the same time all get the same run."""
+    new = replace(first, id=new_run_id())
+    try:
+        begin(new, request)
+    except LoadstoneError:
+        _put_in_place(first, outdated, new)  # its record tells of the failure
+        raise
+    _put_in_place(first, outdated, new)
+    return current(first)
+
+
+def steps_lacking(run: Run, before: str) -> list[str]:
+    """Of the steps between `begin` and a later one, those that have not ended well, in their order."""
+    order = [*map(manifests.extract_step, run.job.pipeline.sources), manifests.VALIDATE, manifests.TRANSFORM]
+    earlier = order if before == manifests.LOAD else order[: order.index(before)]
+    return [step for step in earlier if not (found := run.manifest(step, Manifest)) or found.exit_code]
+
+
+def forget_restarts(store: Store) -> None:
+    """Removes the notes that lead only to runs that have expired."""
+    restarts = store.folder / _RESTARTS
+    for first in restarts.names():
+        notes = ((restarts / first).read(name, Successor) for name in (restarts / first).names())
+        kept = [store.find(note.run) for note in notes if note]
+        if kept and not any(kept):
+            restarts.remove(first)
+
+
+def _put_in_place(first: Run, outdated: Run, new: Run) -> None:
+    try:
+        _notes(first).write(f"{outdated.id}.json", Successor(run=new.id), only_if_absent=True)
+    except FileExistsError:
+        new.store.runs.remove(new.id)
+        return
+    record = outdated.store.find(outdated.id)
+    if record and record.status is Status.RUNNING:
+        outdated.store.save(record.ended_by(Failed(f"It was cleared before its end, and went on as run {new.id}.")))
+
+
+def _notes(first: Run) -> Folder:
+    """Outside the first run's folder, which may expire while the new run is still at work."""
+    return first.store.folder / _RESTARTS / first.id
