@@ -71,13 +71,14 @@ def test_a_backfill_runs_the_dates_of_the_data_and_sends_one_summary(up, mails):
 def test_a_follower_gets_every_window_also_those_that_came_while_it_was_busy(up):
     days = ["2026-03-01", "2026-03-02", "2026-03-03", "2026-03-04"]
     daily(up.project, "leader", days=days)
-    hold = "then: [{shell: 'until [ -e release ]; do sleep 0.1; done'}]"
+    hold = "then: [{shell: 'until [ -e release ]; do sleep 0.1; done; echo $LOADSTONE_DATE >> followed'}]"
     daily(up.project, "follower", f"schedule: {{after: leader}}\n{hold}", days=days)
     wait_until(lambda: up.api.dag("follower"), "the DAG")
     for day in days:
         assert up.api.trigger("leader", date=day).ended() == "success"
     up.project.write("release", "")
     assert windows(up.api.ended_runs("follower", 4)) == days
+    assert (up.project.root / "followed").read_text().split() == days
     assert deliveries(up.project, "follower") == [(day, "2") for day in days]
     [table] = up.api.get("/assets", name_pattern="warehouse/leader")["assets"]
     events = up.api.get("/assets/events", asset_id=table["id"])["asset_events"]

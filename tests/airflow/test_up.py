@@ -114,7 +114,7 @@ def test_bad_data_goes_red_at_validate_without_a_retry(up, mails, webhook):
     assert [post.path for post in webhook.posts] == ["/gate"]
 
     up.project.write("gate.csv", GOOD + "3,1.00\n")
-    run.clear("begin")
+    run.clear("validate")
     assert run.ended() == "success"
     assert up.project.rows("gate", "total") == [("1.30",)]
 

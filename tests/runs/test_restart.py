@@ -16,8 +16,9 @@ from loadstone.steps.begin import begin
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.manifests import Begun, Request
-from loadstone.steps.restart import current, forget_restarts, is_outdated, restart, steps_lacking
+from loadstone.steps.restart import current, is_outdated, restart, steps_lacking
 from loadstone.steps.run import Run
+from loadstone.steps.successors import forget_expired_successors
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
 
@@ -67,7 +68,7 @@ def test_the_way_to_the_new_run_is_kept_as_long_as_that_run(first):
     third = restart(first, second, request(first, 2))
     for run, found in ((first, third), (second, third), (third, first)):
         first.store.runs.remove(run.id)
-        forget_restarts(first.store)
+        forget_expired_successors(first.store)
         assert current(first).id == found.id
 
 

@@ -7,26 +7,18 @@ that all tasks know of.
 from dataclasses import replace
 
 from loadstone.errors import Failed, LoadstoneError
-from loadstone.records import Status, Stored
+from loadstone.records import Status
 from loadstone.steps import manifests
 from loadstone.steps.begin import begin
 from loadstone.steps.manifests import Begun, Manifest, Request
 from loadstone.steps.run import Run
-from loadstone.store import Folder, Store, new_run_id
-
-_RESTARTS = "restarts"
-
-
-class Successor(Stored):
-    run: str
+from loadstone.steps.successors import last_successor, name_successor
+from loadstone.store import new_run_id
 
 
 def current(first: Run) -> Run:
     """The run that has taken the place of the first, or else the first."""
-    run = first
-    while successor := _notes(first).read(f"{run.id}.json", Successor):
-        run = replace(first, id=successor.run)
-    return run
+    return replace(first, id=last_successor(first.store, first.id))
 
 
 def is_outdated(run: Run, times_cleared: int) -> bool:
@@ -56,27 +48,10 @@ def steps_lacking(run: Run, before: str) -> list[str]:
     return [step for step in earlier if not (found := run.manifest(step, Manifest)) or found.exit_code]
 
 
-def forget_restarts(store: Store) -> None:
-    """Removes the notes that lead only to runs that have expired."""
-    restarts = store.folder / _RESTARTS
-    for first in restarts.names():
-        notes = ((restarts / first).read(name, Successor) for name in (restarts / first).names())
-        kept = [store.find(note.run) for note in notes if note]
-        if kept and not any(kept):
-            restarts.remove(first)
-
-
 def _put_in_place(first: Run, outdated: Run, new: Run) -> None:
-    try:
-        _notes(first).write(f"{outdated.id}.json", Successor(run=new.id), only_if_absent=True)
-    except FileExistsError:
+    if not name_successor(first.store, first.id, outdated.id, new.id):
         new.store.runs.remove(new.id)
         return
     record = outdated.store.find(outdated.id)
     if record and record.status is Status.RUNNING:
         outdated.store.save(record.ended_by(Failed(f"It was cleared before its end, and went on as run {new.id}.")))
-
-
-def _notes(first: Run) -> Folder:
-    """Outside the first run's folder, which may expire while the new run is still at work."""
-    return first.store.folder / _RESTARTS / first.id

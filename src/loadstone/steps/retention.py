@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Status, Stored
-from loadstone.steps.restart import forget_restarts
+from loadstone.steps.successors import forget_expired_successors
 from loadstone.store import Store, first_id_at
 from loadstone.windows import Window
 
@@ -57,7 +57,7 @@ def _clean(store: Store, keep: timedelta, now: datetime) -> None:
     _remember(store, [record.window for record in expired.values() if record and record.covers_its_window])
     for run_id in expired:
         store.runs.remove(run_id)
-    forget_restarts(store)
+    forget_expired_successors(store)
 
 
 def _has_expired(record: RunRecord, now: datetime, keep: timedelta, last_good: str) -> bool:

@@ -9,6 +9,7 @@ from loadstone.airflow.tasks.other_runs import AFTER, CATCH_UP
 from loadstone.airflow.tasks.task import ENDED, Task
 from loadstone.airflow.tasks.waiting import LONGEST_PAUSE, shortest_pause
 from loadstone.errors import counted
+from loadstone.history import every_window_counts
 
 _TIMED_ID = re.compile(rf"(?:scheduled__|asset_triggered__|{AFTER})(\d{{4}}-[\d-]+T[\d:.]+[+-]\d\d:\d\d)")
 _LINE = "line"
@@ -26,6 +27,10 @@ def wait_for_turn(task: Task) -> None:
     states = instance.get_task_states(dag_id, task_ids=[last_task])
     unended = (run_id for run_id, state in states.items() if state[last_task] not in ENDED)
     earlier = [run_id for run_id in unended if (place := _place_in_line(run_id)) and place < own]
+    if earlier and task.dag_run.run_type == "scheduled" and not every_window_counts(task.job):
+        # This run makes up for the earlier ones, so fresh data need not wait until they have given up.
+        states = instance.get_task_states(dag_id, run_ids=earlier)
+        earlier = [run_id for run_id, state in states.items() if not _is_pausing(state)]
     # A queued run does not count: it may be waiting for the very slot that this run holds.
     if ahead := earlier and instance.get_dr_count(dag_id, run_ids=earlier, states=["running"]):
         task.say(f"Windows go oldest first, so this run waits for {counted(ahead, 'earlier run')}.")
@@ -38,6 +43,10 @@ def _place_in_line(run_id: str) -> tuple[datetime, str] | None:
         return datetime.min.replace(tzinfo=UTC), run_id
     found = _TIMED_ID.match(run_id)
     return (datetime.fromisoformat(found[1]), run_id) if found else None
+
+
+def _is_pausing(states: dict[str, str | None]) -> bool:
+    return states.get("wait") == "up_for_reschedule" or "up_for_retry" in states.values()
 
 
 def _pause(task: Task, ahead: int) -> timedelta:
