@@ -23,7 +23,7 @@ def test_a_project_moves_unchanged(project, tmp_path):
         project.pipeline(PIPELINE)
         run = services.api.trigger("p")
         assert run.ended() == "success"
-        assert set(run.states()) == {"begin", "extract_sales", "validate", "transform", "load", "notify"}
+        assert set(run.states()) == {"begin", "extract_sales", "validate", "transform", "load", "notify", "verdict"}
         assert execute(services.warehouse, "select sum(amount) from sales_table") == [(45,)]
         assert not (project.root / "warehouse.duckdb").exists()
 
