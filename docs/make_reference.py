@@ -14,7 +14,7 @@ from loadstone.cli.app import app
 from loadstone.scaffold.schema import meanings
 from loadstone.spec.outputs import Mode
 from loadstone.spec.pipeline import Settings
-from loadstone.spec.sources import BaseSource
+from loadstone.spec.source import BaseSource
 from loadstone.spec.values import Model
 
 NOTE = "<!-- Made by `make docs`. Edit the docstrings in the code. -->"

@@ -4,40 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from loadstone.records import RunRecord
-    from loadstone.runner import run
-    from loadstone.spec.after_load import FollowUp, Notify, Recipient
-    from loadstone.spec.columns import Column
-    from loadstone.spec.outputs import Check, Output
-    from loadstone.spec.pipeline import After, Pipeline, Retries
-    from loadstone.spec.sources import FileSource, HttpSource, PythonSource, QuerySource
-    from loadstone.user_code import RunContext
+    from loadstone.records import RunRecord as RunRecord
+    from loadstone.runner import run as run
+    from loadstone.sources.files.spec import FileSource as FileSource
+    from loadstone.sources.http.spec import HttpSource as HttpSource
+    from loadstone.sources.python.spec import PythonSource as PythonSource
+    from loadstone.sources.query.spec import QuerySource as QuerySource
+    from loadstone.spec.after_load import FollowUp as FollowUp
+    from loadstone.spec.after_load import Notify as Notify
+    from loadstone.spec.after_load import Recipient as Recipient
+    from loadstone.spec.columns import Column as Column
+    from loadstone.spec.outputs import Check as Check
+    from loadstone.spec.outputs import Output as Output
+    from loadstone.spec.pipeline import After as After
+    from loadstone.spec.pipeline import Pipeline as Pipeline
+    from loadstone.spec.pipeline import Retries as Retries
+    from loadstone.user_code import RunContext as RunContext
 
-__all__ = [
-    "After",
-    "Check",
-    "Column",
-    "FileSource",
-    "FollowUp",
-    "HttpSource",
-    "Notify",
-    "Output",
-    "Pipeline",
-    "PythonSource",
-    "QuerySource",
-    "Recipient",
-    "Retries",
-    "RunContext",
-    "RunRecord",
-    "run",
-]
-_LIGHTEST_FIRST = ("spec.columns", "spec.outputs", "spec.sources", "spec.after_load", "spec.pipeline", "user_code")
+_NAMES = {
+    "records": ["RunRecord"],
+    "runner": ["run"],
+    "sources.files.spec": ["FileSource"],
+    "sources.http.spec": ["HttpSource"],
+    "sources.python.spec": ["PythonSource"],
+    "sources.query.spec": ["QuerySource"],
+    "spec.after_load": ["FollowUp", "Notify", "Recipient"],
+    "spec.columns": ["Column"],
+    "spec.outputs": ["Check", "Output"],
+    "spec.pipeline": ["After", "Pipeline", "Retries"],
+    "user_code": ["RunContext"],
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that a command loads only what it needs."""
-    if name in __all__:
-        for home in (*_LIGHTEST_FIRST, "records", "runner"):
-            if found := getattr(import_module(f"{__name__}.{home}"), name, None):
-                return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -19,7 +19,10 @@ from loadstone.sources import probe_source
 from loadstone.sources.files.listing import located
 from loadstone.spec import templates
 from loadstone.spec.project import Job, Project
-from loadstone.spec.sources import Feed, FileSource, PythonSource, Source
+from loadstone.spec.reach import Feed
+from loadstone.sources.files.spec import FileSource
+from loadstone.sources.python.spec import PythonSource
+from loadstone.spec.sources import Source
 from loadstone.steps.run import Run, plainly
 from loadstone.storage import Location, locate
 from loadstone.storage.local import LocalFiles

@@ -11,7 +11,7 @@ from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Mode
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.steps.retention import covered_by_removed_runs, joined
 from loadstone.store import Store
 from loadstone.windows import Window

@@ -6,7 +6,7 @@ from datetime import datetime
 from loadstone.errors import Invalid
 from loadstone.records import Position, Stored
 from loadstone.spec.outputs import Mode
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.windows import Window
 
 LEDGER_FORMAT = 1

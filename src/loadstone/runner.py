@@ -13,7 +13,7 @@ from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.steps.begin import begin, opening_record
 from loadstone.steps.extract import extract
 from loadstone.steps.follow_up import follow_up

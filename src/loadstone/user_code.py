@@ -54,6 +54,12 @@ def calling(project: Project, reference: str) -> Iterator[Callable[..., Any]]:
         raise Failed(message, where=_users_line(project, error)) from error
 
 
+def try_import(project: Project, reference: str) -> str:
+    """For `doctor`. The function is not called."""
+    with calling(project, reference):
+        return f"{reference.rpartition(':')[0]} can be imported"
+
+
 def _load(path: Path) -> ModuleType:
     """Compiles the file afresh: a cached one can miss an edit made within the same second."""
     module = ModuleType(f"loadstone_pipelines_{path.stem}")

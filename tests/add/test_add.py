@@ -12,8 +12,8 @@ from support.project import BLOCKED, FAILED, INVALID
 
 from loadstone.cli import add
 from loadstone.contract.profile import profile
-from loadstone.sources.files import open_source
-from loadstone.spec.sources import FileSource
+from loadstone.ports.reading import open_source
+from loadstone.sources.files.spec import FileSource
 
 AMBIGUOUS = "id,due\na,03/04/2026\nb,05/06/2026\n"
 

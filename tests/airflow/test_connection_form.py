@@ -8,7 +8,7 @@ import loadstone
 from loadstone.airflow.connection_form import FORMS, tidy_extras, with_missing_types
 from loadstone.connections import Connection
 from loadstone.destinations import MODULES
-from loadstone.sources.query import DATABASES
+from loadstone.sources.query.source import DATABASES
 from loadstone.storage import google_login
 
 

@@ -5,8 +5,9 @@ import hashlib
 import pytest
 
 from loadstone.errors import Failed
-from loadstone.sources.files import listing, open_source
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files import listing
+from loadstone.ports.reading import open_source
+from loadstone.sources.files.spec import FileSource
 
 
 def parts(load, file, days=1, **options):

@@ -8,7 +8,8 @@ from loadstone.errors import LoadstoneError
 from loadstone.ports.reading import Reading
 from loadstone.sources import http, query
 from loadstone.spec.project import Project
-from loadstone.spec.sources import HttpSource, QuerySource
+from loadstone.sources.http.spec import HttpSource
+from loadstone.sources.query.spec import QuerySource
 from loadstone.user_code import RunContext
 from loadstone.windows import Calendar
 

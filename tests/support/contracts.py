@@ -12,9 +12,9 @@ from loadstone.connections import Connections
 from loadstone.contract import apply_contract
 from loadstone.ports.reading import Chunk, Part, Reading
 from loadstone.ports.staged import LINE, PART, Typed
-from loadstone.sources.files import open_source
+from loadstone.ports.reading import open_source
 from loadstone.spec.project import Project
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from loadstone.ports.reading import Reading
     from loadstone.scaffold.add.proposal import Proposal
     from loadstone.spec.project import Project
-    from loadstone.spec.sources import BaseSource
+    from loadstone.spec.source import BaseSource
 
 Source = TypeVar("Source", bound="BaseSource")
 _LONGEST_SHOWN = 28
@@ -96,7 +96,7 @@ def add(
 def _add_file(file: str, options: dict[str, Any], reading: "Reading", settle: "_Settler") -> Path:
     from loadstone.scaffold.add.file import address_of, propose_file
     from loadstone.scaffold.add.pipeline_file import write_pipeline
-    from loadstone.spec.sources import FileSource
+    from loadstone.sources.files.spec import FileSource
 
     spec = _source(FileSource, file=address_of(file, reading.project), **options)
     try:
@@ -117,7 +117,7 @@ def _add_url(url: str, options: dict[str, Any], reading: "Reading", settle: "_Se
     from loadstone.scaffold.add.pipeline_file import write_pipeline
     from loadstone.scaffold.add.url import Secrets, propose_url
     from loadstone.scaffold.project import add_settings
-    from loadstone.spec.sources import HttpSource
+    from loadstone.sources.http.spec import HttpSource
 
     secrets = Secrets(reading.run.pipeline)
     proposal = propose_url(_source(HttpSource, http=secrets.hidden(url), **options), reading, settle, _choose)
@@ -132,7 +132,7 @@ def _add_table(table: str, options: dict[str, Any], reading: "Reading", _: "_Set
     from loadstone.report.terminal import print_rows
     from loadstone.scaffold.add.pipeline_file import write_pipeline
     from loadstone.scaffold.add.table import propose_table
-    from loadstone.spec.sources import QuerySource
+    from loadstone.sources.query.spec import QuerySource
 
     spec = _source(QuerySource, query=table, **options)
     proposal, remarks, types = propose_table(spec.connection, table, reading)

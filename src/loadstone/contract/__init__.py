@@ -17,14 +17,14 @@ from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import PartReport, SourceReport
 from loadstone.spec.columns import NUMERIC, TEMPORAL
-from loadstone.spec.sources import BaseSource, FileSource, HttpSource
+from loadstone.spec.source import BaseSource
 
 __all__ = ["apply_contract"]
 
 
 def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) -> Typed:
     """Types and sorts the rows of some parts. They are passed over again only if late values change a spelling."""
-    mark, nulls = (spec.decimal_mark, spec.nulls) if isinstance(spec, FileSource | HttpSource) else (None, [])
+    mark, nulls = spec.read_options.decimal_mark, spec.read_options.nulls
     with ExitStack() as resources:
         sql = Sql(reading.name, reading.run.window, resources)
         totals = Totals(resources.enter_context(Replay(parts, reading.scratch)), nulls)

@@ -20,7 +20,7 @@ from loadstone.ports.publishing import (
     Rows,
 )
 from loadstone.spec.outputs import Mode
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.windows import Window
 
 

@@ -9,7 +9,7 @@ from loadstone.ports.publishing import TableState
 from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Mode
 from loadstone.spec.rules import target_of
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,22 @@
-"""What a source gives to the contract."""
+"""The seam for sources: a `Source` lists its `Part`s, and each gives its rows to the contract in `Chunk`s."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from loadstone.errors import Problem
 from loadstone.records import Position
 from loadstone.spec.project import Project
+from loadstone.spec.source import BaseSource
 from loadstone.user_code import RunContext
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Spec = TypeVar("Spec", bound=BaseSource)
 
 
 @dataclass(frozen=True)
@@ -77,9 +83,42 @@ class Reading:
     """Where a cursor stands."""
 
 
-class Source(Protocol):
+@dataclass(frozen=True)
+class Presence:
+    """What a run that waits for its data finds at one look."""
+
+    found: Sequence[object]
+    """One value for each file, whose `repr` changes for as long as the file is being written."""
+    missing: Sequence[str]
+    may_go_without: bool
+
+
+class Source(ABC, Generic[Spec]):
+    """Reads one source for one run. It raises Failed if another try may help, and Blocked if the data is at fault."""
+
+    def __init__(self, spec: Spec, reading: Reading) -> None:
+        self.spec, self.reading = spec, reading
+
+    @abstractmethod
     def parts(self) -> list[Part]:
-        """The parts for this window. None at all means that a file source may and did find no file."""
+        """The parts for the run's window. With none, the source counts as skipped."""
+
+    @abstractmethod
+    def probe(self) -> str | Problem:
+        """For `doctor`: reads next to nothing, and raises what a run would meet first.
+
+        Gives a few words on what it saw, or a Problem to warn of.
+        """
 
     def position(self) -> Position | None:
         """Where the cursor stands, once all parts were read."""
+        return None
+
+    def presence(self) -> Presence:
+        """Asked only of a source that has a `longest_wait`."""
+        return Presence([], [], may_go_without=True)
+
+
+def open_source(spec: BaseSource, reading: Reading) -> Source[Any]:
+    source: Source[Any] = resolve_name(spec.reader)(spec, reading)
+    return source

@@ -1,23 +1,4 @@
-"""Sources list their parts and read them as Arrow. Each kind is imported only when a pipeline uses it."""
+"""One package for each kind of source, and `formats` for what `file` and `http` both parse.
 
-from importlib import import_module
-
-from loadstone.ports.reading import Reading, Source
-from loadstone.spec.sources import BaseSource, FileSource, HttpSource, PythonSource, QuerySource
-
-_MODULES: dict[type[BaseSource], str] = {
-    FileSource: "files",
-    HttpSource: "http",
-    QuerySource: "query",
-    PythonSource: "python",
-}
-
-
-def open_source(spec: BaseSource, reading: Reading) -> Source:
-    source: Source = import_module(f"{__name__}.{_MODULES[type(spec)]}").open_source(spec, reading)
-    return source
-
-
-def probe_source(spec: HttpSource | QuerySource, reading: Reading) -> None:
-    """Raises what a run would meet first, and reads next to nothing."""
-    import_module(f"{__name__}.{_MODULES[type(spec)]}").probe(spec, reading)
+In each, `spec` is the model of its keys, which is registered as an entry point and stays light. `source` reads.
+"""

@@ -8,7 +8,7 @@ from loadstone.spec import functions, templates
 from loadstone.spec.outputs import Mode, Output
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.queries import query_facts
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 
 RUN_PARAMETER = "run"
 _PRECEDENCE = list(Feed)

@@ -2,15 +2,21 @@
 
 import re
 from datetime import date, timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
+from loadstone import plugins
 from loadstone.spec.after_load import FollowUp, Notify
 from loadstone.spec.outputs import Output
-from loadstone.spec.sources import Source
-from loadstone.spec.values import Duration, Model, Name, Names, Timezone
+from loadstone.spec.source import BaseSource
+from loadstone.spec.values import Duration, Model, Name, Names, Timezone, one_of
 from loadstone.windows import normal_cron
+
+if TYPE_CHECKING:
+    AnySource = BaseSource
+else:
+    AnySource = one_of(**{key: entry.load() for key, entry in sorted(plugins.registered(plugins.SOURCES).items())})
 
 
 class After(Model):
@@ -79,7 +85,7 @@ class Pipeline(Defaults):
     """The pipeline's name and its DAG's id. For a pipeline file it is the file's name."""
     description: str = ""
     """What the pipeline is for."""
-    sources: dict[Name, Source] = {}
+    sources: dict[Name, AnySource] = {}
     """Where the rows come from, by the name that SQL uses for them."""
     outputs: dict[Name, Output] = Field(min_length=1)
     """What is built and published, in order."""

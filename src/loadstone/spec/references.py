@@ -8,7 +8,6 @@ from loadstone.errors import Invalid, Problem, suggest
 from loadstone.spec import functions
 from loadstone.spec.document import Document, KeyPath, read_text
 from loadstone.spec.pipeline import Pipeline
-from loadstone.spec.sources import PythonSource, QuerySource, Source
 
 
 def resolve(pipeline: Pipeline, folder: Path, document: Document) -> Pipeline:
@@ -38,29 +37,19 @@ def resolve(pipeline: Pipeline, folder: Path, document: Document) -> Pipeline:
         checks = {key: with_sql(it, ("outputs", name, "checks", key), "sql") for key, it in output.checks.items()}
         output = with_sql(output, ("outputs", name), "sql", "warehouse_sql", "when")
         outputs[name] = output.model_copy(update={"checks": checks})
-    sources = {
-        name: with_sql(source, ("sources", name), "query") if isinstance(source, QuerySource) else source
-        for name, source in pipeline.sources.items()
-    }
+    sources = {name: with_sql(it, ("sources", name), *it.sql_keys) for name, it in pipeline.sources.items()}
     if problems:
         raise Invalid(*problems)
-    sources = {name: _with_feed(source, folder) for name, source in sources.items()}
+    sources = {name: source.with_code_known(folder) for name, source in sources.items()}
     return pipeline.model_copy(update={"sources": sources, "outputs": outputs})
 
 
 def _functions(pipeline: Pipeline) -> Iterator[tuple[KeyPath, str]]:
     for name, source in pipeline.sources.items():
-        if isinstance(source, PythonSource):
-            yield ("sources", name, "python"), source.python
+        yield from ((("sources", name, key), getattr(source, key)) for key in source.function_keys)
     for name, output in pipeline.outputs.items():
         if output.python:
             yield ("outputs", name, "python"), output.python
     for index, step in enumerate(pipeline.then):
         if step.python:
             yield ("then", index, "python"), step.python
-
-
-def _with_feed(source: Source, folder: Path) -> Source:
-    if not isinstance(source, PythonSource) or source.windowed is not None:
-        return source
-    return source.model_copy(update={"windowed": functions.reads_window(folder, source.python)})

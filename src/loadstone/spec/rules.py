@@ -15,7 +15,9 @@ from loadstone.spec.lineage import RUN_PARAMETER, Flow
 from loadstone.spec.outputs import Mode
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.queries import query_facts
-from loadstone.spec.sources import Feed, FileSource, QuerySource
+from loadstone.spec.reach import Feed
+from loadstone.sources.files.spec import FileSource
+from loadstone.sources.query.spec import QuerySource
 from loadstone.spec.values import listed
 from loadstone.windows import Calendar, Window
 

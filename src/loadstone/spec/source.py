@@ -1,22 +1,17 @@
-"""What all sources have in common."""
+"""The base of every source's model: its common keys, and all that the rest of Loadstone may ask about it."""
 
-from enum import StrEnum
+from datetime import timedelta
+from pathlib import Path
+from typing import ClassVar, Literal, Self
 
+from loadstone import sqltext
+from loadstone.spec import templates
 from loadstone.spec.columns import Column
+from loadstone.spec.reach import Feed, Reach
+from loadstone.spec.read_options import ReadOptions
 from loadstone.spec.values import Allowance, Model
 
-
-class Feed(StrEnum):
-    """How much of its data a source gives to one run."""
-
-    SNAPSHOT = "snapshot"
-    WINDOWED = "windowed"
-    NEW_FILES = "only_new"
-    CURSOR = "cursor"
-
-    @property
-    def incremental(self) -> bool:
-        return self in (Feed.NEW_FILES, Feed.CURSOR)
+OnChange = Literal["block", "correction", "new_delivery"]
 
 
 class BaseSource(Model):
@@ -31,11 +26,53 @@ class BaseSource(Model):
     allow_empty: bool = False
     """Publish even when the source has no rows."""
 
-    @property
-    def feed(self) -> Feed:
-        raise NotImplementedError
+    reader: ClassVar[str]
+    """Its `Source` class, as "module:Class". It is imported only by a run, since Airflow parses models all the time."""
+    sql_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that hold SQL, inline or as the name of a .sql file."""
+    function_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that name a function, as file.py:function."""
+    window_advice: ClassVar[tuple[str, str]] = ("address", "Name the window in full, as with {start}")
+    """What `address` is called, and what to do when it gives several windows the same text."""
 
     @property
     def address(self) -> str:
-        """The template that alone says which window's data is read, if there is one."""
+        """A template of all that says which data is read. If it holds {date}, {start} or {end}, the source is windowed."""
         return ""
+
+    @property
+    def feed(self) -> Feed:
+        return Feed.WINDOWED if templates.window_names(self.address) else Feed.SNAPSHOT
+
+    @property
+    def reach(self) -> Reach:
+        is_addressed = self.feed is Feed.WINDOWED or bool(templates.window_names(self.address))
+        return Reach(self.feed, is_addressed or (self.feed is Feed.SNAPSHOT and bool(sqltext.parameters(self.where or ""))))
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return self if isinstance(self, ReadOptions) else ReadOptions()
+
+    @property
+    def path(self) -> str | None:
+        """The template of its files' path, if each of its parts is a file."""
+        return None
+
+    @property
+    def longest_wait(self) -> timedelta | None:
+        """How long a scheduled run waits for the data to be there."""
+        return None
+
+    @property
+    def changed_file_is(self) -> OnChange:
+        """For the feed `NEW_FILES`: what new content under a known path means."""
+        return "block"
+
+    @property
+    def cursor_column(self) -> str | None:
+        """For the feed `CURSOR`: the column of whose values the ledger keeps the greatest."""
+        return None
+
+    def with_code_known(self, folder: Path) -> Self:
+        """The model, completed by what its functions show. `folder` holds the pipeline's Python files."""
+        return self

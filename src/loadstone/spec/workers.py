@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from loadstone.errors import Invalid
-from loadstone.spec.sources import BaseSource, FileSource
+from loadstone.spec.source import BaseSource
 
 MAX_SHARES = "LOADSTONE_MAX_SHARES"
 """How many tasks may read the files of one source."""
@@ -29,4 +29,4 @@ def shared_folders() -> list[Path]:
 
 def is_many_files(source: BaseSource) -> bool:
     """Told from the pipeline's text alone, since every machine must build the same DAG."""
-    return isinstance(source, FileSource) and bool(re.search(r"[*?]", source.file))
+    return bool(re.search(r"[*?]", source.path or ""))

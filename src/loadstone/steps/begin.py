@@ -8,7 +8,7 @@ from loadstone.ports.publishing import TableState
 from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.project import Job
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.steps.manifests import BEGIN, Begun, Request
 from loadstone.steps.run import Run
 

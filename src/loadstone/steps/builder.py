@@ -14,7 +14,7 @@ from loadstone.errors import Failed
 from loadstone.ports.staged import PART
 from loadstone.spec.lineage import Flow
 from loadstone.spec.queries import whole_table
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.sqltext import quote
 from loadstone.steps.manifests import Extracted, Transformed
 from loadstone.steps.relation import Relation, among, save

@@ -15,9 +15,12 @@ from loadstone.modes.intake import Intake
 from loadstone.ports.reading import Part, Reading, Source
 from loadstone.ports.staged import LINE, PART, Typed
 from loadstone.records import Position, SourceReport
-from loadstone.sources import open_source
+from loadstone.ports.reading import open_source
 from loadstone.spec import templates
-from loadstone.spec.sources import BaseSource, Feed, FileSource, QuerySource
+from loadstone.spec.source import BaseSource
+from loadstone.spec.reach import Feed
+from loadstone.sources.files.spec import FileSource
+from loadstone.sources.query.spec import QuerySource
 from loadstone.steps.empty_source import no_rows
 from loadstone.steps.manifests import Begun, Extracted, Request, extract_step
 from loadstone.steps.relation import Relation, visible

@@ -10,7 +10,7 @@ from loadstone.modes.intake import Intake
 from loadstone.ports.publishing import Effect
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.steps.file_ledger import Edition, FileLedger
 from loadstone.steps.shipment import Shipment
 

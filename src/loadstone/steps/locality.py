@@ -7,7 +7,8 @@ from loadstone.connections import Connections, variable_for
 from loadstone.errors import Problem
 from loadstone.spec import templates
 from loadstone.spec.project import SETTINGS, Job
-from loadstone.spec.sources import FileSource, QuerySource
+from loadstone.sources.files.spec import FileSource
+from loadstone.sources.query.spec import QuerySource
 from loadstone.spec.workers import SHARED_FOLDERS, STORE
 
 _IN_A_FILE = ("duckdb", "sqlite")

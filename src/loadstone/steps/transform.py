@@ -19,7 +19,7 @@ from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
 from loadstone.spec.rules import target_of
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
 from loadstone.steps.fitting import Fitting

@@ -13,7 +13,7 @@ from loadstone.airflow.tasks.task import Task
 from loadstone.airflow.timetable import latest_due
 from loadstone.errors import Refused, counted
 from loadstone.ports.reading import Reading
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
 

@@ -14,12 +14,13 @@ from loadstone.errors import Blocked, Failed, Problem
 from loadstone.ports.reading import Part, Reading
 from loadstone.scaffold.add.pipeline_file import name_from
 from loadstone.scaffold.add.proposal import Proposal, propose
-from loadstone.sources.files import listing, open_source
+from loadstone.sources.files import listing
+from loadstone.ports.reading import open_source
 from loadstone.sources.formats.grid import EmptySheet
 from loadstone.sources.formats.json_text import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
 from loadstone.spec.project import Project
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 _LIKELY_CODE_PAGE = "cp1252"

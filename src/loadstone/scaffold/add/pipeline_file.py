@@ -11,7 +11,7 @@ from loadstone.ports.headers import snake_case
 from loadstone.scaffold.add.proposal import Proposal
 from loadstone.scaffold.schema import MODELINE, write_schema
 from loadstone.spec.project import PIPELINES, Project
-from loadstone.spec.sources import Feed
+from loadstone.spec.reach import Feed
 from loadstone.sqltext import quote
 
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)[^\W\d][\w./*?-]*")
@@ -80,9 +80,9 @@ def _lines(name: str, proposal: Proposal, remarks: Mapping[str, str]) -> Sequenc
         )
     sql = f"select * from {source if re.fullmatch('[a-z0-9_]+', source) else quote(source)}"
     lines += ["", "outputs:", f"  {_flow(name)}:", f"    sql: {sql}"]
-    if getattr(spec, "only_new", False):
+    if spec.reach.delivers_files:
         lines.append("    mode: append  # each file adds its rows, once")
-    elif spec.feed is Feed.WINDOWED:
+    elif spec.reach.delivers_windows:
         lines.append("    mode: append  # each window adds its rows")
     if proposal.key:
         lines.append(

@@ -12,7 +12,7 @@ from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport
 from loadstone.spec.columns import Column
-from loadstone.spec.sources import BaseSource
+from loadstone.spec.source import BaseSource
 from loadstone.sqltext import quote
 
 _KEY_TYPES = ("integer", "text", "date", "timestamp", "timestamptz")
@@ -53,7 +53,7 @@ class Proposal:
 
 def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: Settle) -> Proposal:
     """The `chunks` of each part are called several times. A column that rejects a value becomes text."""
-    found = profile(reading.name, parts, reading.scratch, settle, getattr(spec, "decimal_mark", None))
+    found = profile(reading.name, parts, reading.scratch, settle, spec.read_options.decimal_mark)
     if not found.columns:
         raise Blocked("There are no columns to load.", hint="Give data with at least a header or one record.")
     while True:

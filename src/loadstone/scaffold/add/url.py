@@ -20,11 +20,12 @@ from loadstone.scaffold.add.file import Choose
 from loadstone.scaffold.add.proposal import Proposal, propose
 from loadstone.sources.formats.json_text import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
-from loadstone.sources.http import Api, chunks_in
+from loadstone.sources.http.source import ApiReader
+from loadstone.sources.http.source import chunks_in
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import EarlyEnd
 from loadstone.sources.http.requests import is_credential
-from loadstone.spec.sources import HttpSource
+from loadstone.sources.http.spec import HttpSource
 
 SAMPLED_PAGES = 5
 """APIs limit their requests, and may have thousands of pages."""
@@ -121,7 +122,7 @@ def propose_url(spec: HttpSource, reading: Reading, settle: Settle, choose: Choo
 
 
 def _from_first_pages(spec: HttpSource, reading: Reading, settle: Settle) -> Proposal:
-    api, count = Api(spec, reading), 0
+    api, count = ApiReader(spec, reading), 0
 
     def first_pages() -> Iterator[Page]:
         nonlocal count

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from loadstone.ports.reading import Reading
 from loadstone.spec import templates
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 from loadstone.storage import FileInfo, Files, locate
 
 _NOT_DATA = re.compile(
@@ -21,13 +21,8 @@ def is_data(path: str) -> bool:
     return not _NOT_DATA.fullmatch(path.rpartition("/")[2])
 
 
-def listing(spec: FileSource, reading: Reading) -> tuple[list[FileInfo], list[str]]:
-    """The data files that are there now, and the paths or globs that have none."""
-    found, missing = located(spec, reading)
-    return [info for _, info in found], missing
-
-
 def located(spec: FileSource, reading: Reading) -> tuple[list[tuple[Files, FileInfo]], list[str]]:
+    """The data files that are there now, and the paths or globs that have none."""
     found: dict[str, tuple[Files, FileInfo]] = {}
     missing = []
     for address in templates.render_each_day(spec.file, reading.run.window, escape=glob.escape):

@@ -6,30 +6,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from loadstone.errors import Blocked, Failed, Problem
-from loadstone.ports.reading import Chunk, Part, Reading, Source
-from loadstone.records import Position
-from loadstone.sources.files.listing import listing, located
-from loadstone.spec.sources import FileSource
+from loadstone.errors import Blocked, Failed, Problem, counted
+from loadstone.ports.reading import Chunk, Part, Presence, Reading, Source
+from loadstone.spec.reach import Feed
+from loadstone.sources.files.listing import located
+from loadstone.sources.files.spec import FileSource
 from loadstone.storage import Files
-
-__all__ = ["listing", "open_source"]
 
 _MOST_NAMED = 5
 
 
-def open_source(spec: FileSource, reading: Reading) -> Source:
-    return _FileSource(spec, reading)
-
-
-@dataclass(frozen=True)
-class _FileSource:
-    spec: FileSource
-    reading: Reading
-
+class FileReader(Source[FileSource]):
     def parts(self) -> list[Part]:
         found, missing = located(self.spec, self.reading)
-        if missing and self.spec.if_missing == "fail" and not self.spec.only_new:
+        if missing and not self._may_go_without:
             more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
             message = f"There is no file {', '.join(missing[:_MOST_NAMED])}{more}."
             hint = "Put it there. If it may be absent, set `if_missing: skip`."
@@ -37,8 +27,22 @@ class _FileSource:
         files = [_File(files, info.path, self.spec, self.reading) for files, info in found]
         return [Part(file.name, file.chunks, file.digest, rereadable=file.rereadable) for file in files]
 
-    def position(self) -> Position | None:
-        return None
+    def presence(self) -> Presence:
+        found, missing = located(self.spec, self.reading)
+        return Presence([info for _, info in found], missing, self._may_go_without)
+
+    def probe(self) -> str | Problem:
+        now = self.presence()
+        if not now.missing:
+            return f"{counted(len(now.found), 'file')} found"
+        absent = f"There is no file {now.missing[0]}."
+        if self.spec.feed is Feed.SNAPSHOT and not now.may_go_without and not self.spec.wait:
+            raise Failed(absent, hint="Put it there, or fix `file`.")
+        return Problem(absent, "It may be yet to come. If it should be there, check `file`.")
+
+    @property
+    def _may_go_without(self) -> bool:
+        return self.spec.if_missing == "skip" or self.spec.only_new
 
 
 class _File:

@@ -18,7 +18,7 @@ from loadstone.sources.formats.dialect import LONGEST_RECORD, NO_SEPARATOR, Dial
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 from loadstone.threads import worked_ahead
 
 _SMALL = 4096

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loadstone.errors import Blocked
 from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 
 LONGEST_RECORD = 16 << 20
 NO_SEPARATOR = "\x1f"

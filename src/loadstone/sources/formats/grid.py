@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from loadstone.errors import Blocked
 from loadstone.ports.arrays import holds, text, trimmed
 from loadstone.ports.headers import MOST_COLUMNS, header_key, nth, snake_case
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 
 SAMPLED_ROWS = 200
 _MOST_DETAILS = 12

@@ -13,7 +13,7 @@ from loadstone.ports.reading import Chunk, Malformed
 from loadstone.sources.formats.dialect import LONGEST_RECORD
 from loadstone.sources.formats.text import utf8_blocks, whole_lines
 from loadstone.sources.records import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 
 LONGEST_VALUE = 256 << 20
 _SPACE = re.compile(r"\s*")

@@ -21,7 +21,7 @@ from loadstone.ports.cells import Kind, cells
 from loadstone.ports.reading import Chunk, Layout
 from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, Row, check_width, data_rows, find_header
 from loadstone.sources.formats.workbook_checks import check_sheet, check_workbook
-from loadstone.spec.sources import FileSource
+from loadstone.sources.files.spec import FileSource
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?"

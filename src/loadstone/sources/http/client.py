@@ -24,7 +24,7 @@ from loadstone.errors import Failed, counted
 from loadstone.masking import mask
 from loadstone.ports.reading import Reading
 from loadstone.sources.http.requests import WEB, Request, shown, with_params, without_params
-from loadstone.spec.sources import HttpSource
+from loadstone.sources.http.spec import HttpSource
 
 LARGEST_BODY = 4 << 30
 LONGEST_WAIT_SECONDS = 300

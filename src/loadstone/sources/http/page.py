@@ -24,7 +24,8 @@ from loadstone.sources.http.client import HEARD, Answer, quoted
 from loadstone.sources.http.requests import shown
 from loadstone.sources.http.signs import has_a_message, reports_an_error
 from loadstone.sources.records import MISSING, dig, parse_json, records_at, tables_in
-from loadstone.spec.sources import FileSource, HttpSource
+from loadstone.sources.files.spec import FileSource
+from loadstone.sources.http.spec import HttpSource
 
 LARGEST_JSON = 64 << 20
 _LINES = re.compile(r"nd-?json|jsonl|json-?lines")

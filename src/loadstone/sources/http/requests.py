@@ -15,7 +15,7 @@ from loadstone.errors import Failed, Invalid
 from loadstone.masking import MASK, mask, names_a_secret, remember_secret
 from loadstone.ports.reading import Reading
 from loadstone.spec import templates
-from loadstone.spec.sources import HttpSource
+from loadstone.sources.http.spec import HttpSource
 
 Pairs = list[tuple[str, str]]
 WEB = ("http", "https")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadstone.ports.headers import header_key
-from loadstone.spec.sources import HttpSource
+from loadstone.sources.http.spec import HttpSource
 
 _ERROR = re.compile(r"errors?|err(or)?(message|msg|code|description)|exception|fault")
 _NO_ERROR = ("ok", "0", "none", "null", "false", "success")

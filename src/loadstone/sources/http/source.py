@@ -5,37 +5,26 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 
-from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.ports.reading import Chunk, Part, Source
 from loadstone.records import Position
 from loadstone.sources.http.client import open_client
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import Listing
 from loadstone.sources.http.requests import first_requests, shown
 from loadstone.sources.records import chunks_of
-from loadstone.spec.sources import HttpSource
+from loadstone.sources.http.spec import HttpSource
 
 
-def open_source(spec: HttpSource, reading: Reading) -> "Api":
-    return Api(spec, reading)
-
-
-def probe(spec: HttpSource, reading: Reading) -> None:
-    """Asks once for the first page, and sees whether it holds records."""
-    once = spec.model_copy(update={"retries": 0, "paging": False})
-    with closing(Api(once, reading).pages()) as pages:
-        next(next(pages).chunks(0), None)
-
-
-@dataclass(frozen=True)
-class Api:
-    spec: HttpSource
-    reading: Reading
-
+class ApiReader(Source[HttpSource]):
     def parts(self) -> list[Part]:
         return [Part(shown(first_requests(self.spec, self.reading)[0].url), lambda: chunks_in(self.pages()))]
 
-    def position(self) -> Position | None:
-        return None
+    def probe(self) -> str:
+        """Asks once for the first page, and sees whether it holds records."""
+        once = self.spec.model_copy(update={"retries": 0, "paging": False})
+        with closing(ApiReader(once, self.reading).pages()) as pages:
+            next(next(pages).chunks(0), None)
+        return "it answers"
 
     def pages(self) -> Generator[Page, None, None]:
         for request in first_requests(self.spec, self.reading):

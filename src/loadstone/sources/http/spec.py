@@ -1,13 +1,13 @@
-"""A source that is a web API."""
+"""The keys of an `http` source."""
 
 from datetime import date, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from loadstone.spec import templates
-from loadstone.spec.sources.base import BaseSource, Feed
-from loadstone.spec.sources.file import Delimiter, Encoding
+from loadstone.spec.read_options import ReadOptions
+from loadstone.spec.source import BaseSource
 from loadstone.spec.values import Duration, Template, listed
 
 
@@ -30,7 +30,7 @@ Text = Annotated[Template, BeforeValidator(_as_text, json_schema_input_type=str 
 Texts = Annotated[list[Text], BeforeValidator(_as_texts, json_schema_input_type=list[Text] | Text)]
 
 
-class HttpSource(BaseSource):
+class HttpSource(ReadOptions, BaseSource):
     """JSON or CSV from a URL, page after page."""
 
     http: Template
@@ -41,8 +41,6 @@ class HttpSource(BaseSource):
     """Headers to send. Secrets belong in the connection."""
     format: Literal["json", "jsonl", "csv", "tsv"] | None = None
     """The format, where neither the Content-Type nor the URL says."""
-    records: str | None = None
-    """The dotted path to the list of records, or to parallel arrays."""
     next: str | None = None
     """The dotted path to the next page's URL, or with `token_param` to its token."""
     token_param: str | None = None
@@ -63,22 +61,8 @@ class HttpSource(BaseSource):
     """How long the server may stay silent."""
     retries: int = Field(4, ge=0)
     """How many more tries a page gets after a 429, a 5xx, a timeout or a dropped connection."""
-    encoding: Encoding = None
-    """The code page of CSV that is not Unicode, where the Content-Type does not say."""
-    delimiter: Delimiter = None
-    """The separator between CSV fields."""
-    header_row: int | None = Field(None, ge=0)
-    """The line or sheet row that holds the headers, counted from 1. With 0 there is none, and columns go by order."""
-    quotes: Literal["checked", "multiline", "none"] = "checked"
-    """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
-    sheet: str | int | None = None
-    """The sheet of a workbook, by its name or its number from 1. The default is the first."""
-    member: str | None = None
-    """The name or glob of the file to read in a zip archive that holds several."""
-    decimal_mark: Literal[".", ","] | None = None
-    """What stands before the fraction of a number."""
-    nulls: list[str] = []
-    """Values that mean null, besides the empty one."""
+
+    reader: ClassVar[str] = "loadstone.sources.http.source:ApiReader"
 
     @model_validator(mode="after")
     def _pages_in_one_way(self) -> Self:
@@ -101,10 +85,6 @@ class HttpSource(BaseSource):
         """The first value of `page_param` or `offset_param`."""
         text = ",".join(self.params.get(self.page_param or self.offset_param or "", []))
         return int(text) if text.isdecimal() else None
-
-    @property
-    def feed(self) -> Feed:
-        return Feed.WINDOWED if templates.window_names(self.address) else Feed.SNAPSHOT
 
     @property
     def address(self) -> str:

@@ -10,29 +10,23 @@ import pyarrow as pa
 
 from loadstone.dataframes import arrow_stream
 from loadstone.errors import Failed
-from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.ports.reading import Chunk, Part, Source
 from loadstone.records import Position
 from loadstone.sources.records import chunks_of, records_at
-from loadstone.spec.sources import PythonSource
-from loadstone.user_code import calling
+from loadstone.sources.python.spec import PythonSource
+from loadstone.user_code import calling, try_import
 
 _CHUNK_ROWS = 65_536
 
 
-def open_source(spec: PythonSource, reading: Reading) -> "Function":
-    return Function(spec, reading)
-
-
-@dataclass(frozen=True)
-class Function:
-    spec: PythonSource
-    reading: Reading
-
+class FunctionReader(Source[PythonSource]):
     def parts(self) -> list[Part]:
         return [Part(self.spec.python, self._chunks)]
 
-    def position(self) -> Position | None:
-        return None
+    def probe(self) -> str:
+        if self.spec.connection:
+            self.reading.run.connections[self.spec.connection]
+        return try_import(self.reading.project, self.spec.python)
 
     def _chunks(self) -> Iterator[Chunk]:
         with calling(self.reading.project, self.spec.python) as function:

@@ -1,6 +1,11 @@
-"""A source that is a Python function."""
+"""The keys of a `python` source."""
 
-from loadstone.spec.sources.base import BaseSource, Feed
+from pathlib import Path
+from typing import ClassVar, Self
+
+from loadstone.spec import functions
+from loadstone.spec.reach import Feed
+from loadstone.spec.source import BaseSource
 from loadstone.spec.values import Function
 
 
@@ -11,6 +16,14 @@ class PythonSource(BaseSource):
     """The function, as file.py:function. It is called with the run."""
     windowed: bool | None = None
     """Whether it gives only the window's rows. The default is whether its code reads `run.window`."""
+
+    reader: ClassVar[str] = "loadstone.sources.python.source:FunctionReader"
+    function_keys: ClassVar[tuple[str, ...]] = ("python",)
+
+    def with_code_known(self, folder: Path) -> Self:
+        if self.windowed is not None:
+            return self
+        return self.model_copy(update={"windowed": functions.reads_window(folder, self.python)})
 
     @property
     def feed(self) -> Feed:

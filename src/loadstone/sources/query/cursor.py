@@ -12,7 +12,7 @@ from loadstone.errors import Invalid, counted, suggest
 from loadstone.ports.reading import Reading
 from loadstone.records import Position
 from loadstone.sources.query.snapshot import INSTANT, TEXT, Columns, Snapshot
-from loadstone.spec.sources import QuerySource
+from loadstone.sources.query.spec import QuerySource
 
 Value = Decimal | datetime
 _DEFAULT_LOOKBACK = timedelta(minutes=10)

@@ -6,26 +6,14 @@ from contextlib import AbstractContextManager
 from importlib import import_module
 
 from loadstone.errors import Invalid
-from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.ports.reading import Chunk, Part, Reading, Source
 from loadstone.records import Position
 from loadstone.sources.query.cursor import Cursor
 from loadstone.sources.query.exact import exact_chunks
 from loadstone.sources.query.snapshot import Columns, Snapshot
-from loadstone.spec.sources import QuerySource
+from loadstone.sources.query.spec import QuerySource
 
 DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
-
-
-def open_source(spec: QuerySource, reading: Reading) -> "Query":
-    return Query(spec, reading)
-
-
-def probe(spec: QuerySource, reading: Reading) -> None:
-    """Has the database plan the query, and reads no row."""
-    with _snapshot(spec.connection, reading) as snapshot:
-        columns = _columns(snapshot, f"select * from ({snapshot.bound(spec.query)}) as q limit 0", spec.connection)
-        if spec.cursor:
-            Cursor(spec, reading, columns)
 
 
 def describe_table(connection: str, table: str, reading: Reading) -> tuple[str, Columns]:
@@ -35,19 +23,26 @@ def describe_table(connection: str, table: str, reading: Reading) -> tuple[str, 
         return query, _columns(snapshot, query, connection)
 
 
-class Query:
-    def __init__(self, spec: QuerySource, reading: Reading) -> None:
-        self._spec, self._reading = spec, reading
-        self._position = reading.since
+class QueryReader(Source[QuerySource]):
+    _position: Position | None = None
 
     def parts(self) -> list[Part]:
-        return [Part(f"the query on {self._spec.connection}", self._chunks)]
+        return [Part(f"the query on {self.spec.connection}", self._chunks)]
 
     def position(self) -> Position | None:
-        return self._position
+        return self._position or self.reading.since
+
+    def probe(self) -> str:
+        """Has the database plan the query, and reads no row."""
+        spec = self.spec
+        with _snapshot(spec.connection, self.reading) as snapshot:
+            columns = _columns(snapshot, f"select * from ({snapshot.bound(spec.query)}) as q limit 0", spec.connection)
+            if spec.cursor:
+                Cursor(spec, self.reading, columns)
+        return "it answers"
 
     def _chunks(self) -> Iterator[Chunk]:
-        spec, reading = self._spec, self._reading
+        spec, reading = self.spec, self.reading
         with _snapshot(spec.connection, reading) as snapshot:
             sql = snapshot.bound(spec.query)
             columns = _columns(snapshot, sql, spec.connection)
@@ -65,7 +60,7 @@ def _snapshot(name: str, reading: Reading) -> AbstractContextManager[Snapshot]:
     if connection.kind not in DATABASES:
         message = f"The connection `{connection.id}` is of type {connection.conn_type}, which `query` cannot read."
         raise Invalid(message, hint="Use PostgreSQL, MySQL, MariaDB, SQLite or DuckDB, or a `python` source.")
-    opened: AbstractContextManager[Snapshot] = import_module(f"{__name__}.{connection.kind}").snapshot(
+    opened: AbstractContextManager[Snapshot] = import_module(f"{__package__}.{connection.kind}").snapshot(
         connection, reading
     )
     return opened

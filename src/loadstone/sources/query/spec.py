@@ -1,12 +1,13 @@
-"""A source that is a query on a database."""
+"""The keys of a `query` source."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import NonNegativeInt, model_validator
 
 from loadstone import sqltext
 from loadstone.spec import templates
-from loadstone.spec.sources.base import BaseSource, Feed
+from loadstone.spec.reach import Feed
+from loadstone.spec.source import BaseSource
 from loadstone.spec.values import Duration
 
 
@@ -22,6 +23,10 @@ class QuerySource(BaseSource):
     lookback: Duration | NonNegativeInt | None = None
     """How far before that position to start again: 10m for times and 0 for numbers, unless given."""
 
+    reader: ClassVar[str] = "loadstone.sources.query.source:QueryReader"
+    sql_keys: ClassVar[tuple[str, ...]] = ("query",)
+    window_advice: ClassVar[tuple[str, str]] = ("query", "Name the window in full, as with $start and $end")
+
     @model_validator(mode="after")
     def _lookback_needs_a_cursor(self) -> Self:
         if self.lookback is not None and not self.cursor:
@@ -30,11 +35,13 @@ class QuerySource(BaseSource):
 
     @property
     def feed(self) -> Feed:
-        if self.cursor:
-            return Feed.CURSOR
-        return Feed.WINDOWED if sqltext.parameters(self.query) else Feed.SNAPSHOT
+        return Feed.CURSOR if self.cursor else super().feed
+
+    @property
+    def cursor_column(self) -> str | None:
+        return self.cursor
 
     @property
     def address(self) -> str:
-        """With `$date` alone, every window of an hourly schedule would read the whole day."""
+        """The parameters that the query names, so that `lint` can see whether they tell each window from the next."""
         return " ".join(f"{{{name}}}" for name in templates.WINDOW_NAMES if name in sqltext.parameters(self.query))

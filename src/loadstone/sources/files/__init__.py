@@ -1,0 +1,1 @@
+"""The `file` source: files on disk, in a bucket or on an SFTP server."""

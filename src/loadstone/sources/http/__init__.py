@@ -1,0 +1,1 @@
+"""The `http` source: a web API, page after page."""

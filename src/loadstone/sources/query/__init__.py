@@ -1,0 +1,1 @@
+"""The `query` source: the rows of a query on a database."""

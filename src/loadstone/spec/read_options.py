@@ -1,0 +1,47 @@
+"""The keys that say how bytes become rows. They mean the same for every source that has them."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from loadstone.spec.values import Model
+
+
+def _known_encoding(name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except LookupError:
+        raise ValueError(f"`{name}` is no encoding. Use a name like cp1252, latin-1 or shift_jis.") from None
+    return name
+
+
+def _one_character(given: str | None) -> str | None:
+    separator = "\t" if given in ("tab", r"\t") else given
+    if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'):
+        raise ValueError(f"`{given}` cannot separate fields. Use one ASCII character, or `tab`.")
+    return separator
+
+
+Encoding = Annotated[str | None, AfterValidator(_known_encoding)]
+Delimiter = Annotated[str | None, AfterValidator(_one_character)]
+
+
+class ReadOptions(Model):
+    encoding: Encoding = None
+    """The code page of text that is not Unicode, such as cp1252."""
+    delimiter: Delimiter = None
+    """The separator between fields. The default finds a comma, semicolon, tab or bar in each file."""
+    quotes: Literal["checked", "multiline", "none"] = "checked"
+    """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
+    header_row: int | None = Field(None, ge=0)
+    """The line or sheet row that holds the headers, counted from 1. With 0 there is none, and columns go by order."""
+    member: str | None = None
+    """The name or glob of the file to read in a zip archive that holds several."""
+    sheet: str | int | None = None
+    """The sheet of a workbook, by its name or its number from 1. The default is the first."""
+    decimal_mark: Literal[".", ","] | None = None
+    """What stands before the fraction of a number."""
+    nulls: list[str] = []
+    """Values that mean null, besides the empty one."""
+    records: str | None = None
+    """The dotted path to the list of records in JSON, or to its parallel arrays."""
