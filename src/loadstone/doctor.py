@@ -11,22 +11,18 @@ from typing import Literal
 
 from loadstone import engine
 from loadstone.connections import Connections
-from loadstone.errors import Failed, Invalid, Problem, counted
+from loadstone.errors import Failed, Invalid, LoadstoneError, Problem, counted
 from loadstone.notify.mail import MailServer, bare_address, split_addresses
 from loadstone.ports.publishing import Publication
-from loadstone.ports.reading import Reading
-from loadstone.sources import probe_source
-from loadstone.sources.files.listing import located
+from loadstone.ports.reading import Reading, open_source
 from loadstone.spec import templates
 from loadstone.spec.project import Job, Project
-from loadstone.spec.reach import Feed
-from loadstone.sources.files.spec import FileSource
-from loadstone.sources.python.spec import PythonSource
-from loadstone.spec.sources import Source
-from loadstone.steps.run import Run, plainly
+from loadstone.spec.source import BaseSource
 from loadstone.storage import Location, locate
 from loadstone.storage.local import LocalFiles
-from loadstone.user_code import RunContext, calling
+from loadstone.user_code import RunContext, try_import
+from loadstone.workspace.run import plainly
+from loadstone.workspace.workspace import Workspace
 
 PATIENCE_SECONDS = 90
 _SETTING = re.compile(r"\$\{\w+\}")
@@ -128,7 +124,7 @@ def _needs_of(job: Job, connections: Connections) -> Iterator[_Need]:
             yield _Need(f"output {job.name}.{name}", writing, [output.file])
     functions = [output.python for output in pipeline.outputs.values()] + [step.python for step in pipeline.then]
     for reference in filter(None, functions):
-        yield _Need(f"function {reference}", partial(_try_function, project, reference), [])
+        yield _Need(f"function {reference}", partial(try_import, project, reference), [])
     for recipient in (*pipeline.notify.failure, *pipeline.notify.warning, *pipeline.notify.success):
         if recipient.email:
             yield _Need(f"smtp {recipient.connection}", partial(_try_smtp, connections, recipient.connection), [])
@@ -140,44 +136,33 @@ def _needs_of(job: Job, connections: Connections) -> Iterator[_Need]:
 
 def _try_destination(job: Job, connections: Connections) -> str:
     """A dry run of nothing takes the lock that loads share, and makes the ledger if there is none."""
-    destination = Run(job, connections).destination
+    destination = Workspace(job, connections).warehouse
     states = destination.survey([destination.name_of("loadstone_doctor")])
     destination.publish(Publication(states, [], {}), dry_run=True)
     return f"{connections[job.pipeline.to].kind}: connected, and an empty load was tried and undone"
 
 
 def _try_tables(job: Job, connections: Connections) -> str:
-    run = Run(job, connections)
-    targets = {target.table: target for target in run.targets.values()}
-    for table, state in run.destination.survey(sorted(targets)).items():
-        targets[table].admit(state, adopt=False, full_refresh=False)
-    return f"{', '.join(targets)}: new, or this pipeline's own"
+    tables = Workspace(job, connections).tables
+    assert tables
+    states = tables.destination.survey(tables.names)
+    for target in tables.targets.values():
+        target.admit(states[target.name], adopt=False, full_refresh=False)
+    return f"{', '.join(tables.names)}: new, or this pipeline's own"
 
 
-def _try_source(job: Job, connections: Connections, name: str, spec: Source) -> str | Problem:
-    if isinstance(spec, PythonSource):
-        if spec.connection:
-            connections[spec.connection]
-        return _try_function(job.project, spec.python)
+def _try_source(job: Job, connections: Connections, name: str, spec: BaseSource) -> str | Problem:
+    def placed(problem: Problem) -> Problem:
+        return replace(problem, where=problem.where or job.where("sources", name))
+
     window = job.calendar.latest_closed(datetime.now(UTC))
     with engine.scratch_folder() as scratch:
         run = RunContext(job.name, "doctor", window, connections, job.project.root, warn=lambda message: None)
-        reading = Reading(name, job.project, run, scratch)
-        if not isinstance(spec, FileSource):
-            probe_source(spec, reading)
-            return "it answers"
-        found, missing = located(spec, reading)
-    if not missing:
-        return f"{counted(len(found), 'file')} found"
-    absent = Problem(f"There is no file {missing[0]}.", "Put it there, or mend `file`.", job.where("sources", name))
-    if spec.feed is Feed.SNAPSHOT and spec.if_missing == "fail" and not spec.wait:
-        raise Failed(absent)
-    return replace(absent, hint="It may be yet to come. If it should be there, check `file`.")
-
-
-def _try_function(project: Project, reference: str) -> str:
-    with calling(project, reference):
-        return f"{reference.rpartition(':')[0]} can be imported"
+        try:
+            seen = open_source(spec, Reading(name, job.project, run, scratch)).probe()
+        except LoadstoneError as error:
+            raise type(error)(*map(placed, error.problems)) from None
+    return placed(seen) if isinstance(seen, Problem) else seen
 
 
 def _try_folder(project: Project, connections: Connections, path: str, connection: str | None) -> str:

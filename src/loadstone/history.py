@@ -6,15 +6,11 @@ from itertools import pairwise
 
 from loadstone.errors import Invalid, Problem
 from loadstone.records import RunRecord, Status
-from loadstone.spec import templates
-from loadstone.spec.lineage import Flow
-from loadstone.spec.outputs import Mode
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
-from loadstone.spec.reach import Feed
-from loadstone.steps.retention import covered_by_removed_runs, joined
-from loadstone.store import Store
-from loadstone.windows import Window
+from loadstone.windows import Window, joined
+from loadstone.workspace.retention import covered_by_removed_runs
+from loadstone.workspace.store import Store
 
 _TIME_TO_RUN = timedelta(minutes=15)
 
@@ -76,7 +72,7 @@ class History:
     @property
     def gaps(self) -> list[Window]:
         """The stretches since the first published window that no good run has done."""
-        if not self.covered or not every_window_counts(self.job):
+        if not self.covered or not self.job.every_window_counts:
             return []
         zone, due = self.job.calendar.timezone, self.due
         gaps = [Window(earlier.end, later.start, zone) for earlier, later in pairwise(self.covered)]
@@ -94,7 +90,7 @@ def time_allowed(job: Job) -> timedelta | None:
             before = timedelta()
     if before is None:
         return None
-    waits = (getattr(source, "wait", None) or timedelta() for source in pipeline.sources.values())
+    waits = (source.longest_wait or timedelta() for source in pipeline.sources.values())
     pauses: timedelta = retries.delay * (2 ** min(retries.count, 10) - 1 if retries.backoff else retries.count)
     return before + max(waits, default=timedelta()) + pauses + (pipeline.timeout or _TIME_TO_RUN)
 
@@ -104,18 +100,3 @@ def last_fired(job: Job, moment: datetime) -> Window | None:
     window = job.calendar.latest_closed(moment)
     window = window if job.calendar.due(window) <= moment else job.calendar.before(window)
     return None if job.pipeline.start and window.date < job.pipeline.start else window
-
-
-def every_window_counts(job: Job) -> bool:
-    """Whether a window that was missed leaves a hole. The next run of a snapshot or an increment makes up for it."""
-    return any(keeps_each_window(job, flow) for flow in job.flows.values())
-
-
-def keeps_each_window(job: Job, flow: Flow) -> bool:
-    reads_by_window = (
-        flow.feed is Feed.WINDOWED
-        or (flow.feed is Feed.SNAPSHOT and bool(flow.window_names))
-        or any(templates.window_names(job.pipeline.sources[name].address) for name in flow.sources)
-    )
-    file = flow.output.file
-    return reads_by_window and (bool(templates.window_names(file)) if file else flow.mode is not Mode.REPLACE)

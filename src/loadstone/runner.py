@@ -6,44 +6,49 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 
-from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError
-from loadstone.history import History, keeps_each_window
+from loadstone.history import History
+from loadstone.modes.targets import Target
+from loadstone.ports.publishing import TableState
 from loadstone.records import RunRecord
 from loadstone.spec import templates
+from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
-from loadstone.spec.reach import Feed
 from loadstone.steps.begin import begin, opening_record
 from loadstone.steps.extract import extract
 from loadstone.steps.follow_up import follow_up
 from loadstone.steps.load import load_together
-from loadstone.steps.manifests import LOAD, Manifest, Request
-from loadstone.steps.retention import clean_store, joined
-from loadstone.steps.run import Run, plainly
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
-from loadstone.windows import Window
+from loadstone.windows import Window, joined
+from loadstone.workspace.manifests import LOAD, Manifest, Request
+from loadstone.workspace.retention import clean_store
+from loadstone.workspace.run import Run, plainly
+from loadstone.workspace.workspace import Workspace
 
 
 def run(
     pipeline: str | Pipeline, *, project: Path | str = ".", date: date | None = None, dry_run: bool = False
 ) -> RunRecord:
-    """Run a pipeline, given by its name or built in Python, with the connections of the environment and .env.
+    """Run a pipeline, given by its name or built in Python, with the same connections as `loadstone run`.
 
     A wrong pipeline raises `loadstone.errors.Invalid`. How the run ended is in the record's `status`.
     """
-    job = Project.find(project).job(pipeline)
-    request = Request(window=job.calendar.pick(date, datetime.now(UTC)), dry_run=dry_run)
-    return Runner(job, Connections()).run(request)
+    workspace = Workspace.open(Project.find(project), pipeline)
+    request = Request(window=workspace.job.calendar.pick(date, datetime.now(UTC)), dry_run=dry_run)
+    return Runner(workspace).run(request)
 
 
 @dataclass(frozen=True)
 class Runner:
-    job: Job
-    connections: Connections
+    workspace: Workspace
     on_step: Callable[[Window, str], None] = lambda window, step: None
     """Is told what is about to happen."""
+
+    @property
+    def job(self) -> Job:
+        return self.workspace.job
 
     def run(self, request: Request) -> RunRecord:
         [record] = self.run_together([request])
@@ -54,7 +59,7 @@ class Runner:
         runs: list[Run] = []
         try:
             for request in requests:
-                runs.append(Run(self.job, self.connections))
+                runs.append(Run(self.workspace))
                 self._stage(runs[-1], request)
             self.on_step(request.window, "loading")
             records = load_together(runs)
@@ -67,36 +72,34 @@ class Runner:
 
     def windows_to_refresh(self, chosen: Window | None) -> list[Window]:
         """Every window that the tables hold, and the chosen one. A table is never refilled by half."""
-        run, calendar = Run(self.job, self.connections), self.job.calendar
-        states = run.destination.survey([each.table for each in run.targets.values()]) if run.targets else {}
-        held = []
-        for target in run.targets.values():
-            entry = states[target.table].entry
-            if keeps_each_window(self.job, target.leader):
-                held += [delivery.window for delivery in entry.deliveries.values()]
-            if entry.head and target.leader.feed is Feed.WINDOWED:
-                held.append(entry.head.window)
+        calendar, held = self.job.calendar, []
+        for target, state in self._tables():
+            if target.leader.keeps_each_window:
+                held += [delivery.window for delivery in state.entry.deliveries.values()]
+            if state.entry.head and target.leader.reach.delivers_windows:
+                held.append(state.entry.head.window)
         now = datetime.now(UTC)
         windows = {it for window in set(held) for it in calendar.in_place_of(window) if it.end <= now}
         return sorted(windows | {chosen} if chosen else windows) or [calendar.latest_closed(now)]
 
     def missing(self, windows: Iterable[Window]) -> Iterator[Window]:
         """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
-        run = Run(self.job, self.connections)
-        targets = {target.table: target for target in run.targets.values() if target.keeps_windows}
-        states = run.destination.survey(list(targets)) if targets else {}
-        entries = [targets[table].held(state) for table, state in states.items()]
+        entries = [target.held(state) for target, state in self._tables() if target.leader.reach.delivers_windows]
         held = [joined(each.window for each in entry.deliveries.values()) for entry in entries]
-        files = [
-            flow.output for flow in self.job.flows.values() if flow.output.file and keeps_each_window(self.job, flow)
-        ]
+        files = [flow.output for flow in self.job.flows_of(Kind.FILE) if flow.keeps_each_window]
         if not held and not files:
-            held = [History.read(self.job, run.store).covered]
+            held = [History.read(self.job, self.workspace.store).covered]
         for window in windows:
-            places = [run.files.locate(templates.render(it.file or "", window), it.connection) for it in files]
+            places = [self.workspace.locate(templates.render(it.file or "", window), it.connection) for it in files]
             in_tables = all(any(stretch.covers(window) for stretch in stretches) for stretches in held)
             if not (in_tables and all(place.files.find(place.path) for place in places)):
                 yield window
+
+    def _tables(self) -> list[tuple[Target, TableState]]:
+        if not (tables := self.workspace.tables):
+            return []
+        states = tables.destination.survey(tables.names)
+        return [(target, states[target.name]) for target in tables.targets.values()]
 
     def _stage(self, run: Run, request: Request) -> None:
         self.on_step(request.window, "reading the ledger")

@@ -1,7 +1,7 @@
 """Windows: the stretches of time that a schedule cuts, with no gap or overlap."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
@@ -79,6 +79,17 @@ class Window:
             return f"{self.local_start:%Y-%m-%d %H:%M} to {self.local_end:%H:%M %Z}"
         first, *others = self.days
         return f"{first} to {others[-1]}" if others else str(first)
+
+
+def joined(windows: Iterable[Window]) -> list[Window]:
+    """The same time, as the fewest stretches."""
+    stretches: list[Window] = []
+    for window in sorted(windows):
+        if stretches and window.start <= stretches[-1].end:
+            stretches[-1] = Window(stretches[-1].start, max(stretches[-1].end, window.end), window.timezone)
+        else:
+            stretches.append(window)
+    return stretches
 
 
 def normal_cron(schedule: str) -> str:

@@ -10,6 +10,8 @@ from support.airflow import private_environment
 from support.airflow_pipelines import snapshot
 from support.project import FAILED, ScratchProject
 
+import loadstone
+
 HOME = ".loadstone/airflow"
 
 
@@ -98,3 +100,10 @@ def test_a_project_that_keeps_nothing_there_is_not_held_up(project):
     project.write(f"{HOME}/airflow.db", b"no database" * 1000)
     assert project.rows("p", "total") == [("0.30",)]
     assert project.run("--airflow")["exit_code"] == 0
+
+
+def test_python_finds_the_same_warehouse_as_the_command(saved):
+    saved.write("p.csv", "order_id,amount\n1,5\n")
+    assert loadstone.run("p", project=saved.root).status == "published"
+    assert saved.rows("p", "total") == [("5.00",)]
+    assert not (saved.root / "warehouse.duckdb").exists()

@@ -10,7 +10,7 @@ from support.programs import wait_until
 
 from loadstone.connections import Connections
 from loadstone.spec.project import Project
-from loadstone.store import Store
+from loadstone.workspace.store import Store
 
 TWELVE = HEADER + "1,0.10\n2,twelve\n"
 MENDED = HEADER + "1,0.10\n2,12\n3,1\n"

@@ -14,7 +14,8 @@ from loadstone.alerts import alert, attachments
 from loadstone.connections import Connections
 from loadstone.errors import Failed
 from loadstone.spec.project import Project
-from loadstone.steps.run import Run
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Workspace
 
 EVERYONE = """
   failure: [{email: failure@example.com}]
@@ -137,7 +138,7 @@ def test_a_second_try_tells_only_those_who_were_missed(project, catcher, webhook
     project.connect("hook", f"{webhook.url}/in")
     sales(project, "{failure: [{email: ann@example.com, webhook: hook}]}")
     failed = project.run("--date", "2026-03-01", code=FAILED)
-    again = Run(Project.find(project.root).job("p"), Connections(), failed["id"])
+    again = Run(Workspace(Project.find(project.root).job("p"), Connections()), failed["id"])
 
     def unsent():
         return len(alert(again, again.store.record(), log_url="http://me:pw@airflow:8080/log?a=1&b=2"))
@@ -170,7 +171,7 @@ def test_the_last_good_data_is_the_newest_window_not_the_latest_backfill(project
         made_up(job, old, late=timedelta(3)),
         made_up(job, bad, "failed"),
     )
-    assert alert(Run(job, Connections(), record.id), record) == []
+    assert alert(Run(Workspace(job, Connections()), record.id), record) == []
     assert f"Last good data: {good}, loaded 26 hours ago" in catcher.mails[0].text
 
 

@@ -12,8 +12,9 @@ from loadstone.errors import Failed, Refused
 from loadstone.spec.project import Project
 from loadstone.steps import fan_out
 from loadstone.steps.begin import begin
-from loadstone.steps.manifests import Request
-from loadstone.steps.run import Run
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Workspace
 
 SHARES = 3
 TYPED = "columns: {id: {type: integer, unique: true}, day: date, amount: decimal, note: {type: text, default: none}}"
@@ -190,7 +191,7 @@ def run(project):
     for path, text in files().items():
         project.write(path, text)
     job = Project.find(project.root).job("p")
-    run = Run(job, Connections())
+    run = Run(Workspace(job, Connections()))
     begin(run, Request(window=job.calendar.latest_closed(datetime.now(UTC))))
     return run
 

@@ -228,7 +228,7 @@ def test_a_plan_for_an_earlier_state_is_not_applied(warehouse, monkeypatch):
     define(project, NEW_FILES, APPEND)
     deliver(project, "in/one.csv", "a,2026-03-01,1")
     loser, winner = staged_run(project), staged_run(project)
-    publish, refusals = loser.destination.publish, []
+    publish, refusals = loser.workspace.warehouse.publish, []
 
     def overtaken(publication, **options):
         load(winner)
@@ -237,7 +237,7 @@ def test_a_plan_for_an_earlier_state_is_not_applied(warehouse, monkeypatch):
         refusals.append(refusal.value)
         raise refusal.value
 
-    monkeypatch.setattr(loser.destination, "publish", overtaken)
+    monkeypatch.setattr(loser.workspace.warehouse, "publish", overtaken)
     assert load(loser).status == "unchanged"
     assert (len(refusals), table(project)) == (1, "a=1")
 

@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 from loadstone.errors import Failed
-from loadstone.sources.files import listing
 from loadstone.ports.reading import open_source
+from loadstone.sources.files.listing import located
 from loadstone.sources.files.spec import FileSource
 
 
@@ -27,7 +27,7 @@ def test_a_window_needs_the_file_of_every_day(load):
     with pytest.raises(Failed, match=r"2026-03-03\.csv"):
         parts(load, "{date}.csv", days=2)
     assert [part.name for part in parts(load, "{date}.csv", days=2, if_missing="skip")] == ["2026-03-02.csv"]
-    found, missing = listing(FileSource(file="{date}.csv"), load.reading(days=2))
+    found, missing = located(FileSource(file="{date}.csv"), load.reading(days=2))
     assert ([each.path for each in found], missing) == (["2026-03-02.csv"], ["2026-03-03.csv"])
     assert parts(load, "none/*.csv", only_new=True) == []
 

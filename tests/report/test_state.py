@@ -10,7 +10,7 @@ from loadstone.report.calendar import Grid, standing_runs
 from loadstone.report.chart import Chart
 from loadstone.report.state import State
 from loadstone.spec.project import Project
-from loadstone.steps.retention import joined
+from loadstone.windows import joined
 
 NOW = datetime(2026, 3, 30, 12, 40, tzinfo=UTC)
 LETTERS = {"p": "published", "u": "unchanged", "b": "blocked", "f": "failed", "r": "running", "w": "published"}

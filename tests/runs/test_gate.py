@@ -9,9 +9,10 @@ from loadstone.errors import Blocked, Refused
 from loadstone.spec.project import Project
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
-from loadstone.steps.run import Run
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Workspace
 
 
 @pytest.fixture
@@ -50,4 +51,4 @@ def test_rows_built_by_an_earlier_definition_are_not_loaded(loaded):
     run = staged_run(loaded)
     define(loaded, SNAPSHOT, sql="select id, n + 1 as n from s")
     with pytest.raises(Refused, match="edited"):
-        load(Run(Project.find(loaded.root).job("p"), Connections(), run.id))
+        load(Run(Workspace(Project.find(loaded.root).job("p"), Connections()), run.id))

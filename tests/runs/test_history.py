@@ -14,7 +14,7 @@ from loadstone.connections import Connections
 from loadstone.history import History
 from loadstone.spec.project import Project
 from loadstone.steps.load import load
-from loadstone.store import Store
+from loadstone.workspace.store import Store
 
 WEEK = ("--from", "2026-03-01", "--to", "2026-03-05")
 

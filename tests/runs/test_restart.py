@@ -11,16 +11,17 @@ from loadstone.errors import Blocked, Problem
 from loadstone.masking import remember_secret
 from loadstone.report.terminal import problem_in_one_line
 from loadstone.spec.project import Project
-from loadstone.steps import manifests
 from loadstone.steps.begin import begin
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
-from loadstone.steps.manifests import Begun, Request
 from loadstone.steps.restart import current, is_outdated, restart, steps_lacking
-from loadstone.steps.run import Run
-from loadstone.steps.successors import forget_expired_successors
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Begun, Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.successors import forget_expired_successors
+from loadstone.workspace.workspace import Workspace
 
 
 def request(run, times_cleared=0):
@@ -37,7 +38,7 @@ def finish(run):
 @pytest.fixture
 def first(project):
     snapshot(project, "p")
-    run = Run(Project.find(project.root).job("p"), Connections())
+    run = Run(Workspace(Project.find(project.root).job("p"), Connections()))
     begin(run, request(run))
     return run
 

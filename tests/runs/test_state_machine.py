@@ -28,9 +28,9 @@ from loadstone.destinations.sql.publisher import Publisher
 from loadstone.errors import Refused
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
-from loadstone.steps.run import Attempt, Run
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
+from loadstone.workspace.run import Attempt, Run
 
 SHAPES = {
     "append": (DAILY, APPEND),
@@ -177,7 +177,7 @@ class Pipeline(RuleBasedStateMachine):
     def tables_equal_the_model(self):
         if not self.runs:
             return
-        destination = self.runs[0].run.destination
+        destination = self.runs[0].run.workspace.warehouse
         if not self.model.days:
             assert not any(state.exists for state in destination.survey(["t", "total"]).values())
             return

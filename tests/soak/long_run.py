@@ -1,4 +1,4 @@
-"""What runs for long, tested for long, with default settings. `make soak` runs these, and SOAK_MINUTES shortens them."""
+"""What runs for long, tested for long, with default settings. `make soak` runs it, and SOAK_MINUTES shortens it."""
 
 import json
 import os

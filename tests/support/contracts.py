@@ -10,11 +10,10 @@ import pyarrow.parquet as pq
 
 from loadstone.connections import Connections
 from loadstone.contract import apply_contract
-from loadstone.ports.reading import Chunk, Part, Reading
+from loadstone.ports.reading import Chunk, Part, Reading, open_source
 from loadstone.ports.staged import LINE, PART, Typed
-from loadstone.ports.reading import open_source
-from loadstone.spec.project import Project
 from loadstone.sources.files.spec import FileSource
+from loadstone.spec.project import Project
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from loadstone.connections import Connections
 from loadstone.errors import Problem
 from loadstone.records import OutputReport, Reject, RejectGroup, RunRecord, SourceReport
-from loadstone.store import Store, first_id_at
+from loadstone.workspace.store import Store, first_id_at
 
 
 def made_up(job, window, status="published", *, read=100, rejected=0, value="n/a", late=timedelta(), **fields):

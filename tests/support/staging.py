@@ -6,16 +6,17 @@ from loadstone.connections import Connections
 from loadstone.spec.project import Project
 from loadstone.steps.begin import begin
 from loadstone.steps.extract import extract
-from loadstone.steps.manifests import Request
-from loadstone.steps.run import Run
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
 from loadstone.windows import parse_moment
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Workspace
 
 
 def begun_run(project, date=None, name="p", **request):
     job = Project.find(project.root).job(name)
-    run = Run(job, Connections())
+    run = Run(Workspace(job, Connections()))
     begin(run, Request(window=job.calendar.pick(date and parse_moment(date), datetime.now(UTC)), **request))
     return run
 

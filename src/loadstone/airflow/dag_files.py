@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from loadstone.airflow.connections import lookup
 from loadstone.airflow.home import DAGS
-from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem
 from loadstone.history import History
 from loadstone.spec.project import Job, Project, contested_targets
 from loadstone.storage.local import LocalFiles
-from loadstone.store import Store
+from loadstone.workspace.workspace import Workspace, connections_of
 
 _HEADER = "# Made by Loadstone ({}). Edit the pipeline instead: once this file is changed, it is yours to keep up.\n"
 
@@ -71,7 +69,7 @@ def _refusals(jobs: Mapping[str, Job], running: set[str]) -> dict[str, list[Prob
 def _has_loaded(job: Job) -> bool:
     """Whether its last good run wrote the tables that it names now."""
     with suppress(LoadstoneError, OSError):
-        store = Store.of(job.project, job.name, Connections(lookup(job.project)))
+        store = Workspace(job, connections_of(job.project)).store
         if record := History.read(job, store).last_good:
             loaded = {output.target for output in record.outputs.values()}
             return all(flow.table in loaded for flow in job.flows.values() if flow.output.loads_table)

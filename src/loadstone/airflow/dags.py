@@ -15,7 +15,6 @@ from loadstone.airflow.operators import Setup, StepOperator
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.airflow.trigger_form import form_fields
 from loadstone.errors import Invalid
-from loadstone.history import every_window_counts
 from loadstone.spec.pipeline import After, Pipeline
 from loadstone.spec.project import Job, Project
 from loadstone.spec.workers import is_many_files, max_shares
@@ -80,7 +79,7 @@ def _add_tasks(setup: Setup) -> None:
 
     follows = pipeline.schedule if isinstance(pipeline.schedule, After) and setup.has_own_dag else None
     inlets = [pipeline_asset(follows.after)] if follows else []
-    waits = is_unattended and any(getattr(source, "wait", None) for source in pipeline.sources.values())
+    waits = is_unattended and any(source.longest_wait for source in pipeline.sources.values())
     wait = [task("wait", inlets=inlets)] if waits else []
     begin = task("begin", inlets=inlets)
     fans_out = is_unattended and max_shares() > 1
@@ -112,7 +111,7 @@ def _add_tasks(setup: Setup) -> None:
     # This teardown does count. It comes after `notify`, since right after `last` it would count in that task's place.
     verdict = task("verdict", execution_timeout=None, **alerting).as_teardown(on_failure_fail_dagrun=True)
     notify >> verdict
-    if setup.has_own_dag and isinstance(pipeline.schedule, str) and every_window_counts(job):
+    if setup.has_own_dag and isinstance(pipeline.schedule, str) and job.every_window_counts:
         load >> task("catch_up").as_teardown() >> verdict
 
 
@@ -123,7 +122,7 @@ def _schedule(job: Job) -> Any:
     if pipeline.schedule is None:
         return None
     first_day = pipeline.start.isoformat() if pipeline.start else None
-    return WindowTimetable(job.calendar.cron, job.calendar.timezone, first_day, every_window_counts(job))
+    return WindowTimetable(job.calendar.cron, job.calendar.timezone, first_day, job.every_window_counts)
 
 
 def _documentation(job: Job) -> str:

@@ -11,9 +11,9 @@ from loadstone.connections import Connections
 from loadstone.errors import Failed, Problem
 from loadstone.records import RunRecord
 from loadstone.spec.project import Job
-from loadstone.steps.manifests import Request
-from loadstone.store import new_run_id
 from loadstone.windows import Window
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.store import new_run_id
 
 _KEPT_LOGS = 20
 

@@ -11,7 +11,7 @@ from loadstone.airflow import backups, settings
 from loadstone.airflow.connections import lookup
 from loadstone.airflow.home import Home
 from loadstone.spec.project import Project
-from loadstone.steps.manifests import Request
+from loadstone.workspace.manifests import Request
 
 _DAG_FILE = "# The Airflow DAG of this one run.\nfrom __main__ import built\n"
 built: Any = None

@@ -11,7 +11,7 @@ from loadstone.spec.project import Job
 if TYPE_CHECKING:
     from loadstone.connections import Lookup
     from loadstone.records import RunRecord
-    from loadstone.steps.manifests import Request
+    from loadstone.workspace.manifests import Request
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from loadstone.records import RunRecord, Status
 from loadstone.report.words import has_warnings
 from loadstone.spec.after_load import Notify, Recipient
 from loadstone.spec.project import Job
-from loadstone.steps.run import Run, plainly
+from loadstone.workspace.run import Run, plainly
 
 __all__ = ["alert", "alert_backfill", "alert_trouble"]
 

@@ -12,7 +12,7 @@ from loadstone.records import RunRecord
 from loadstone.report.words import one_line
 from loadstone.sqltext import quote
 from loadstone.steps.output_rows import output_rows
-from loadstone.steps.run import Run, plainly
+from loadstone.workspace.run import Run, plainly
 
 SHOWN_ROWS = 25
 MOST_ROWS = 100_000

@@ -14,7 +14,7 @@ from loadstone.notify.mail import MailServer, bare_address, split_addresses
 from loadstone.spec import templates
 from loadstone.spec.after_load import Recipient
 from loadstone.spec.project import Job
-from loadstone.steps.run import plainly
+from loadstone.workspace.run import plainly
 
 if TYPE_CHECKING:
     from loadstone.notify.chat import Chat

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Stored
-from loadstone.steps.manifests import Manifest
-from loadstone.steps.run import Run
-from loadstone.store import Folder
+from loadstone.storage.folder import Folder
+from loadstone.workspace.manifests import Manifest
+from loadstone.workspace.run import Run
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from loadstone.masking import mask
 from loadstone.records import RunRecord, Status
 from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
 from loadstone.spec.project import Job
-from loadstone.steps.manifests import LOAD
-from loadstone.store import Store
+from loadstone.workspace.manifests import LOAD
+from loadstone.workspace.store import Store
 
 _MOST_CAUSES = 5
 _SAMPLE_REJECTS = 5

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli.common import AsJson, PipelineName, connections_of, console, print_json, progress
+from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
 from loadstone.cli.run import Adopt, DryRun, Notify
 from loadstone.errors import Invalid, counted
 
@@ -28,22 +28,23 @@ def backfill(
     from loadstone.report.terminal import print_problems, print_windows
     from loadstone.runner import Runner
     from loadstone.spec.project import Project
-    from loadstone.steps.manifests import Request
     from loadstone.windows import parse_moment
+    from loadstone.workspace.manifests import Request
+    from loadstone.workspace.workspace import Workspace
 
-    job = Project.find().job(name)
-    connections = connections_of(job.project)
+    workspace = Workspace.open(Project.find(), name)
+    job, connections = workspace.job, workspace.connections
     windows = []
     for window in job.calendar.between(parse_moment(first), parse_moment(last)):
         windows.append(job.calendar.pick(window.start, datetime.now(UTC)))
     if not windows:
         raise Invalid(f"--from {first} is after --to {last}.", hint="Swap them.")
     if missing:
-        windows = list(Runner(job, connections).missing(windows))
+        windows = list(Runner(workspace).missing(windows))
 
     records: list[RunRecord] = []
     with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(windows)})") as on_step:
-        runner = Runner(job, connections, on_step)
+        runner = Runner(workspace, on_step)
         for window in windows:
             records.append(runner.run(Request(window=window, dry_run=dry_run, adopt=adopt)))
             if records[-1].exit_code == Invalid.exit_code:

@@ -37,10 +37,9 @@ def print_json(value: Any) -> None:
 
 
 def connections_of(project: "Project") -> "Connections":
-    from loadstone.airflow.connections import lookup
-    from loadstone.connections import Connections
+    from loadstone.workspace import workspace
 
-    return Connections(lookup(project))
+    return workspace.connections_of(project)
 
 
 def told_plainly(command: Callable[P, None]) -> Callable[P, None]:

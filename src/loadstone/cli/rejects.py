@@ -36,7 +36,7 @@ def rejects(
     from loadstone import engine
     from loadstone.records import Status
     from loadstone.spec.project import Project
-    from loadstone.store import Store
+    from loadstone.workspace.store import Store
 
     project = Project.find()
     store = Store.of(project, name, connections_of(project))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loadstone.cli.common import AsJson, PipelineName, connections_of, console, print_json, progress
+from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
 from loadstone.errors import Invalid, suggest
 
 if TYPE_CHECKING:
@@ -52,14 +52,15 @@ def run(
     engine.start_early()
     from loadstone.report.terminal import print_problems, print_record, print_windows
     from loadstone.runner import Runner
-    from loadstone.steps.manifests import Request
-    from loadstone.steps.run import Run
     from loadstone.windows import parse_moment
+    from loadstone.workspace.manifests import Request
+    from loadstone.workspace.run import Run
+    from loadstone.workspace.workspace import Workspace
 
-    job = project.job(name)
-    connections = connections_of(job.project)
-    earlier = Run(job, connections).store.record(redo) if redo else None
-    earlier_files = Run(job, connections, earlier.id).stand_ins() if earlier else {}
+    workspace = Workspace.open(project, name)
+    job, connections = workspace.job, workspace.connections
+    earlier = workspace.store.record(redo) if redo else None
+    earlier_files = Run(workspace, earlier.id).stand_ins() if earlier else {}
     request = Request(
         window=earlier.window
         if earlier
@@ -71,7 +72,7 @@ def run(
         files=earlier_files | dict(_stand_in(job, each) for each in source or ()),
     )
     with progress(lambda window: f"{job.name}, {window}") as on_step:
-        runner = Runner(job, connections, on_step)
+        runner = Runner(workspace, on_step)
         if airflow:
             from loadstone.airflow.once import run_through_airflow
 
@@ -90,7 +91,7 @@ def run(
     if notify and not airflow and not dry_run:
         from loadstone.alerts import alert
 
-        print_problems(console(errors=True), alert(Run(job, connections, record.id), record), warning=True)
+        print_problems(console(errors=True), alert(Run(workspace, record.id), record), warning=True)
     raise typer.Exit(record.exit_code)
 
 

@@ -25,7 +25,7 @@ def status(
     from loadstone.history import History
     from loadstone.report.terminal import print_problems, print_rows
     from loadstone.spec.project import Project
-    from loadstone.store import Store
+    from loadstone.workspace.store import Store
 
     project = Project.find()
     connections = connections_of(project)

@@ -1,65 +1,68 @@
-"""A table as its pipeline sees it, and whether the pipeline may load it."""
+"""A table or a file output as its pipeline sees it, and whether the pipeline may load it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loadstone.errors import Blocked, Invalid
 from loadstone.ledger import Entry
+from loadstone.modes.tables import lacks_windows
 from loadstone.ports.publishing import TableState
-from loadstone.spec.lineage import Flow
-from loadstone.spec.outputs import Mode
-from loadstone.spec.rules import target_of
+from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.reach import Feed
 
 
 @dataclass(frozen=True)
 class Target:
-    """A table, and the outputs that load it. There are several only if their `when`s exclude each other."""
+    """What the ledger has one entry for. Several outputs share it only if their `when`s exclude each other."""
 
     owner: str
-    table: str
+    name: str
+    """As its destination spells it."""
     flows: Sequence[Flow]
+    spelling: Callable[[str], str] = str
 
     @property
     def leader(self) -> Flow:
         """The output that sets the table's mode and key: of a `replace` and a `merge`, the merge."""
-        return next((flow for flow in self.flows if flow.mode is Mode.MERGE), self.flows[0])
+        return next((flow for flow in self.flows if flow.mode.keeps_earlier_rows), self.flows[0])
 
     @property
-    def replaces_and_merges(self) -> bool:
+    def mixes_modes(self) -> bool:
         return len({flow.mode for flow in self.flows}) > 1
 
-    @property
-    def is_loaded_in_parts(self) -> bool:
-        mode = self.leader.mode
-        return mode in (Mode.APPEND, Mode.WINDOW) or (mode is Mode.MERGE and self.leader.feed is not Feed.SNAPSHOT)
-
-    @property
-    def keeps_windows(self) -> bool:
-        """Whether each window is a delivery of its own."""
-        feed = self.leader.feed
-        return feed is Feed.WINDOWED or (feed is Feed.SNAPSHOT and self.is_loaded_in_parts)
+    def name_of(self, table: str) -> str | None:
+        """Another table's name as the destination spells it. None if it can be none of the destination's."""
+        try:
+            return self.spelling(table)
+        except Invalid:
+            return None
 
     def admit(self, state: TableState, *, adopt: bool, full_refresh: bool) -> Entry:
         """The part of the ledger's entry that still describes the table. Raises Blocked if loading could do harm."""
-        head, name, command = state.entry.head, self.leader.table, f"loadstone run {self.owner}"
+        head, leader, command = state.entry.head, self.leader, f"loadstone run {self.owner}"
         owner = head.owner if head else None
         if state.has_rows and owner != self.owner and not adopt:
             whose = f"belongs to the pipeline `{owner}`" if owner else "has rows that Loadstone did not load"
             hint = f"To take it over, use `{command} --adopt`. Otherwise give the output another `table`."
-            raise Blocked(f"The table {name} {whose}.", hint=hint)
+            raise Blocked(f"The table {leader.table} {whose}.", hint=hint)
+        picks_windows = leader.keeps_each_window and leader.reach.feed is Feed.SNAPSHOT
+        if full_refresh and state.has_rows and picks_windows and lacks_windows(state.entry):
+            raise Blocked(
+                f"The ledger does not list the windows in {leader.table}, so a refresh would lose their rows.",
+                hint=f"Load them again with `loadstone backfill {self.owner} --from FIRST --to LAST`. "
+                "To start afresh, drop the table, run --full-refresh, and then backfill.",
+            )
         if head is None or full_refresh:
             return state.entry
-        if state.lost_its_rows:
-            if self.is_loaded_in_parts:
-                fate = "emptied" if state.exists else "dropped"
-                hint = f"Load all of it again with `{command} --full-refresh`."
-                raise Blocked(f"The table {name} was {fate}, and this run would refill only a part of it.", hint=hint)
-            return Entry()
-        loaded_otherwise = (head.mode, head.feed) != (Mode.APPEND, self.leader.feed)
-        if self.leader.mode is Mode.APPEND and loaded_otherwise and state.has_rows and not adopt:
+        if state.lost_its_rows and leader.mode.keeps_earlier_rows and not leader.reach.is_whole:
+            message = f"The table {leader.table} was {'emptied' if state.exists else 'dropped'}"
+            hint = f"Load all of it again with `{command} --full-refresh`."
+            raise Blocked(f"{message}, and this run would refill only a part of it.", hint=hint)
+        loaded_otherwise = (mode_named(head.mode), head.feed) != (leader.mode, leader.reach.feed)
+        if leader.mode.repeats_what_it_gets and loaded_otherwise and state.has_rows and not adopt:
             raise Blocked(
-                f"The table {name} was loaded by `{head.mode}` ({head.feed}), so appending could double its rows.",
+                f"The table {leader.table} was loaded by `{head.mode}` ({head.feed}), "
+                "so appending could double its rows.",
                 hint=f"Rebuild it with `{command} --full-refresh`, or keep its rows as they are with --adopt.",
             )
         return self.held(state)
@@ -69,19 +72,23 @@ class Target:
         head, deliveries = state.entry.head, state.entry.deliveries
         if state.lost_its_rows:
             return Entry()
-        if head is None or head.mode is not Mode.REPLACE or self.leader.mode is Mode.REPLACE:
+        if head is None or mode_named(head.mode).keeps_earlier_rows or not self.leader.mode.keeps_earlier_rows:
             return state.entry
         last = {name: it for name, it in deliveries.items() if it.window == head.window and not it.digest}
         return Entry(head.model_copy(update={"position": None}), last)
 
 
-def group_by_table(owner: str, flows: Sequence[Flow], tables: Sequence[str]) -> dict[str, Target]:
-    """The target of each output, by the output's name."""
-    pairs = list(zip(flows, tables, strict=True))
+def targets_of(
+    owner: str, flows: Sequence[Flow], names: Sequence[str], spelling: Callable[[str], str] = str
+) -> dict[str, Target]:
+    """The target of each output, by the output's name. `names` has that of each flow's target."""
+    pairs = list(zip(flows, names, strict=True))
     first_on: dict[str, Flow] = {}
-    for flow, table in pairs:
-        first = first_on.setdefault(table, flow)
-        if target_of(first) != target_of(flow):  # `lint` knows neither the settings nor the default schema
-            message = f"`{first.name}` and `{flow.name}` both write {table}, under two names."
+    for flow, name in pairs:
+        first = first_on.setdefault(name, flow)
+        if first.target != flow.target:  # `lint` knows neither the settings nor the default schema
+            message = f"`{first.name}` and `{flow.name}` both write {name}, under two names."
             raise Invalid(message, hint="Give each a `table` of its own, or spell it alike in both.")
-    return {flow.name: Target(owner, table, [other for other, same in pairs if same == table]) for flow, table in pairs}
+    return {
+        flow.name: Target(owner, name, [it for it, same in pairs if same == name], spelling) for flow, name in pairs
+    }

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from typing import Any, Protocol
 
 from loadstone.errors import Problem
-from loadstone.ledger import Amendment, Entry
+from loadstone.ledger import Amendment, Edition, Entry
 from loadstone.records import CheckReport
 from loadstone.spec.outputs import Check
 from loadstone.windows import Window
@@ -107,14 +107,34 @@ class Derive:
 
 
 @dataclass(frozen=True)
+class PutFile:
+    """Give a path the content of a staged file."""
+
+    output: str
+    path: str
+    edition: Edition
+    count: int
+    """Its rows."""
+
+
+Change = Write | Derive | PutFile
+
+
+@dataclass(frozen=True)
 class Publication:
     """Changes that are committed together with their ledger entries, or not at all."""
 
     expected: Mapping[str, TableState]
     """The state of each table that the changes were planned for."""
-    changes: Sequence[Write | Derive]
+    changes: Sequence[Change]
     ledger: Mapping[str, Amendment]
     """By table. The destination fills in each head's `columns` and `has_rows`, and a derived table's `produced`."""
+
+    @property
+    def has_work(self) -> bool:
+        """Also true if a run that was cut off has committed a file which is not yet in place."""
+        editions = (each for state in self.expected.values() for each in state.entry.editions.values())
+        return bool(self.changes or self.ledger) or not all(each.in_place for each in editions)
 
 
 @dataclass
@@ -124,6 +144,7 @@ class Effect:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    superseded: int = 0
     checks: list[CheckReport] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
@@ -140,22 +161,26 @@ class Result:
 
 
 class Destination(Protocol):
-    """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
+    """Commits changes together with their ledger: a warehouse for tables, or the file systems for files."""
 
     def staying_connected(self) -> AbstractContextManager[None]:
         """Calls in this block may share one login. No code of the user's may run in it, as that might fork."""
-
-    def name_of(self, table: str) -> str:
-        """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""
-
-    def select_all(self, table: str) -> str:
-        """A query for all rows of a table."""
 
     def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
         """`heads_only` leaves out the deliveries, which may be many."""
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         """Apply all changes and give the effect of each, or raise and leave everything as it was."""
+
+
+class Warehouse(Destination, Protocol):
+    """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
+
+    def name_of(self, table: str) -> str:
+        """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""
+
+    def select_all(self, table: str) -> str:
+        """A query for all rows of a table."""
 
     def query(self, sql: str) -> AbstractContextManager[Result]:
         """Read, without the right to write."""

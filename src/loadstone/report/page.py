@@ -21,8 +21,8 @@ from loadstone.report.html import render, source_of
 from loadstone.report.state import TONES, State
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job, Project
-from loadstone.steps.run import plainly
-from loadstone.store import Store
+from loadstone.workspace.run import plainly
+from loadstone.workspace.store import Store
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ MAX_VALUES = 100_000
 """How many values a file may hold once its aliases are written out."""
 
 KeyPath = tuple[str | int, ...]
+Finding = tuple[KeyPath, str, str]
+"""What `lint` has found: the key, the message and the hint."""
 
 
 @dataclass

@@ -1,17 +1,23 @@
 """What each output reads, and so how much of its data one run sees."""
 
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loadstone import sqltext
 from loadstone.spec import functions, templates
-from loadstone.spec.outputs import Mode, Output
+from loadstone.spec.outputs import Kind, Output
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.queries import query_facts
-from loadstone.spec.reach import Feed
+from loadstone.spec.reach import Feed, Reach
+from loadstone.windows import Calendar
+
+if TYPE_CHECKING:
+    from loadstone.modes.base import LoadMode
 
 RUN_PARAMETER = "run"
-_PRECEDENCE = list(Feed)
 
 
 @dataclass(frozen=True)
@@ -26,17 +32,32 @@ class Flow:
     """Those, the ones that its checks and `when` look at, and all that they need in turn."""
     sources: frozenset[str]
     """The sources that its rows come from."""
-    feed: Feed
+    reach: Reach
     aggregates_part: bool
     """Whether its rows sum up rows of which a run sees only a part."""
     window_names: frozenset[str]
-    """Which of `date`, `start` and `end` its rows may depend on."""
+    """Which of `date`, `start` and `end` its own SQL or function names, and those of the outputs that it reads."""
+    window_labels: frozenset[str] | None
+    """If its rows are one window's, picked from a snapshot: the columns that tell which window that is."""
+    aggregates_window: bool
+    """Whether its rows sum up rows that were so picked."""
     stacks_unlike: bool
     """Whether a `union` adds rows of which a run sees more to rows of which it sees less."""
 
     @property
-    def mode(self) -> Mode:
-        return self.output.mode or Mode.REPLACE
+    def mode(self) -> "LoadMode":
+        return mode_named(self.output.mode_name)
+
+    @property
+    def keeps_each_window(self) -> bool:
+        """Whether a window that is never run leaves a hole. A snapshot's or an increment's next run makes up for it."""
+        return self.output.publish and self.mode.keeps_each_window(self)
+
+    @property
+    def target(self) -> str:
+        """What it writes, in a form that is equal for equal targets."""
+        file = self.output.file
+        return f"file {file.removeprefix('./')}" if file else (self.output.table or self.name).lower()
 
     @property
     def table(self) -> str:
@@ -44,11 +65,18 @@ class Flow:
         return templates.render(self.output.table or self.name)
 
 
-def trace(pipeline: Pipeline, folder: Path) -> dict[str, Flow]:
+@cache
+def mode_named(name: str) -> "LoadMode":
+    """Modes build on this module, so they are found by name, as plug-ins are."""
+    mode: LoadMode = import_module(f"loadstone.modes.{name}").MODE
+    return mode
+
+
+def trace(pipeline: Pipeline, folder: Path, calendar: Calendar) -> dict[str, Flow]:
     """The flow of each output, in order. `folder` holds the pipeline's Python files."""
     flows: dict[str, Flow] = {}
     for name, output in pipeline.outputs.items():
-        flows[name] = _flow(name, output, pipeline, flows, folder)
+        flows[name] = _flow(name, output, pipeline, flows, folder, calendar)
     return flows
 
 
@@ -62,15 +90,21 @@ def wanted_tables(output: Output, folder: Path) -> frozenset[str] | None:
     return frozenset(name.lower() for name in functions.parameters(function)) if function else None
 
 
-def _flow(name: str, output: Output, pipeline: Pipeline, above: dict[str, Flow], folder: Path) -> Flow:
-    feeds = {source: spec.feed for source, spec in pipeline.sources.items()}
-    feeds |= {other: flow.feed for other, flow in above.items() if not flow.output.warehouse_sql}
+def _flow(
+    name: str, output: Output, pipeline: Pipeline, above: dict[str, Flow], folder: Path, calendar: Calendar
+) -> Flow:
+    reaches = {source: spec.reach for source, spec in pipeline.sources.items()}
+    reaches |= {other: flow.reach for other, flow in above.items() if flow.output.kind is not Kind.WAREHOUSE_SQL}
 
     def known(tables: frozenset[str] | None) -> frozenset[str]:
-        return frozenset(each for each in feeds if tables is None or each.lower() in tables)
+        return frozenset(each for each in reaches if tables is None or each.lower() in tables)
 
-    def feed_of(tables: frozenset[str]) -> Feed:
-        return max((feeds[each] for each in tables), key=_PRECEDENCE.index, default=Feed.SNAPSHOT)
+    def sources_of(tables: frozenset[str]) -> frozenset[str]:
+        return tables.difference(above).union(*(above[each].sources for each in tables if each in above))
+
+    def sight_of(tables: frozenset[str]) -> Feed:
+        found = (reaches[each] for each in sources_of(tables))
+        return Feed.least(Feed.WINDOWED if each.delivers_windows else each.feed for each in found)
 
     reads = known(wanted_tables(output, folder))
     local_checks = [] if output.warehouse_sql else [check.sql for check in output.checks.values()]
@@ -78,19 +112,46 @@ def _flow(name: str, output: Output, pipeline: Pipeline, above: dict[str, Flow],
     upstream = [above[each] for each in reads if each in above]
     aggregated = known(query_facts(output.sql).aggregated) if output.sql else frozenset()
     unions = query_facts(output.sql).unions if output.sql else ()
+    sources, feed = sources_of(reads), Feed.least(reaches[each].feed for each in reads)
+    window_names = _window_names(output, folder).union(*(flow.window_names for flow in upstream))
+    # An increment is whatever has come since the last run, so the window in its SQL only labels its rows.
+    by_window = any(reaches[each].by_window for each in sources) or (feed is Feed.SNAPSHOT and bool(window_names))
+    is_picked = feed is Feed.SNAPSHOT and by_window
+    labels, aggregates_window = _picks(output, reads, pipeline, above, calendar) if is_picked else (None, False)
     return Flow(
         name=name,
         output=output,
         reads=reads,
         needs=looks_at.union(*(above[each].needs for each in looks_at if each in above)),
-        sources=reads.difference(above).union(*(flow.sources for flow in upstream)),
-        feed=feed_of(reads),
-        aggregates_part=any(feeds[each] is not Feed.SNAPSHOT for each in aggregated)
+        sources=sources,
+        reach=Reach(feed, by_window),
+        aggregates_part=any(reaches[each].feed is not Feed.SNAPSHOT for each in aggregated)
         or any(flow.aggregates_part for flow in upstream),
-        window_names=_window_names(output, folder).union(*(flow.window_names for flow in upstream)),
-        stacks_unlike=any(len({feed_of(known(side)) for side in sides if known(side)}) > 1 for sides in unions)
+        window_names=window_names,
+        window_labels=labels,
+        aggregates_window=aggregates_window or any(flow.aggregates_window for flow in upstream),
+        stacks_unlike=any(len({sight_of(known(side)) for side in sides if known(side)}) > 1 for sides in unions)
         or any(flow.stacks_unlike for flow in upstream),
     )
+
+
+def _picks(
+    output: Output, reads: frozenset[str], pipeline: Pipeline, above: dict[str, Flow], calendar: Calendar
+) -> tuple[frozenset[str] | None, bool]:
+    from loadstone.spec.window_picks import picks_of
+
+    def labels_of(table: str) -> frozenset[str] | None:
+        if table in above:
+            return above[table].window_labels
+        condition = pipeline.sources[table].where or "true"
+        return picks_of(f"select * from t where {condition}", {}, whole_days=calendar.whole_days).labels
+
+    picked = {table.lower(): labels for table in reads if (labels := labels_of(table)) is not None}
+    sql = output.sql if output.sql and query_facts(output.sql).understood else None
+    if sql is None:  # nothing shows what becomes of the columns
+        return (frozenset[str]().union(*picked.values()) if picked else None), False
+    found = picks_of(sql, picked, whole_days=calendar.whole_days)
+    return found.labels, found.is_aggregated
 
 
 def _window_names(output: Output, folder: Path) -> frozenset[str]:

@@ -20,10 +20,21 @@ _EXTENSIONS: dict[str, FileFormat] = {
 
 
 class Mode(StrEnum):
+    """Each value names its module in `loadstone.modes`."""
+
     REPLACE = "replace"
     MERGE = "merge"
     WINDOW = "window"
     APPEND = "append"
+
+
+class Kind(StrEnum):
+    """What an output becomes."""
+
+    INTERMEDIATE = "intermediate"
+    TABLE = "table"
+    WAREHOUSE_SQL = "warehouse_sql"
+    FILE = "file"
 
 
 class Check(Model):
@@ -136,4 +147,15 @@ class Output(Model):
 
     @property
     def loads_table(self) -> bool:
-        return self.publish and self.file is None
+        return self.kind in (Kind.TABLE, Kind.WAREHOUSE_SQL)
+
+    @property
+    def kind(self) -> Kind:
+        if not self.publish:
+            return Kind.INTERMEDIATE
+        return Kind.FILE if self.file else Kind.WAREHOUSE_SQL if self.warehouse_sql else Kind.TABLE
+
+    @property
+    def mode_name(self) -> str:
+        """Its module in `loadstone.modes`, and its `mode` in a run's record."""
+        return self.kind.value if self.kind in (Kind.FILE, Kind.WAREHOUSE_SQL) else (self.mode or Mode.REPLACE).value

@@ -10,9 +10,10 @@ from dotenv import load_dotenv
 from loadstone.errors import Invalid, Problem, suggest
 from loadstone.spec.document import Document, read_document
 from loadstone.spec.lineage import Flow, trace
+from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import After, Pipeline, Settings
 from loadstone.spec.references import resolve
-from loadstone.spec.rules import Rules, target_of
+from loadstone.spec.rules import Rules
 from loadstone.spec.validation import validate
 from loadstone.windows import DAILY, Calendar
 
@@ -38,6 +39,14 @@ class Job:
     @property
     def loads_tables(self) -> bool:
         return any(flow.output.loads_table for flow in self.flows.values())
+
+    @property
+    def every_window_counts(self) -> bool:
+        """Whether a window that is missed must be caught up."""
+        return any(flow.keeps_each_window for flow in self.flows.values())
+
+    def flows_of(self, *kinds: Kind) -> list[Flow]:
+        return [flow for flow in self.flows.values() if flow.output.kind in kinds]
 
     def where(self, *path: str | int) -> str:
         """The file and line of a key."""
@@ -83,11 +92,11 @@ class Project:
         """Read and check one pipeline, given by its name or built in Python. Raises Invalid with all its problems."""
         model, document = self._read(pipeline) if isinstance(pipeline, str) else (pipeline, Document(pipeline.name))
         model = resolve(self._with_defaults(model), self.pipelines_folder, document)
-        flows = trace(model, self.pipelines_folder)
         calendar = self._calendar(model, document)
-        if problems := Rules(model, flows, calendar, self.pipelines_folder).problems(document):
+        job = Job(self, model, trace(model, self.pipelines_folder, calendar), calendar, document)
+        if problems := Rules(job).problems():
             raise Invalid(*problems)
-        return Job(self, model, flows, calendar, document)
+        return job
 
     def lint(self) -> tuple[dict[str, Job], dict[str, list[Problem]]]:
         """The pipelines that are right, and the problems of the others."""
@@ -145,9 +154,9 @@ def contested_targets(jobs: Iterable[Job]) -> dict[str, list[Problem]]:
     for job in jobs:
         for flow in (each for each in job.flows.values() if each.output.publish):
             connection = "" if flow.output.file else job.pipeline.to
-            owner = owners.setdefault((connection, target_of(flow)), job.name)
+            owner = owners.setdefault((connection, flow.target), job.name)
             if owner != job.name:
-                message = f"The pipelines `{owner}` and `{job.name}` both write {target_of(flow)}."
+                message = f"The pipelines `{owner}` and `{job.name}` both write {flow.target}."
                 hint = "Give each its own `table`, and join them in a third with `warehouse_sql`."
                 problems.setdefault(job.name, []).append(job.document.problem(("outputs", flow.name), message, hint))
     return problems

@@ -18,27 +18,22 @@ class QueryFacts:
     """For each `union`, the tables on each of its sides."""
     understood: bool = True
     """False when it could not be parsed. `tables` then holds every word in it."""
+    is_repeatable: bool = True
+    """Whether the same tables are sure to give the same rows: it reads no clock, and calls nothing unknown."""
 
 
 @lru_cache(maxsize=1024)
 def query_facts(sql: str) -> QueryFacts:
-    if table := whole_table(sql):
+    if table := whole_table(sql):  # the commonest query, for which the parser's import would be a fifth of a small run
         return QueryFacts(frozenset([table]), frozenset())
-    from loadstone.spec.query_tree import tables_by_role  # importing the parser takes a tenth of a second
+    from loadstone.spec import query_tree
 
-    if found := tables_by_role(sql):
-        return QueryFacts(*found)
-    words = frozenset(re.findall(r"\w+", sql.lower()))
-    return QueryFacts(
-        words, words if re.search(r"\bgroup\s+by\b|\bpivot\b", sql, re.I) else frozenset(), understood=False
-    )
+    if scopes := query_tree.scopes_of(sql):
+        return QueryFacts(*query_tree.tables_by_role(scopes), is_repeatable=query_tree.is_repeatable(scopes))
+    return QueryFacts(*query_tree.tables_by_tokens(sql), understood=False, is_repeatable=False)
 
 
 def whole_table(sql: str) -> str | None:
     """The table's name in lower case, if the query only passes its rows through."""
     found = _ALL_OF_ONE_TABLE.fullmatch(sql)
     return found[2].lower() if found else None
-
-
-def reads_the_clock(sql: str) -> bool:
-    return bool(re.search(r"\b(now|today|age|getdate|sysdate|(current_|local|clock_)(date|time)\w*)\b", sql, re.I))

@@ -1,29 +1,69 @@
-"""Finds a query's tables in its syntax tree."""
+"""Reads a query's syntax tree, for `queries`. Importing the parser takes a tenth of a second."""
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
 Tables = frozenset[str]
 _ROW_BY_ROW = (exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue, exp.Rank, exp.DenseRank)
+_NOT_REPEATABLE = (exp.Anonymous, exp.AnonymousAggFunc, exp.Rand, exp.TableSample, exp.NextValueFor)
+_OF_THE_SESSION = ("current", "local", "utc", "sys")
+"""How the parser's names for the clock and the session's state begin."""
+_THE_CLOCK_IN_WORDS = ("now", "today", "tomorrow", "yesterday", "sysdate")
 
 
-def tables_by_role(sql: str) -> tuple[Tables, Tables, tuple[tuple[Tables, ...], ...]] | None:
-    """The tables that are read, aggregated, and on each side of each union. None if the query cannot be parsed."""
+def scopes_of(sql: str) -> list[Scope] | None:
+    """Inner ones first, with names in lower case. None if the query cannot be parsed."""
     try:
-        scopes = traverse_scope(normalize_identifiers(sqlglot.parse_one(sql, read="duckdb"), dialect="duckdb"))
+        return traverse_scope(normalize_identifiers(sqlglot.parse_one(sql, read="duckdb"), dialect="duckdb")) or None
     except (SqlglotError, RecursionError):
         return None
+
+
+def tables_by_role(scopes: list[Scope]) -> tuple[Tables, Tables, tuple[tuple[Tables, ...], ...]]:
+    """The tables that are read, aggregated, and on each side of each union."""
     read = frozenset(name for scope in scopes for name in _tables_of(scope))
-    aggregated = frozenset(name for scope in scopes if _aggregates(scope) for name in _tables_under(scope, set()))
+    aggregated = frozenset(name for scope in scopes if aggregates(scope) for name in _tables_under(scope, set()))
     unions = tuple(
         tuple(frozenset(_tables_under(side, set())) for side in scope.set_operation_scopes)
         for scope in scopes
         if isinstance(scope.expression, exp.Union) and not scope.expression.find_ancestor(exp.Where)
     )
-    return (read, aggregated, unions) if scopes else None
+    return read, aggregated, unions
+
+
+def tables_by_tokens(sql: str) -> tuple[Tables, Tables]:
+    """For a query that cannot be parsed: every word may be a table, and may be aggregated if it groups at all."""
+    try:
+        tokens = sqlglot.tokenize(sql, read="duckdb")
+    except SqlglotError:
+        tokens = []
+    words = frozenset(token.text.lower() for token in tokens)
+    groups = any(token.token_type in (TokenType.GROUP_BY, TokenType.PIVOT) for token in tokens)
+    return words, words if groups else frozenset()
+
+
+def is_repeatable(scopes: list[Scope]) -> bool:
+    """Whether the same tables are sure to give the same rows. An unknown function may do anything."""
+    return not any(map(_may_vary, scopes[-1].expression.walk()))
+
+
+def aggregates(scope: Scope) -> bool:
+    functions = (each for each in scope.find_all(exp.AggFunc) if not isinstance(each, _ROW_BY_ROW))
+    return bool(scope.expression.args.get("group") or scope.pivots or next(functions, None))
+
+
+def _may_vary(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Column | exp.Literal):
+        return node.name.strip().lower() in _THE_CLOCK_IN_WORDS
+    if isinstance(node, exp.Table):
+        return not isinstance(node.this, exp.Identifier | exp.GenerateSeries)  # such as a file
+    if not isinstance(node, exp.Func):
+        return isinstance(node, _NOT_REPEATABLE)
+    takes_nothing = next(node.iter_expressions(), None) is None and not isinstance(node.parent, exp.Window)
+    return takes_nothing or isinstance(node, _NOT_REPEATABLE) or node.key.startswith(_OF_THE_SESSION)
 
 
 def _tables_of(scope: Scope) -> set[str]:
@@ -41,8 +81,3 @@ def _tables_under(scope: Scope, seen: set[int]) -> set[str]:
     seen.add(id(scope))
     inner = [source for _, source in scope.selected_sources.values() if isinstance(source, Scope)]
     return _tables_of(scope).union(*(_tables_under(each, seen) for each in [*inner, *scope.set_operation_scopes]))
-
-
-def _aggregates(scope: Scope) -> bool:
-    functions = (each for each in scope.find_all(exp.AggFunc) if not isinstance(each, _ROW_BY_ROW))
-    return bool(scope.expression.args.get("group") or scope.pivots or next(functions, None))

@@ -37,7 +37,7 @@ class BaseSource(Model):
 
     @property
     def address(self) -> str:
-        """A template of all that says which data is read. If it holds {date}, {start} or {end}, the source is windowed."""
+        """A template of all that says which data is read. With {date}, {start} or {end}, the source is windowed."""
         return ""
 
     @property
@@ -47,7 +47,9 @@ class BaseSource(Model):
     @property
     def reach(self) -> Reach:
         is_addressed = self.feed is Feed.WINDOWED or bool(templates.window_names(self.address))
-        return Reach(self.feed, is_addressed or (self.feed is Feed.SNAPSHOT and bool(sqltext.parameters(self.where or ""))))
+        return Reach(
+            self.feed, is_addressed or (self.feed is Feed.SNAPSHOT and bool(sqltext.parameters(self.where or "")))
+        )
 
     @property
     def read_options(self) -> ReadOptions:

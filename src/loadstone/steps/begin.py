@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry
-from loadstone.ports.publishing import TableState
 from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
-from loadstone.steps.manifests import BEGIN, Begun, Request
-from loadstone.steps.run import Run
+from loadstone.workspace.manifests import BEGIN, Begun, Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Outlet
 
 
 def opening_record(run: Run, request: Request) -> RunRecord:
@@ -30,24 +30,21 @@ def begin(run: Run, request: Request) -> Begun:
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
         begun = attempt.manifest
-        states = _survey(run) if run.job.loads_tables else {}
-        for name, target in run.targets.items():
-            entry = target.admit(states[target.table], adopt=request.adopt, full_refresh=request.full_refresh)
-            begun.ledger[name] = entry if target.leader.feed is Feed.NEW_FILES else Entry(entry.head)
-            if entry.head and name in entry.head.produced and not request.full_refresh:
-                begun.previous_counts[name] = entry.head.produced[name]
-        if to_files := [name for name, flow in run.job.flows.items() if flow.output.file]:
-            ledger = run.files.ledger()
-            begun.ledger |= {name: ledger.entry(name) for name in to_files}
-            begun.previous_counts |= {name: ledger.produced[name] for name in to_files if name in ledger.produced}
+        for outlet in run.workspace.outlets:
+            _read_ledger(outlet, begun, request)
     return begun
 
 
-def _survey(run: Run) -> dict[str, TableState]:
-    with run.destination.staying_connected():
-        targets = run.targets.values()
-        takes_files = any(target.leader.feed is Feed.NEW_FILES for target in targets)
-        return run.destination.survey(sorted({target.table for target in targets}), heads_only=not takes_files)
+def _read_ledger(outlet: Outlet, begun: Begun, request: Request) -> None:
+    """Blocks now, before anything is read, if a target may not be loaded."""
+    needs_deliveries = request.full_refresh or any(it.leader.reach.delivers_files for it in outlet.targets.values())
+    with outlet.destination.staying_connected():
+        states = outlet.destination.survey(outlet.names, heads_only=not needs_deliveries)
+    for name, target in outlet.targets.items():
+        entry = target.admit(states[target.name], adopt=request.adopt, full_refresh=request.full_refresh)
+        begun.ledger[name] = Entry(entry.head, entry.deliveries if target.leader.reach.delivers_files else {})
+        if (count := entry.last_count(name)) is not None and not (request.full_refresh and entry.head):
+            begun.previous_counts[name] = count
 
 
 def _refuse_twin_hour(job: Job, request: Request) -> None:
@@ -58,7 +55,9 @@ def _refuse_twin_hour(job: Job, request: Request) -> None:
     twin = job.calendar.holding(window.local_start.replace(fold=0))
     sources = job.pipeline.sources.items()
     paths = [it.address for name, it in sources if it.feed is Feed.WINDOWED and name not in request.files]
-    paths += [flow.output.file for flow in job.flows.values() if flow.output.file and flow.feed is not Feed.SNAPSHOT]
+    paths += [
+        flow.output.file for flow in job.flows.values() if flow.output.file and flow.reach.feed is not Feed.SNAPSHOT
+    ]
     for path in paths:
         if templates.window_names(path) and templates.render(path, twin) == templates.render(path, window):
             message = f"The clocks went back, so {path} names both {twin} and {window}."

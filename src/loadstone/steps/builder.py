@@ -5,21 +5,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from pathlib import PurePosixPath
 from typing import Any
 
 import duckdb
 
 from loadstone import engine, sqltext
+from loadstone.destinations.files.formats import write_file
 from loadstone.errors import Failed
+from loadstone.ports.publishing import Rows
 from loadstone.ports.staged import PART
+from loadstone.relation import Relation, among, save
 from loadstone.spec.lineage import Flow
 from loadstone.spec.queries import whole_table
-from loadstone.spec.reach import Feed
 from loadstone.sqltext import quote
-from loadstone.steps.manifests import Extracted, Transformed
-from loadstone.steps.relation import Relation, among, save
-from loadstone.steps.run import Attempt
 from loadstone.user_code import RunContext, calling
+from loadstone.workspace.manifests import Extracted, Transformed
+from loadstone.workspace.run import Attempt
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,13 @@ class Builder:
         columns, rows = save(self.session, sql, path)
         return Relation(files=[self._attempt.keep(path)], columns=columns, count=rows, hidden=[PART] if by_part else [])
 
+    def write_file(self, flow: Flow, rows: Relation) -> str:
+        path = self._attempt.scratch / f"output{PurePosixPath(flow.output.file or '').suffix}"
+        write_file(
+            self.session, flow.name, flow.output, Rows(rows.sql(self._attempt.fetch), rows.columns, rows.count), path
+        )
+        return self._attempt.keep(path)
+
     @contextmanager
     def users_sql(self, what: str, *path: str) -> Iterator[None]:
         try:
@@ -107,7 +116,7 @@ class Builder:
             whole = whole_table(flow.output.sql or "")
             if same := next((it for name, it in needed.items() if name.lower() == whole), None):
                 return same
-            if scope and flow.feed is Feed.NEW_FILES and len(scope.groups) > 1:
+            if scope and flow.reach.delivers_files and len(scope.groups) > 1:
                 return Built(self._group_by_group(flow, scope, needed))
             return Built(self.keep(self._query(flow)))
 

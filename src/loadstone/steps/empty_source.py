@@ -2,10 +2,10 @@
 
 from loadstone import engine
 from loadstone.ports.staged import LINE, PART
+from loadstone.relation import Relation, save
 from loadstone.sqltext import quote
-from loadstone.steps.manifests import Extracted, extract_step
-from loadstone.steps.relation import Relation, save
-from loadstone.steps.run import Attempt, Run
+from loadstone.workspace.manifests import Extracted, extract_step
+from loadstone.workspace.run import Attempt, Run
 
 _RUNS_SEARCHED = 100
 
@@ -13,7 +13,7 @@ _RUNS_SEARCHED = 100
 def no_rows(attempt: Attempt[Extracted], source: str) -> Relation | None:
     """An empty table with the columns that the source last had, so that its outputs drop the rows that are gone."""
     run = attempt.run
-    earlier = (Run(run.job, run.connections, each) for each in reversed(run.store.runs.names()[-_RUNS_SEARCHED:]))
+    earlier = (Run(run.workspace, each) for each in reversed(run.store.runs.names()[-_RUNS_SEARCHED:]))
     manifests = (each.manifest(extract_step(source), Extracted) for each in earlier)
     last = next((each.rows for each in manifests if each and each.rows), None)
     if last is None:

@@ -3,28 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from loadstone import engine
 from loadstone.contract import apply_contract
-from loadstone.ledger import Entry
+from loadstone.ledger import Entry, intake
+from loadstone.ledger.intake import Intake
+from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
-from loadstone.modes import intake
-from loadstone.modes.batch import NOTHING_NEW
-from loadstone.modes.intake import Intake
-from loadstone.ports.reading import Part, Reading, Source
+from loadstone.ports.reading import Part, Reading, Source, open_source
 from loadstone.ports.staged import LINE, PART, Typed
 from loadstone.records import Position, SourceReport
-from loadstone.ports.reading import open_source
-from loadstone.spec import templates
-from loadstone.spec.source import BaseSource
-from loadstone.spec.reach import Feed
+from loadstone.relation import Relation, visible
 from loadstone.sources.files.spec import FileSource
-from loadstone.sources.query.spec import QuerySource
+from loadstone.spec.reach import Feed
+from loadstone.spec.source import BaseSource
 from loadstone.steps.empty_source import no_rows
-from loadstone.steps.manifests import Begun, Extracted, Request, extract_step
-from loadstone.steps.relation import Relation, visible
-from loadstone.steps.run import Attempt, M, Run
+from loadstone.workspace.manifests import Begun, Extracted, Request, extract_step
+from loadstone.workspace.run import Attempt, M, Run
 
 E = TypeVar("E", bound=Extracted)
 
@@ -33,7 +29,7 @@ E = TypeVar("E", bound=Extracted)
 class Opened:
     spec: BaseSource
     reading: Reading
-    source: Source
+    source: Source[Any]
     earlier: SourceReport | None
     """What the run that is redone has read."""
 
@@ -67,7 +63,7 @@ def open_for(attempt: Attempt[M], name: str) -> Opened:
 def choose_parts(attempt: Attempt[M], opened: Opened) -> tuple[list[Part], dict[str, str], dict[str, Intake]]:
     """The parts to read. With `only_new`, also the digest of each file, and the files that each output needs."""
     parts = opened.source.parts()
-    if not (isinstance(opened.spec, FileSource) and opened.spec.only_new):
+    if not opened.spec.reach.delivers_files:
         return parts, {}, {}
     digests = {part.name: part.digest() for part in parts if part.digest}
     intakes = _intakes(attempt, opened.reading.name, opened.spec, digests, opened.earlier)
@@ -80,7 +76,7 @@ def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, diges
     spec = source_spec(attempt.run, name, attempt.begun()[1])
     for part in report.parts:
         part.digest = digests.get(part.name)
-        part.name = part.name if isinstance(spec, FileSource) else mask(part.name)
+        part.name = part.name if spec.path else mask(part.name)
     if not report.parts or (spec.feed is Feed.CURSOR and not report.read):
         report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
     attempt.manifest.sources[name] = report
@@ -91,12 +87,7 @@ def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, diges
 def source_spec(run: Run, name: str, request: Request) -> BaseSource:
     """The source, or the file that `--source` puts in its place under the same contract."""
     spec = run.job.pipeline.sources[name]
-    if name not in request.files:
-        return spec
-    if isinstance(spec, FileSource):
-        return spec.model_copy(update={"file": request.files[name], "if_missing": "fail"})
-    shared = {key: getattr(spec, key) for key in BaseSource.model_fields if key != "connection"}
-    return FileSource(file=request.files[name], records=getattr(spec, "records", None), **shared)
+    return FileSource.in_place_of(spec, request.files[name]) if name in request.files else spec
 
 
 def stage(attempt: Attempt[E], opened: Opened, parts: Sequence[Part]) -> Typed:
@@ -120,33 +111,33 @@ def _entries(run: Run, source: str, begun: Begun) -> dict[str, Entry]:
 
 def _least_position(run: Run, source: str, begun: Begun, request: Request) -> Position | None:
     """Tables can stand at different positions. All get the rows from the least one, as merging twice does no harm."""
-    spec = run.job.pipeline.sources[source]
-    if not isinstance(spec, QuerySource) or request.full_refresh:
+    column = run.job.pipeline.sources[source].cursor_column
+    if not column or request.full_refresh:
         return None
     held = [entry.head.position if entry.head else None for entry in _entries(run, source, begun).values()]
-    usable = [position for position in held if position and position.column == spec.cursor]
+    usable = [position for position in held if position and position.column == column]
     return min(usable, key=lambda position: position.order) if usable and len(usable) == len(held) else None
 
 
 def _intakes(
-    attempt: Attempt[M], source: str, spec: FileSource, digests: dict[str, str], earlier: SourceReport | None
+    attempt: Attempt[M], source: str, spec: BaseSource, digests: dict[str, str], earlier: SourceReport | None
 ) -> dict[str, Intake]:
     (begun, request), run, now = attempt.begun(), attempt.run, datetime.now(UTC)
 
     def sought(entry: Entry, delivery: str) -> bool:
         in_window = entry.deliveries[delivery].window.overlaps(request.window)
-        return source not in request.files and (in_window or not templates.window_names(spec.file))
+        return source not in request.files and (in_window or not spec.reach.by_window)
 
     def take(output: str, entry: Entry) -> Intake:
         if earlier is not None:
             return intake.take_again(entry, digests, {part.name: part.digest for part in earlier.parts}, now)
         if not request.full_refresh or run.job.flows[output].output.file:
-            new = intake.take_new(entry, digests, spec.on_change, now)
+            new = intake.take_new(entry, digests, spec.changed_file_is, now)
             # A file that this run did not look for has not moved just because a copy of it is here.
             return Intake(arrivals=new.arrivals, moved={it: to for it, to in new.moved.items() if sought(entry, it)})
         # Where the path names the window, each window is refreshed with its own files.
         others = [it for it in entry.deliveries.values() if not it.window.overlaps(request.window)]
-        taken = {each.digest for each in others} if templates.window_names(spec.file) else set()
+        taken = {each.digest for each in others} if spec.reach.by_window else set()
         return intake.take_all(entry, {path: digest for path, digest in digests.items() if digest not in taken}, now)
 
     return {output: take(output, entry) for output, entry in _entries(run, source, begun).items()}

@@ -18,8 +18,8 @@ from loadstone.errors import Blocked, Invalid, Problem, Refused
 from loadstone.ports.reading import Part
 from loadstone.records import SourceReport
 from loadstone.steps.extract import choose_parts, conclude, open_for, read_whole, stage
-from loadstone.steps.manifests import Extracted, Shared, Split, extract_step, split_step
-from loadstone.steps.run import Attempt, Run
+from loadstone.workspace.manifests import Extracted, Shared, Split, extract_step, split_step
+from loadstone.workspace.run import Attempt, Run
 
 _LEAST_FILES = 4
 """Starting a task costs more than reading a few small files."""

@@ -11,11 +11,11 @@ from typing import Any
 from loadstone.errors import Failed
 from loadstone.masking import mask
 from loadstone.records import RunRecord
-from loadstone.steps import manifests
-from loadstone.steps.manifests import Manifest
 from loadstone.steps.output_rows import output_rows
-from loadstone.steps.run import Run
 from loadstone.user_code import calling
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Manifest
+from loadstone.workspace.run import Run
 
 _TOLD_LINES = 5
 

@@ -7,8 +7,6 @@ from loadstone.connections import Connections, variable_for
 from loadstone.errors import Problem
 from loadstone.spec import templates
 from loadstone.spec.project import SETTINGS, Job
-from loadstone.sources.files.spec import FileSource
-from loadstone.sources.query.spec import QuerySource
 from loadstone.spec.workers import SHARED_FOLDERS, STORE
 
 _IN_A_FILE = ("duckdb", "sqlite")
@@ -37,10 +35,10 @@ def on_one_disk(job: Job, connections: Connections, store: str, shared: Sequence
         hint = f"Point {variable_for(pipeline.to)} at a database server. {_OR_SHARE}"
         yield Problem(message, hint, job.where("to"))
     for name, source in pipeline.sources.items():
-        if isinstance(source, FileSource) and is_apart(templates.render(source.file), readable):
-            message = f"{source.file} is a local path, so each worker would see other files, or none."
+        if source.path and is_apart(templates.render(source.path), readable):
+            message = f"{source.path} is a local path, so each worker would see other files, or none."
             yield Problem(message, f"Read it from a bucket or by SFTP. {_OR_SHARE}", job.where("sources", name, "file"))
-        if isinstance(source, QuerySource) and (file := database_file(source.connection, readable)):
+        if file := database_file(source.connection, readable):
             message = f"`{source.connection}` is the file {file}, which the other workers lack."
             yield Problem(message, f"Read from a database server. {_OR_SHARE}", job.where("sources", name))
     for name, output in pipeline.outputs.items():

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from loadstone import engine
 from loadstone.errors import Failed, Invalid, suggest
-from loadstone.steps.manifests import TRANSFORM, Transformed
-from loadstone.steps.run import Run
+from loadstone.workspace.manifests import TRANSFORM, Transformed
+from loadstone.workspace.run import Run
 
 
 @contextmanager
@@ -19,7 +19,8 @@ def output_rows(run: Run, name: str) -> Iterator[tuple[engine.Session, str]]:
         if job.flows[name].output.warehouse_sql:
             import pyarrow as pa
 
-            with run.destination.query(run.destination.select_all(run.targets[name].table)) as result:
+            warehouse = run.workspace.warehouse
+            with warehouse.query(warehouse.select_all(warehouse.name_of(job.flows[name].table))) as result:
                 values = list(zip(*result.rows, strict=True)) or [()] * len(result.columns)
             session.register("warehouse_rows", pa.table([pa.array(each) for each in values], names=result.columns))
             yield session, "select * from warehouse_rows"

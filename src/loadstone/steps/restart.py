@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.records import Status
-from loadstone.steps import manifests
 from loadstone.steps.begin import begin
-from loadstone.steps.manifests import Begun, Manifest, Request
-from loadstone.steps.run import Run
-from loadstone.steps.successors import last_successor, name_successor
-from loadstone.store import new_run_id
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Begun, Manifest, Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.store import new_run_id
+from loadstone.workspace.successors import last_successor, name_successor
 
 
 def current(first: Run) -> Run:

@@ -3,30 +3,25 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any
 
 from loadstone import checks, engine
-from loadstone.destinations.file_formats import write_file
-from loadstone.errors import Blocked, Problem
-from loadstone.modes.batch import NOTHING_NEW
-from loadstone.modes.intake import Intake
+from loadstone.errors import Blocked, Invalid, Problem
+from loadstone.ledger.intake import Intake
+from loadstone.ledger.origin import NOTHING_NEW
+from loadstone.modes.fitting import Fitting, Staged
 from loadstone.modes.targets import Target
-from loadstone.ports.publishing import Rows
+from loadstone.ports.publishing import DELIVERY
 from loadstone.records import PREVIEW_ROWS, OutputReport
+from loadstone.relation import Relation
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
-from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
-from loadstone.spec.rules import target_of
-from loadstone.spec.reach import Feed
 from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
-from loadstone.steps.fitting import Fitting
-from loadstone.steps.manifests import TRANSFORM, Begun, Extracted, Staged, Transformed, extract_step
-from loadstone.steps.relation import Relation
-from loadstone.steps.run import Attempt, Run
 from loadstone.windows import Window
+from loadstone.workspace.manifests import TRANSFORM, Begun, Extracted, Transformed, extract_step
+from loadstone.workspace.run import Attempt, Run
 
 
 def transform(run: Run) -> Transformed:
@@ -79,25 +74,23 @@ class _Transformation:
     def _blank_report(self, flow: Flow) -> OutputReport:
         if not flow.output.publish:
             return OutputReport()
-        if flow.output.file:
-            return OutputReport(target=templates.render(flow.output.file, self.window), mode="file")
-        return OutputReport(target=flow.table, mode="warehouse_sql" if flow.output.warehouse_sql else flow.mode)
+        file = flow.output.file
+        return OutputReport(
+            target=templates.render(file, self.window) if file else flow.table, mode=flow.output.mode_name
+        )
 
     def _target(self, flow: Flow) -> Target:
         """Told by the pipeline alone, as this step does not connect to the destination."""
-        same = [it for it in self._job.flows.values() if it.output.publish and target_of(it) == target_of(flow)]
-        return Target(self._job.name, target_of(flow), same)
+        same = [it for it in self._job.flows.values() if it.output.publish and it.target == flow.target]
+        return Target(self._job.name, flow.target, same)
 
     def _intake(self, flow: Flow) -> tuple[str, Intake] | None:
         found = ((name, it.intakes[flow.name]) for name, it in self.sources.items() if flow.name in it.intakes)
         return next(found, None)
 
     def _tags_by_part(self, flow: Flow, source: str, intake: Intake) -> dict[int, str]:
-        """An appended row is known by its file. A merged one is ranked by when its file first came."""
         index = {part.name: index for index, part in enumerate(self.sources[source].sources[source].parts)}
-        if flow.output.file:
-            return {index[each.path]: "" for each in intake.arrivals}
-        return {index[each.path]: each.id if flow.mode is Mode.APPEND else each.stamp for each in intake.arrivals}
+        return {index[each.path]: flow.mode.tag_of(each) for each in intake.arrivals}
 
     def _scope(self, flow: Flow) -> Scope | None:
         if not (found := self._intake(flow)):
@@ -150,31 +143,24 @@ class _Transformation:
         manifest.staged[flow.name] = staged
         if built.rows is None:
             return
+        target = self._target(flow)
         staged.rows = built.rows
-        if flow.output.file:
-            path = self.attempt.scratch / f"output{PurePosixPath(flow.output.file).suffix}"
-            rows = Rows(built.rows.sql(self.attempt.fetch), built.rows.columns, built.rows.count)
-            write_file(self.builder.session, flow.name, flow.output, rows, path)
-            staged.file = self.attempt.keep(path)
-        else:
-            self._fit(flow, staged, built.rows)
+        staged.position = next(filter(None, (self.sources[name].position for name in flow.sources)), None)
+        if target.leader.mode.tags_rows:
+            staged.tags = self._tags(flow, built.rows)
+        fitting = Fitting(self._job, flow, target, self.window, staged, self.attempt.fetch, self.builder)
+        manifest.staged[flow.name] = target.leader.mode.fit(fitting)
 
-    def _fit(self, flow: Flow, staged: Staged, rows: Relation) -> None:
-        leader, intake = self._target(flow).leader, self._intake(flow)
-        fitting = Fitting(self._job, flow, rows, self.builder, self.attempt.fetch)
-        if leader.mode is Mode.WINDOW:
-            fitting.check_window(self.window)
-        if leader.mode in (Mode.APPEND, Mode.MERGE):
-            fitting.check_room_for_tag()
-            staged.tags = [self.window.id]
-        if intake:
-            tags = self._tags_by_part(flow, *intake)
-            distinct = sorted(set(tags.values()))
-            staged.tags = distinct if len(distinct) == 1 else [tags.get(part, "") for part in range(max(tags) + 1)]
-        if leader.mode is Mode.MERGE:
-            staged.rows = fitting.one_row_per_key(leader.output, staged.tags)
-        if flow.feed is Feed.CURSOR:
-            staged.position = next(filter(None, (self.sources[name].position for name in flow.sources)), None)
+    def _tags(self, flow: Flow, rows: Relation) -> list[str]:
+        if rows.column(DELIVERY):
+            message = f"`{flow.name}` has a column `{DELIVERY}`, which its mode needs for itself."
+            hint = f"Leave it out, with `select * exclude ({DELIVERY})`."
+            raise Invalid(message, hint=hint, where=self._job.where("outputs", flow.name))
+        if not (intake := self._intake(flow)):
+            return [self.window.id]
+        tags = self._tags_by_part(flow, *intake)
+        distinct = sorted(set(tags.values()))
+        return distinct if len(distinct) == 1 else [tags.get(part, "") for part in range(max(tags) + 1)]
 
     def _refuse_second_writer(self, flow: Flow) -> None:
         manifest = self.attempt.manifest

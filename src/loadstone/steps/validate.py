@@ -10,8 +10,8 @@ from loadstone.records import SourceReport
 from loadstone.spec.project import Job
 from loadstone.spec.values import allowed_rows
 from loadstone.sqltext import quote
-from loadstone.steps.manifests import VALIDATE, Extracted, Manifest, extract_step
-from loadstone.steps.run import Attempt, Run
+from loadstone.workspace.manifests import VALIDATE, Extracted, Manifest, extract_step
+from loadstone.workspace.run import Attempt, Run
 
 
 def validate(run: Run) -> Manifest:

@@ -27,7 +27,7 @@ from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
 from loadstone.report.terminal import print_problems, problem_in_one_line
 from loadstone.spec.project import Project
-from loadstone.steps.run import plainly
+from loadstone.workspace.run import plainly
 
 _GRACE = timedelta(seconds=10)
 _ACTIONS: dict[str, Callable[[Task], Any]] = {

@@ -13,10 +13,11 @@ from loadstone.airflow.tasks.task import ERROR, RUN, Task, ask_supervisor
 from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
 from loadstone.records import RunRecord
 from loadstone.report.terminal import print_record
-from loadstone.steps import manifests, restart
+from loadstone.steps import restart
 from loadstone.steps.begin import opening_record
-from loadstone.steps.manifests import Manifest, Request
-from loadstone.steps.run import Run
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Manifest, Request
+from loadstone.workspace.run import Run
 
 _ERRORS = {kind.exit_code: kind for kind in (Failed, Invalid, Blocked)}
 _NEARBY_WINDOWS = 10
@@ -76,12 +77,12 @@ def _conclude_failure(task: Task, failed: list[StepOperator], states: dict[str, 
 def _failed_run(task: Task, failed: StepOperator, states: dict[str, str | None]) -> Run:
     """A new one if the failure came before any had begun, so that a record of rows that were loaded stays as it is."""
     run_id = None if failed.step == "wait" else task.pull("begin", RUN)
-    run = Run(task.job, task.connections, run_id or task.own_run_id())
+    run = Run(task.workspace, run_id or task.own_run_id())
     with suppress(OSError, LoadstoneError):
         run = restart.current(run)
         is_cleared = states["load"] != "success" and restart.is_outdated(run, task.times_cleared)
         if is_cleared and run.store.record(run.id).covers_its_window:
-            return Run(task.job, task.connections, task.own_run_id())
+            return Run(task.workspace, task.own_run_id())
     return run
 
 

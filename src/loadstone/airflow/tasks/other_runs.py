@@ -11,7 +11,6 @@ from loadstone.airflow.tasks.task import WINDOW, Task, ask_supervisor
 from loadstone.airflow.trigger_form import DATE
 from loadstone.history import History
 from loadstone.records import Status
-from loadstone.steps.run import Run
 from loadstone.windows import Window, parse_moment
 
 AFTER = "after__"
@@ -28,7 +27,7 @@ def catch_up(task: Task) -> str | None:
         task.say("Only a scheduled run starts catching up.")
         return None
     job, own = task.job, task.window()
-    history = History.read(job, Run(job, task.connections).store)
+    history = History.read(job, task.workspace.store)
     latest = {record.window: record.status for record in reversed(history.records)}
     if latest.get(own, Status.FAILED) in (Status.FAILED, Status.RUNNING):
         task.say("This run has failed, so missed windows are left to the next scheduled one.")

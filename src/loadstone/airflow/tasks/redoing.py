@@ -11,11 +11,11 @@ from typing import Any
 from loadstone.airflow.tasks import steps, workers
 from loadstone.airflow.tasks.task import ENDED, RUN, Task
 from loadstone.errors import Refused
-from loadstone.modes.batch import Stale
+from loadstone.ledger.origin import Stale
 from loadstone.steps import begin as begin_step
-from loadstone.steps import manifests
 from loadstone.steps.restart import is_outdated, restart, steps_lacking
-from loadstone.steps.run import Run
+from loadstone.workspace import manifests
+from loadstone.workspace.run import Run
 
 Action = Callable[[Task], Any]
 _EARLIER: dict[str, Action] = {"extract": steps.extract, "validate": steps.validate, "transform": steps.transform}
@@ -88,7 +88,7 @@ def _after_earlier_steps(task: Task, action: Action) -> Any:
 def _try_out(task: Task, action: Action) -> Any:
     """No task would end a new run, so this leaves none behind."""
     task.say("`load` is not going to run, so this only tries the step. To publish, clear with the tasks downstream.")
-    trial = Run(task.job, task.connections)
+    trial = Run(task.workspace)
     try:
         begin_step.begin(trial, task.request().model_copy(update={"dry_run": True}))
         return _after_earlier_steps(replace(task, given_run=trial), action)

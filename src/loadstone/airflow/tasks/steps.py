@@ -13,11 +13,12 @@ from loadstone.airflow.tasks.turns import wait_for_turn
 from loadstone.records import OutputReport
 from loadstone.report import terminal
 from loadstone.steps import begin as begin_step
-from loadstone.steps import follow_up, manifests
+from loadstone.steps import follow_up
 from loadstone.steps import load as load_step
 from loadstone.steps import transform as transform_step
 from loadstone.steps import validate as validate_step
-from loadstone.steps.run import Run
+from loadstone.workspace import manifests
+from loadstone.workspace.run import Run
 
 _UNPUBLISHED = "These rows are not published yet. That is up to `load`."
 
@@ -25,7 +26,7 @@ _UNPUBLISHED = "These rows are not published yet. That is up to `load`."
 def begin(task: Task) -> dict[str, Any]:
     run_coalesced_windows(task)
     wait_for_turn(task)
-    run = Run(task.job, task.connections, task.own_run_id())
+    run = Run(task.workspace, task.own_run_id())
     task.push(RUN, run.id)
     request = task.request()
     announced = announce(task, run, request)

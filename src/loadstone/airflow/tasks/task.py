@@ -22,10 +22,11 @@ from loadstone.errors import Failed, Refused
 from loadstone.masking import known_secrets, mask, mask_all
 from loadstone.spec.project import Job
 from loadstone.steps import restart
-from loadstone.steps.manifests import Request
-from loadstone.steps.run import Run
-from loadstone.store import new_run_id
 from loadstone.windows import Window
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.store import new_run_id
+from loadstone.workspace.workspace import Workspace
 
 RUN, ERROR, WINDOW = "run", "error", "window"
 """Keys in XCom and in an asset event."""
@@ -64,6 +65,10 @@ class Task:
         return Connections(cache(self._find_connection), airflow_first=True)
 
     @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.job, self.connections)
+
+    @cached_property
     def run(self) -> Run:
         return self.given_run or restart.current(self.first_run())
 
@@ -77,7 +82,7 @@ class Task:
         run_id = self.pull("begin", RUN)
         if not run_id:
             raise Refused("`begin` has not run.", hint="Clear the whole run.")
-        return Run(self.job, self.connections, run_id)
+        return Run(self.workspace, run_id)
 
     def own_run_id(self) -> str:
         """The id of a new run, which this task's later tries get too."""

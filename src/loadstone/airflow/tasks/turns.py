@@ -9,7 +9,6 @@ from loadstone.airflow.tasks.other_runs import AFTER, CATCH_UP
 from loadstone.airflow.tasks.task import ENDED, Task
 from loadstone.airflow.tasks.waiting import LONGEST_PAUSE, shortest_pause
 from loadstone.errors import counted
-from loadstone.history import every_window_counts
 
 _TIMED_ID = re.compile(rf"(?:scheduled__|asset_triggered__|{AFTER})(\d{{4}}-[\d-]+T[\d:.]+[+-]\d\d:\d\d)")
 _LINE = "line"
@@ -27,7 +26,7 @@ def wait_for_turn(task: Task) -> None:
     states = instance.get_task_states(dag_id, task_ids=[last_task])
     unended = (run_id for run_id, state in states.items() if state[last_task] not in ENDED)
     earlier = [run_id for run_id in unended if (place := _place_in_line(run_id)) and place < own]
-    if earlier and task.dag_run.run_type == "scheduled" and not every_window_counts(task.job):
+    if earlier and task.dag_run.run_type == "scheduled" and not task.job.every_window_counts:
         # This run makes up for the earlier ones, so fresh data need not wait until they have given up.
         states = instance.get_task_states(dag_id, run_ids=earlier)
         earlier = [run_id for run_id, state in states.items() if not _is_pausing(state)]

@@ -12,8 +12,8 @@ from loadstone.airflow.tasks.other_runs import AFTER, run_coalesced_windows
 from loadstone.airflow.tasks.task import Task
 from loadstone.airflow.timetable import latest_due
 from loadstone.errors import Refused, counted
-from loadstone.ports.reading import Reading
-from loadstone.sources.files.spec import FileSource
+from loadstone.ports.reading import Reading, open_source
+from loadstone.spec.source import BaseSource
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
 
@@ -32,7 +32,7 @@ def wait(task: Task) -> None:
     window, now = task.window(), datetime.now(UTC)
     since = _waiting_since(task, window, now)
     sources = task.job.pipeline.sources.items()
-    waits = {name: (it, since + it.wait) for name, it in sources if isinstance(it, FileSource) and it.wait}
+    waits = {name: (it, since + it.longest_wait) for name, it in sources if it.longest_wait}
     pauses = [_look(task, name, spec, window, deadline) for name, (spec, deadline) in waits.items()]
     if any(pauses):
         raise AirflowRescheduleException(datetime.now(UTC) + max(min(filter(None, pauses)), shortest_pause()))
@@ -51,19 +51,18 @@ def _waiting_since(task: Task, window: Window, now: datetime) -> datetime:
     return calendar.due(window) if is_late and task.operator.setup.has_own_dag else began
 
 
-def _look(task: Task, name: str, spec: FileSource, window: Window, deadline: datetime) -> timedelta | None:
+def _look(task: Task, name: str, spec: BaseSource, window: Window, deadline: datetime) -> timedelta | None:
     """How long until the next look, or None when the source is ready."""
-    from loadstone.sources.files import listing
-
     job, now = task.job, datetime.now(UTC)
     context = RunContext(job.name, "", window, task.connections, job.project.root)
-    files, missing = listing(spec, Reading(name, job.project, context, Path(gettempdir())))
+    presence = open_source(spec, Reading(name, job.project, context, Path(gettempdir()))).presence()
+    files, missing = presence.found, presence.missing
     is_over, where = now >= deadline, job.where("sources", name, "wait")
     if missing and not is_over:
         task.say(f"{name}: waiting for {', '.join(missing)} until {deadline:%Y-%m-%d %H:%M:%S} UTC.")
-        return min((spec.wait or _STILL) / 60, LONGEST_PAUSE, deadline - now)
-    if missing and spec.if_missing == "fail" and not spec.only_new:
-        message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.wait}."
+        return min((spec.longest_wait or _STILL) / 60, LONGEST_PAUSE, deadline - now)
+    if missing and not presence.may_go_without:
+        message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.longest_wait}."
         raise Refused(message, hint="Run again when it is there, or set `if_missing: skip`.", where=where)
     if not files:
         task.say(f"{name}: no file came, so the run goes on without one.")
@@ -72,7 +71,7 @@ def _look(task: Task, name: str, spec: FileSource, window: Window, deadline: dat
     last = task.recall(f"{_LOOK}-{name}") or {}
     if last.get("seen") != seen:
         if last.get("is_over"):
-            message = f"The files of `{name}` were still being written when the `wait` of {spec.wait} ran out."
+            message = f"The files of `{name}` were still being written when the `wait` of {spec.longest_wait} ran out."
             raise Refused(message, hint="Run again when they are whole.", where=where)
         last = {"seen": seen, "at": now.isoformat(), "is_over": is_over}
         task.keep(f"{_LOOK}-{name}", last)

@@ -12,8 +12,8 @@ from loadstone.spec.workers import max_shares, shared_folders
 from loadstone.steps import extract as extract_step
 from loadstone.steps import fan_out
 from loadstone.steps.locality import on_one_disk
-from loadstone.steps.manifests import Extracted, Manifest, split_step
 from loadstone.steps.restart import is_outdated
+from loadstone.workspace.manifests import Extracted, Manifest, split_step
 
 
 def refuse_local_state(task: Task) -> None:

@@ -16,8 +16,8 @@ from loadstone.connections import Connections
 from loadstone.errors import Invalid, LoadstoneError, Problem
 from loadstone.history import History, last_fired, time_allowed
 from loadstone.spec.project import SETTINGS, Job, Project
-from loadstone.store import Store
 from loadstone.windows import Window
+from loadstone.workspace.store import Store
 
 _BROKEN, _OVERDUE = "broken", "overdue"
 

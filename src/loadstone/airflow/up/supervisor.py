@@ -19,7 +19,7 @@ from loadstone.airflow.up.service import TRIGGERER, Service
 from loadstone.airflow.up.upkeep import do_chores
 from loadstone.airflow.up.watcher import Watcher
 from loadstone.errors import Invalid, Problem
-from loadstone.steps.run import plainly
+from loadstone.workspace.run import plainly
 
 _TICK = 0.5
 _LOOK_EVERY = 3

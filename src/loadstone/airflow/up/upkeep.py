@@ -10,7 +10,7 @@ from loadstone.airflow.home import Home
 from loadstone.airflow.up.pruning import prune
 from loadstone.errors import Invalid, Problem
 from loadstone.spec.project import Project
-from loadstone.steps.run import plainly
+from loadstone.workspace.run import plainly
 
 _LARGEST_SERVICE_LOG = 20_000_000
 

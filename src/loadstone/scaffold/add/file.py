@@ -11,16 +11,14 @@ from typing import Any
 
 from loadstone.contract.profile import Settle
 from loadstone.errors import Blocked, Failed, Problem
-from loadstone.ports.reading import Part, Reading
+from loadstone.ports.reading import Part, Reading, open_source
 from loadstone.scaffold.add.pipeline_file import name_from
 from loadstone.scaffold.add.proposal import Proposal, propose
-from loadstone.sources.files import listing
-from loadstone.ports.reading import open_source
+from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import EmptySheet
 from loadstone.sources.formats.json_text import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
 from loadstone.spec.project import Project
-from loadstone.sources.files.spec import FileSource
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 _LIKELY_CODE_PAGE = "cp1252"
@@ -57,7 +55,7 @@ def default_name(address: str) -> str:
 
 
 def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Choose) -> FileProposal:
-    if not listing(spec, reading)[0]:
+    if not open_source(spec, reading).presence().found:
         raise Failed(f"There is no file {spec.file}.", hint="Check its path.")
     if not (dated := _series(spec.file)):
         return _propose(spec, reading, settle, choose)

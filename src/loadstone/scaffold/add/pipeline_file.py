@@ -11,7 +11,6 @@ from loadstone.ports.headers import snake_case
 from loadstone.scaffold.add.proposal import Proposal
 from loadstone.scaffold.schema import MODELINE, write_schema
 from loadstone.spec.project import PIPELINES, Project
-from loadstone.spec.reach import Feed
 from loadstone.sqltext import quote
 
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)[^\W\d][\w./*?-]*")

@@ -6,10 +6,10 @@ from loadstone.ports.headers import header_key, snake_case
 from loadstone.ports.reading import Reading
 from loadstone.records import SourceReport
 from loadstone.scaffold.add.proposal import Proposal
-from loadstone.sources.query.source import describe_table
 from loadstone.sources.query.snapshot import INSTANT, TEXT, Columns
-from loadstone.spec.columns import Column
+from loadstone.sources.query.source import describe_table
 from loadstone.sources.query.spec import QuerySource
+from loadstone.spec.columns import Column
 
 _TYPES = {
     **dict.fromkeys(["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"], "integer"),

@@ -20,11 +20,10 @@ from loadstone.scaffold.add.file import Choose
 from loadstone.scaffold.add.proposal import Proposal, propose
 from loadstone.sources.formats.json_text import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
-from loadstone.sources.http.source import ApiReader
-from loadstone.sources.http.source import chunks_in
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import EarlyEnd
 from loadstone.sources.http.requests import is_credential
+from loadstone.sources.http.source import ApiReader, chunks_in
 from loadstone.sources.http.spec import HttpSource
 
 SAMPLED_PAGES = 5

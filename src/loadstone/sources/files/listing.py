@@ -5,8 +5,8 @@ import re
 from pathlib import PurePosixPath
 
 from loadstone.ports.reading import Reading
-from loadstone.spec import templates
 from loadstone.sources.files.spec import FileSource
+from loadstone.spec import templates
 from loadstone.storage import FileInfo, Files, locate
 
 _NOT_DATA = re.compile(

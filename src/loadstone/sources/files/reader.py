@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 
 from loadstone.errors import Blocked
 from loadstone.ports.reading import Chunk
-from loadstone.sources.files.unpack import ZIP, unpacked
 from loadstone.sources.files.spec import FileSource
+from loadstone.sources.files.unpack import ZIP, unpacked
 
 _BY_EXTENSION = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),

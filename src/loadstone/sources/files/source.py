@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from loadstone.errors import Blocked, Failed, Problem, counted
 from loadstone.ports.reading import Chunk, Part, Presence, Reading, Source
-from loadstone.spec.reach import Feed
 from loadstone.sources.files.listing import located
 from loadstone.sources.files.spec import FileSource
+from loadstone.spec.reach import Feed
 from loadstone.storage import Files
 
 _MOST_NAMED = 5

@@ -3,9 +3,8 @@
 from datetime import timedelta
 from typing import ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import model_validator
 
-from loadstone.spec import templates
 from loadstone.spec.reach import Feed
 from loadstone.spec.read_options import ReadOptions
 from loadstone.spec.source import BaseSource, OnChange
@@ -40,7 +39,9 @@ class FileSource(ReadOptions, BaseSource):
         if isinstance(source, FileSource):
             return source.model_copy(update={"file": file, "if_missing": "fail"})
         contract = {key: getattr(source, key) for key in BaseSource.model_fields if key != "connection"}
-        return cls(file=file, **contract, **{key: getattr(source.read_options, key) for key in ReadOptions.model_fields})
+        return cls(
+            file=file, **contract, **{key: getattr(source.read_options, key) for key in ReadOptions.model_fields}
+        )
 
     @model_validator(mode="after")
     def _on_change_needs_only_new(self) -> Self:

@@ -14,11 +14,11 @@ from pyarrow import csv
 from loadstone.errors import Blocked, counted
 from loadstone.ports.arrays import counting, flags, integers, texts, whole
 from loadstone.ports.reading import Chunk, Layout, Malformed
+from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.dialect import LONGEST_RECORD, NO_SEPARATOR, Dialect, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
-from loadstone.sources.files.spec import FileSource
 from loadstone.threads import worked_ahead
 
 _SMALL = 4096

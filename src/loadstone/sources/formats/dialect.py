@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from loadstone.errors import Blocked
-from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
 from loadstone.sources.files.spec import FileSource
+from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
 
 LONGEST_RECORD = 16 << 20
 NO_SEPARATOR = "\x1f"

@@ -10,10 +10,10 @@ from loadstone.errors import Blocked
 from loadstone.ports.cells import EXACT_JSON, too_deep
 from loadstone.ports.headers import header_key
 from loadstone.ports.reading import Chunk, Malformed
+from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.dialect import LONGEST_RECORD
 from loadstone.sources.formats.text import utf8_blocks, whole_lines
 from loadstone.sources.records import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
-from loadstone.sources.files.spec import FileSource
 
 LONGEST_VALUE = 256 << 20
 _SPACE = re.compile(r"\s*")

@@ -19,9 +19,9 @@ from loadstone.errors import Blocked, suggest
 from loadstone.ports.arrays import counting, each_distinct, holds, integer, matches, octets, only, texts
 from loadstone.ports.cells import Kind, cells
 from loadstone.ports.reading import Chunk, Layout
+from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, Row, check_width, data_rows, find_header
 from loadstone.sources.formats.workbook_checks import check_sheet, check_workbook
-from loadstone.sources.files.spec import FileSource
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?"

@@ -14,8 +14,8 @@ from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid
 from loadstone.masking import MASK, mask, names_a_secret, remember_secret
 from loadstone.ports.reading import Reading
-from loadstone.spec import templates
 from loadstone.sources.http.spec import HttpSource
+from loadstone.spec import templates
 
 Pairs = list[tuple[str, str]]
 WEB = ("http", "https")

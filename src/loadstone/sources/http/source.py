@@ -2,17 +2,15 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import groupby
 
 from loadstone.ports.reading import Chunk, Part, Source
-from loadstone.records import Position
 from loadstone.sources.http.client import open_client
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import Listing
 from loadstone.sources.http.requests import first_requests, shown
-from loadstone.sources.records import chunks_of
 from loadstone.sources.http.spec import HttpSource
+from loadstone.sources.records import chunks_of
 
 
 class ApiReader(Source[HttpSource]):

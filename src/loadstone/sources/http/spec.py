@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from loadstone.spec import templates
 from loadstone.spec.read_options import ReadOptions
 from loadstone.spec.source import BaseSource
 from loadstone.spec.values import Duration, Template, listed

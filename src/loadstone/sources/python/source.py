@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, is_dataclass
 from itertools import groupby
 from typing import Any
 
@@ -11,9 +11,8 @@ import pyarrow as pa
 from loadstone.dataframes import arrow_stream
 from loadstone.errors import Failed
 from loadstone.ports.reading import Chunk, Part, Source
-from loadstone.records import Position
-from loadstone.sources.records import chunks_of, records_at
 from loadstone.sources.python.spec import PythonSource
+from loadstone.sources.records import chunks_of, records_at
 from loadstone.user_code import calling, try_import
 
 _CHUNK_ROWS = 65_536

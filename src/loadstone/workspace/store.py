@@ -3,22 +3,19 @@
 import json
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 
 from loadstone.connections import Connections
 from loadstone.errors import Invalid
 from loadstone.ledger import check_format
-from loadstone.records import RECORD_FORMAT, RunRecord, Stored
+from loadstone.records import RECORD_FORMAT, RunRecord
 from loadstone.spec import templates
 from loadstone.spec.project import Project
-from loadstone.storage import Location, locate
-from loadstone.storage.local import LocalFiles
+from loadstone.storage import locate
+from loadstone.storage.folder import Folder
 
-S = TypeVar("S", bound=Stored)
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 _RECORD = "record.json"
 _PARALLEL_READS = 10
@@ -31,51 +28,6 @@ def new_run_id() -> str:
 
 def first_id_at(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):{_ID_TIME}}"
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A folder of the store. Names are relative to it."""
-
-    location: Location
-
-    def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.location / name)
-
-    @property
-    def local_path(self) -> Path | None:
-        """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
-        files = self.location.files
-        return files.root / self.location.path if isinstance(files, LocalFiles) else None
-
-    def names(self) -> list[str]:
-        return self.location.files.children(self.location.path)
-
-    def read(self, name: str, model: type[S]) -> S | None:
-        text = self.read_bytes(name)
-        return None if text is None else model.model_validate_json(text)
-
-    def read_bytes(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return self.location.files.read(self._path(name))
-        return None
-
-    def write(self, name: str, value: Stored, *, only_if_absent: bool = False) -> None:
-        self.location.files.write(self._path(name), value.model_dump_json().encode(), only_if_absent=only_if_absent)
-
-    def put(self, local: Path, name: str) -> str:
-        """Move a local file in, and give its name back."""
-        self.location.files.put(local, self._path(name), move=True)
-        return name
-
-    def get(self, name: str, scratch: Path) -> Path:
-        return self.location.files.get(self._path(name), scratch)
-
-    def remove(self, name: str) -> None:
-        self.location.files.remove(self._path(name))
-
-    def _path(self, name: str) -> str:
-        return (self.location / name).path
 
 
 @dataclass(frozen=True)

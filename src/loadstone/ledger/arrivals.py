@@ -1,10 +1,10 @@
-"""What a batch of new files means for a ledger entry."""
+"""What the new files that a run has read mean for a ledger entry, at the time of its commit."""
 
 from collections.abc import Mapping
 
 from loadstone.ledger import Delivery, Entry
-from loadstone.modes.batch import NOTHING_NEW, Batch, Origin, stale
-from loadstone.modes.intake import Intake, latest_by_path
+from loadstone.ledger.intake import Intake, latest_by_path
+from loadstone.ledger.origin import NOTHING_NEW, Origin, stale
 
 
 def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
@@ -30,15 +30,15 @@ def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
     return None
 
 
-def file_deliveries(batch: Batch, former: Mapping[str, Delivery]) -> dict[str, Delivery]:
+def file_deliveries(intake: Intake, origin: Origin, former: Mapping[str, Delivery]) -> dict[str, Delivery]:
     deliveries = {}
-    for arrival in batch.intake.arrivals:
+    for arrival in intake.arrivals:
         before = former.get(arrival.id)
         history = {*before.former_digests, before.digest or ""} if before else set()
         deliveries[arrival.id] = Delivery(
             id=arrival.id,
-            read_at=batch.origin.read_at,
-            window=batch.origin.window,
+            read_at=origin.read_at,
+            window=origin.window,
             path=arrival.path,
             digest=arrival.digest,
             former_digests=sorted(history - {arrival.digest}),

@@ -6,10 +6,11 @@ from pydantic import Field
 
 from loadstone.errors import Problem
 from loadstone.ledger import Entry
-from loadstone.modes.intake import Intake
+from loadstone.ledger.intake import Intake
+from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Precedent
 from loadstone.records import OutputReport, Position, SourceReport, Stored
-from loadstone.steps.relation import Relation
+from loadstone.relation import Relation
 from loadstone.windows import Window
 
 WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
@@ -86,19 +87,6 @@ class Shared(Extracted):
     precedents: dict[str, Precedent] = {}
     unsettled: str | None = None
     """Why these files cannot be read apart from the others."""
-
-
-class Staged(Stored):
-    """An output that is ready to be published."""
-
-    rows: Relation | None = None
-    """None if nothing is new."""
-    tags: list[str] = []
-    """What `_delivery` holds: one value for all rows, one for each part, or none if there is no such column."""
-    intake: Intake | None = None
-    position: Position | None = None
-    file: str | None = None
-    """For a file output, the finished file in the run's folder."""
 
 
 class Transformed(Manifest):

@@ -4,7 +4,7 @@ They lie outside the first run's folder, which may expire while its successor is
 """
 
 from loadstone.records import Stored
-from loadstone.store import Store
+from loadstone.workspace.store import Store
 
 _FOLDER = "successors"
 

@@ -11,20 +11,17 @@ from typing import Generic, TypeVar, cast
 
 from loadstone import engine
 from loadstone.connections import Connections
-from loadstone.destinations import open_destination
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.masking import mask_all
-from loadstone.modes.targets import Target, group_by_table
-from loadstone.ports.publishing import Destination
 from loadstone.records import RunRecord, Status
 from loadstone.spec.project import Job
 from loadstone.spec.workers import is_many_files
-from loadstone.steps import manifests
-from loadstone.steps.file_ledger import FilePublisher
-from loadstone.steps.manifests import Begun, Manifest, Request
-from loadstone.storage import locate
-from loadstone.store import Folder, Store, new_run_id
+from loadstone.storage.folder import Folder
 from loadstone.user_code import RunContext
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Begun, Manifest, Request
+from loadstone.workspace.store import Store, new_run_id
+from loadstone.workspace.workspace import Workspace
 
 M = TypeVar("M", bound=Manifest)
 Earlier = TypeVar("Earlier", bound=Manifest)
@@ -32,37 +29,24 @@ Earlier = TypeVar("Earlier", bound=Manifest)
 
 @dataclass(frozen=True)
 class Run:
-    job: Job
-    connections: Connections
+    workspace: Workspace
     id: str = field(default_factory=new_run_id)
 
-    @cached_property
+    @property
+    def job(self) -> Job:
+        return self.workspace.job
+
+    @property
+    def connections(self) -> Connections:
+        return self.workspace.connections
+
+    @property
     def store(self) -> Store:
-        return Store.of(self.job.project, self.job.name, self.connections)
+        return self.workspace.store
 
     @cached_property
     def folder(self) -> Folder:
         return self.store.runs / self.id
-
-    @cached_property
-    def destination(self) -> Destination:
-        return open_destination(
-            self.job.pipeline.to, self.connections, self.job.project.root, self.job.pipeline.timezone
-        )
-
-    @cached_property
-    def targets(self) -> dict[str, Target]:
-        """The table of each output that has one."""
-        flows = [flow for flow in self.job.flows.values() if flow.output.loads_table]
-        return group_by_table(self.job.name, flows, [self.destination.name_of(flow.table) for flow in flows])
-
-    @cached_property
-    def files(self) -> FilePublisher:
-        root = self.job.project.root
-        outputs = {name: flow.output for name, flow in self.job.flows.items() if flow.output.file}
-        return FilePublisher(
-            self.store, outputs, lambda path, connection: locate(path, root, self.connections, connection)
-        )
 
     def manifest(self, step: str, kind: type[M]) -> M | None:
         text = self.folder.read_bytes(_manifest_name(step))

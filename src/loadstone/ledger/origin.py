@@ -1,15 +1,9 @@
-"""An output's rows on their way to a table or a file."""
+"""When rows were read, by which the ledger tells a newer load from an older one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 
 from loadstone.errors import Refused
-from loadstone.modes.intake import Intake
-from loadstone.ports.publishing import (
-    Rows,
-)
-from loadstone.records import Position
-from loadstone.spec.lineage import Flow
 from loadstone.windows import Window
 
 ALREADY_COMMITTED = "these rows were already committed"
@@ -19,9 +13,8 @@ NEWER_WINDOW = "a newer window was published"
 
 @dataclass(frozen=True)
 class Origin:
-    """When, and for which window, rows were read."""
-
     batch: str
+    """Names the attempt that built the rows, so that loading them a second time is noticed."""
     window: Window
     is_latest: bool
     """Whether the window was the latest closed one then."""
@@ -30,20 +23,6 @@ class Origin:
     def is_older_than(self, window: Window, read_at: datetime) -> bool:
         """After a change of schedule, the latest window may end before one that was published. It is not older."""
         return self.window.end < window.end and not (self.is_latest and self.read_at > read_at)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """One output's rows from one run."""
-
-    flow: Flow
-    origin: Origin
-    rows: Rows | None
-    """None if there is nothing new."""
-    produced: int = 0
-    intake: Intake = field(default_factory=Intake)
-    position: Position | None = None
-    is_redone: bool = False
 
 
 class Stale(Refused):

@@ -47,11 +47,26 @@ class Head(Stored):
     produced: dict[str, int] = {}
     """How many rows each of its outputs last built."""
     has_rows: bool = False
+    lacks_windows: bool = False
+    """Whether it took rows of a snapshot before the ledger began to list their windows."""
     position: Position | None = None
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""
     query: str | None = None
     """The digest of the `warehouse_sql` that built it, and of its checks."""
+
+
+class Edition(Stored):
+    """The content that one file has, or is about to get."""
+
+    output: str = ""
+    batch: str
+    window: Window
+    read_at: datetime
+    staged: str
+    """Where the content is, from the folder of the pipeline's runs."""
+    connection: str | None
+    in_place: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,19 +75,24 @@ class Entry:
 
     head: Head | None = None
     deliveries: dict[str, Delivery] = field(default_factory=dict)
+    editions: dict[str, Edition] = field(default_factory=dict)
+    """For a file output, which has no head: the files that its pipeline has written, by their paths."""
+    file_counts: dict[str, int] = field(default_factory=dict)
+    """Likewise, how many rows each file output last built."""
+
+    def last_count(self, output: str) -> int | None:
+        """How many rows an output built in its last published run."""
+        return (self.head.produced if self.head else self.file_counts).get(output)
 
 
 @dataclass(frozen=True)
 class Amendment:
     """A change to one target's entry."""
 
-    head: Head
+    head: Head | None
+    """None for a file output."""
     put: dict[str, Delivery] = field(default_factory=dict)
     drop: frozenset[str] = frozenset()
-
-    def applied_to(self, entry: Entry) -> Entry:
-        kept = {name: each for name, each in entry.deliveries.items() if name not in self.drop}
-        return Entry(self.head, kept | self.put)
 
 
 def check_format(found: int, known: int, what: str) -> None:

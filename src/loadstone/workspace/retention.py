@@ -2,14 +2,13 @@
 
 import logging
 import secrets
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Status, Stored
-from loadstone.steps.successors import forget_expired_successors
-from loadstone.store import Store, first_id_at
-from loadstone.windows import Window
+from loadstone.windows import Window, joined
+from loadstone.workspace.store import Store, first_id_at
+from loadstone.workspace.successors import forget_expired_successors
 
 _LONGEST_RUN = timedelta(days=7)
 """Until then, a run that has not ended, or that Airflow may try again, counts as live."""
@@ -30,17 +29,6 @@ def clean_store(store: Store, keep: timedelta) -> None:
 
 def covered_by_removed_runs(store: Store) -> list[Window]:
     return _read_coverage(store, (store.folder / _COVERED).names())
-
-
-def joined(windows: Iterable[Window]) -> list[Window]:
-    """The same time, as the fewest stretches."""
-    stretches: list[Window] = []
-    for window in sorted(windows):
-        if stretches and window.start <= stretches[-1].end:
-            stretches[-1] = Window(stretches[-1].start, max(stretches[-1].end, window.end), window.timezone)
-        else:
-            stretches.append(window)
-    return stretches
 
 
 def _clean(store: Store, keep: timedelta, now: datetime) -> None:

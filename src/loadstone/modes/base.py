@@ -1,0 +1,98 @@
+"""The seam for load modes: what `lint`, `transform` and `load` ask of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from loadstone.ledger import Entry
+from loadstone.ledger.intake import Arrival, Intake
+from loadstone.ledger.origin import Origin
+from loadstone.ports.publishing import Change, Rows, TableState
+from loadstone.records import Position
+from loadstone.spec.document import Finding
+from loadstone.spec.lineage import Flow
+from loadstone.spec.project import Job
+
+if TYPE_CHECKING:
+    from loadstone.modes.fitting import Fitting, Staged
+    from loadstone.modes.targets import Target
+
+
+@dataclass(frozen=True)
+class Load:
+    """One output of one run, staged and ready to be published."""
+
+    flow: Flow
+    target: "Target"
+    origin: Origin
+    where: Callable[..., str]
+    """Gives the file and line of one of the output's keys."""
+    rows: Rows | None = None
+    """None if nothing is new, or if the destination builds them."""
+    file: str | None = None
+    """The finished file, from the folder of the pipeline's runs."""
+    produced: int = 0
+    intake: Intake = field(default_factory=Intake)
+    position: Position | None = None
+    is_redone: bool = False
+
+
+@dataclass(frozen=True)
+class Held:
+    """A target while a commit is being planned."""
+
+    state: TableState
+    """As the destination showed it."""
+    entry: Entry
+    """Its part of the ledger, with the changes that are planned so far."""
+    changes: tuple[Change, ...] = ()
+    is_to_be_emptied: bool = False
+    """Whether the next change is the first of a full refresh."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    change: Change
+    entry: Entry
+    """The target's part of the ledger after the change."""
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    reason: str
+    entry: Entry
+    """It may still differ, as when a file has moved."""
+
+
+class LoadMode(ABC):
+    keeps_earlier_rows: ClassVar[bool] = False
+    """Whether rows of earlier runs stay in the table."""
+    tags_rows: ClassVar[bool] = False
+    """Whether the table has the column `_delivery`."""
+    repeats_what_it_gets: ClassVar[bool] = False
+    """Whether rows that another mode has loaded would come in a second time."""
+
+    def refuses(self, flow: Flow, job: Job) -> Iterator[Finding]:
+        """For `lint`: each way in which this output would go wrong in silence."""
+        return iter(())
+
+    def keeps_each_window(self, flow: Flow) -> bool:
+        """Whether a window that is never run leaves a hole, for which no later run makes up."""
+        return flow.reach.by_window and self.keeps_earlier_rows
+
+    def tag_of(self, arrival: Arrival) -> str:
+        """What the rows of a new file hold in `_delivery`. The query runs once for each group of equal tags."""
+        return ""
+
+    def fit(self, at: "Fitting") -> "Staged":
+        """For `transform`: makes the built rows ready for `plan`. Raises Blocked if they do not fit the mode."""
+        return at.staged
+
+    @abstractmethod
+    def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
+        """For `load`: the change and the ledger's new entry. It touches nothing, and may be asked again.
+
+        `others` holds all of the pipeline's targets in this destination, by name. Raises Stale if a run that read later
+        has loaded the same, and Blocked if the load would do harm.
+        """

@@ -1,0 +1,89 @@
+"""What a mode may do with an output's built rows, while `transform` makes them ready to be published."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from loadstone import engine
+from loadstone.checks import SAMPLE_ROWS
+from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
+from loadstone.ledger.intake import Intake
+from loadstone.modes.targets import Target
+from loadstone.records import Position, Stored
+from loadstone.relation import Fetch, Relation, tag_of
+from loadstone.spec.lineage import Flow
+from loadstone.spec.project import Job
+from loadstone.windows import Window
+
+
+class Staged(Stored):
+    """An output that is ready to be published."""
+
+    rows: Relation | None = None
+    """None if nothing is new."""
+    tags: list[str] = []
+    """What `_delivery` holds: one value for all rows, one for each part, or none if there is no such column."""
+    intake: Intake | None = None
+    position: Position | None = None
+    file: str | None = None
+    """For a file output, the finished file in the run's folder."""
+
+
+class Bench(Protocol):
+    """Where `transform` builds."""
+
+    session: engine.Session
+
+    def keep(self, sql: str, *, by_part: bool = False) -> Relation: ...
+
+    def write_file(self, flow: Flow, rows: Relation) -> str: ...
+
+
+@dataclass(frozen=True)
+class Fitting:
+    job: Job
+    flow: Flow
+    target: Target
+    window: Window
+    staged: Staged
+    """With the rows as they were built."""
+    fetch: Fetch
+    _bench: Bench
+
+    @property
+    def rows(self) -> Relation:
+        assert self.staged.rows
+        return self.staged.rows
+
+    @property
+    def tag_sql(self) -> str:
+        """A row's `_delivery`, in a query that has the column of its part."""
+        return tag_of(self.staged.tags)
+
+    def column(self, name: str, key: str) -> str:
+        """The rows' own spelling of a column that one of the output's keys names. Raises Invalid if there is none."""
+        if found := self.rows.column(name):
+            return found
+        message = f"`{key}` names `{name}`, which `{self.flow.name}` lacks."
+        raise Invalid(message, hint=suggest(name, self.rows.columns), where=self._where(key))
+
+    def count(self, sql: str) -> int:
+        return int(engine.value_of(self._bench.session, f"select count(*) from ({sql})"))
+
+    def forbid(self, sql: str, which: str, hint: str, key: str) -> None:
+        """Raises Blocked, with a few of the rows, if the query has any. `which` completes "it has 3 rows ..."."""
+        if count := self.count(sql):
+            message = f"`{self.flow.name}` has {counted(count, 'row')} {which}."
+            raise Blocked(
+                Problem(message, hint, self._where(key), engine.sample(self._bench.session, sql, SAMPLE_ROWS))
+            )
+
+    def keep(self, sql: str, *, by_part: bool = False) -> Relation:
+        """Stores a query's rows. With `by_part`, they have the column of their part."""
+        return self._bench.keep(sql, by_part=by_part)
+
+    def write_file(self) -> str:
+        """Stores the rows in the format of the output's `file`, and gives its name in the run's folder."""
+        return self._bench.write_file(self.flow, self.rows)
+
+    def _where(self, key: str) -> str:
+        return self.job.where("outputs", self.flow.name, key)

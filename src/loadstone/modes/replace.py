@@ -1,0 +1,34 @@
+"""`mode: replace`: the table's rows become the run's. An older window never replaces a newer one."""
+
+from typing import Any
+
+from loadstone.ledger import Entry, Head
+from loadstone.ledger.origin import NEWER_WINDOW
+from loadstone.modes.base import Load
+from loadstone.modes.tables import TableMode, is_older
+from loadstone.ports.publishing import DeliveriesUpTo, Erase, Everything, Rows
+from loadstone.spec.reach import Feed
+
+
+class Replace(TableMode):
+    """It may share its table with a `merge`. The merged rows of newer windows then outlast it."""
+
+    feeds = (Feed.SNAPSHOT, Feed.WINDOWED)
+
+    def needless(self, load: Load, head: Head) -> str | None:
+        if load.target.mixes_modes:
+            return replaced_since(load, head)
+        return NEWER_WINDOW if is_older(load, head) else None
+
+    def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase:
+        return DeliveriesUpTo(load.origin.window.id) if is_older(load, entry.head) else Everything()
+
+    def head_fields(self, load: Load) -> dict[str, Any]:
+        return {"replaced": load.origin.window} if load.target.mixes_modes else {}
+
+
+def replaced_since(load: Load, head: Head) -> str | None:
+    return NEWER_WINDOW if head.replaced and load.origin.is_older_than(head.replaced, head.read_at) else None
+
+
+MODE = Replace()

@@ -1,0 +1,156 @@
+"""What the modes that load staged rows into a table have in common. Each says which stored rows make way."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from loadstone.ledger import Delivery, Entry, Head
+from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
+from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
+from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
+from loadstone.ports.publishing import Erase, Everything, Merge, Rows, Write
+from loadstone.spec.document import Finding
+from loadstone.spec.lineage import Flow, mode_named
+from loadstone.spec.outputs import Mode
+from loadstone.spec.project import Job
+from loadstone.spec.reach import Feed, Reach
+from loadstone.spec.values import listed
+
+_REMEMBERED_BATCHES = 100
+
+
+class TableMode(LoadMode):
+    feeds: ClassVar[tuple[Feed, ...]]
+    """Those that it fits. Rows that a window picks from a snapshot count as `WINDOWED`."""
+
+    def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
+        """The stored rows that go before the new ones come."""
+        return None
+
+    def merge(self, load: Load, entry: Entry, has_rows: bool) -> Merge | None:
+        """How the new rows meet those that stay. With None they are only added."""
+        return None
+
+    def needless(self, load: Load, head: Head) -> str | None:
+        """Why this mode leaves the table as it is, though nothing is wrong."""
+        return None
+
+    def head_fields(self, load: Load) -> dict[str, Any]:
+        """What else the ledger is to remember."""
+        return {}
+
+    def refuses(self, flow: Flow, job: Job) -> Iterator[Finding]:
+        place, reach = ("outputs", flow.name), flow.reach
+        fitting = [name for name in Mode if isinstance(mode := mode_named(name), TableMode) and mode.fits(reach)]
+        hint = f"Use {listed(f'mode: {name}' for name in fitting)}."
+        if flow.output.mode is None and reach.feed is not Feed.SNAPSHOT:
+            yield place, f"`{flow.name}` sees {reach}, so it needs a `mode`.", hint
+        elif not self.fits(reach):
+            if reach.is_whole:
+                hint += " Or put {date} in the source's path, or give it `only_new: true`."
+            yield (*place, "mode"), f"`mode: {flow.output.mode}` does not fit: `{flow.name}` sees {reach}.", hint
+        elif why := self.objection(flow, job):
+            yield (*place, "mode"), *why
+
+    def fits(self, reach: Reach) -> bool:
+        return (Feed.WINDOWED if reach.delivers_windows else reach.feed) in self.feeds
+
+    def objection(self, flow: Flow, job: Job) -> tuple[str, str] | None:
+        """A message and a hint, if an output whose feed fits would still go wrong."""
+        return None
+
+    def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
+        if held.entry.head and load.origin.batch in held.entry.head.batches and not held.changes:
+            return Unchanged(ALREADY_COMMITTED, held.entry)
+        entry = Entry() if held.is_to_be_emptied else held.entry
+        if load.rows is None or (reason := self._why_not(load, entry)):
+            return Unchanged(NOTHING_NEW if load.rows is None else str(reason), with_moves(held.entry, load.intake))
+        erase = Everything() if held.is_to_be_emptied else self.erase(load, load.rows, entry)
+        # Where a `replace` shares its table with a `merge`, the rows of newer windows stay and are merged into.
+        leading = load.target.leader.mode
+        merge = leading.merge(load, entry, held.state.has_rows) if isinstance(leading, TableMode) else None
+        change = Write(
+            load.flow.name,
+            load.target.name,
+            load.rows,
+            erase,
+            None if erase == Everything() else merge,
+            reshape=held.is_to_be_emptied,
+            mended=load.is_redone,
+        )
+        head = next_head(load, entry.head, **_progress(load, entry), **self.head_fields(load))
+        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.entry)), load.intake))
+
+    def _why_not(self, load: Load, entry: Entry) -> str | None:
+        head, origin, reach = entry.head, load.origin, load.target.leader.reach
+        if head is None:
+            return None
+        if reach.delivers_files:
+            return needless_files(entry, load.intake, origin)
+        if reason := self.needless(load, head):
+            return reason
+        if reach.delivers_windows:
+            if any(each.read_at > origin.read_at for each in overlapping(load, entry)):
+                raise stale(f"the window {origin.window}")
+        elif head.read_at > origin.read_at and (reach.feed is Feed.CURSOR or head.window.end >= origin.window.end):
+            raise stale(f"the table {load.flow.table}")
+        return None
+
+
+def is_older(load: Load, head: Head | None) -> bool:
+    """Whether the table holds a newer window."""
+    return head is not None and load.origin.is_older_than(head.window, head.read_at)
+
+
+def overlapping(load: Load, entry: Entry) -> list[Delivery]:
+    """The windows in the table that share some time with the load's."""
+    return [it for it in entry.deliveries.values() if not it.digest and it.window.overlaps(load.origin.window)]
+
+
+def lacks_windows(entry: Entry) -> bool:
+    """Whether the table may have rows of windows that the ledger does not list, as runs on a snapshot left them."""
+    head = entry.head
+    if head is None or head.feed is not Feed.SNAPSHOT:
+        return False
+    return head.lacks_windows or (mode_named(head.mode).keeps_earlier_rows and not entry.deliveries)
+
+
+def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
+    origin, leader = load.origin, load.target.leader
+    return Head.model_validate(
+        (head.model_dump() if head else {})
+        | {
+            "owner": load.target.owner,
+            "revision": "",  # the plan gives all that it commits the same one
+            "batches": [*(head.batches if head else []), origin.batch][-_REMEMBERED_BATCHES:],
+            "read_at": max(head.read_at, origin.read_at) if head else origin.read_at,
+            "window": head.window if head and is_older(load, head) else origin.window,
+            "mode": leader.output.mode or Mode.REPLACE,
+            "feed": leader.reach.feed,
+            "key": leader.output.key,
+        }
+        | fields
+    )
+
+
+def _progress(load: Load, entry: Entry) -> dict[str, Any]:
+    head, leader = entry.head, load.target.leader
+    fields: dict[str, Any] = {
+        "produced": (head.produced if head else {}) | {load.flow.name: load.produced},
+        "lacks_windows": leader.keeps_each_window and lacks_windows(entry),
+    }
+    if load.position:
+        held = head.position if head else None
+        comparable = held and (held.column, held.kind) == (load.position.column, load.position.kind)
+        fields["position"] = held if held and comparable and held.order > load.position.order else load.position
+    return fields
+
+
+def _deliveries(load: Load, entry: Entry, before_refresh: Entry) -> dict[str, Delivery]:
+    origin, reach = load.origin, load.target.leader.reach
+    if reach.delivers_files:
+        return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries)
+    if not reach.delivers_windows:
+        return {}
+    covered = {each.id for each in overlapping(load, entry) if origin.window.covers(each.window)}
+    delivery = Delivery(id=origin.window.id, read_at=origin.read_at, window=origin.window)
+    return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}

@@ -1,0 +1,54 @@
+"""`mode: window`: the run's rows replace those whose `window_column` lies in its window."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from loadstone.errors import Blocked
+from loadstone.ledger import Entry
+from loadstone.modes.base import Load
+from loadstone.modes.tables import TableMode
+from loadstone.ports.publishing import Between, Erase, Rows
+from loadstone.spec.reach import Feed
+from loadstone.sqltext import literal, quote
+from loadstone.windows import Window
+
+if TYPE_CHECKING:
+    from loadstone.modes.fitting import Fitting, Staged
+
+
+class ByWindow(TableMode):
+    feeds = (Feed.WINDOWED,)
+    keeps_earlier_rows = True
+
+    def fit(self, at: "Fitting") -> "Staged":
+        column = at.column(at.flow.output.window_column or "", "window_column")
+        bounds = _bounds(column, at.rows.columns, at.window)
+        inside = f"{quote(column)} >= {literal(bounds.start)} and {quote(column)} < {literal(bounds.end)}"
+        at.forbid(
+            f"select * from ({at.rows.sql(at.fetch)}) where ({inside}) is not true",
+            f"whose `{column}` is outside the window {at.window}",
+            "Leave them out with `where`, or load late rows with `mode: merge` or `append`.",
+            "window_column",
+        )
+        return at.staged
+
+    def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase:
+        return _bounds(load.flow.output.window_column or "", rows.columns, load.origin.window)
+
+
+def _bounds(column: str, columns: Mapping[str, str], window: Window) -> Between:
+    """The window in the terms of a column's type."""
+    kind = next(kind for name, kind in columns.items() if name.lower() == column.lower())
+    start, end = window.local_start, window.local_end
+    if kind == "TIMESTAMP WITH TIME ZONE":
+        return Between(column, start, end)
+    if kind.startswith("TIMESTAMP"):
+        return Between(column, start.replace(tzinfo=None), end.replace(tzinfo=None))
+    if kind == "DATE" and window.whole_days:
+        return Between(column, start.date(), end.date())
+    needed = "a timestamp, as this window is shorter than a day" if kind == "DATE" else "a date or a timestamp"
+    hint = "Declare its type under `columns`, or cast it in the query."
+    raise Blocked(f"The window_column `{column}` is {kind.lower()}, but it must be {needed}.", hint=hint)
+
+
+MODE = ByWindow()

@@ -1,0 +1,82 @@
+"""All that one run has staged for `load`, once it is shown to be whole, validated and current."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from loadstone.errors import Refused
+from loadstone.ledger.intake import Intake
+from loadstone.ledger.origin import Origin
+from loadstone.modes.base import Load
+from loadstone.modes.fitting import Staged
+from loadstone.modes.targets import Target
+from loadstone.ports.publishing import Effect
+from loadstone.steps.transform import definition_of
+from loadstone.workspace import manifests
+from loadstone.workspace.manifests import Begun, Extracted, Manifest, Request, Transformed
+from loadstone.workspace.run import Attempt
+
+
+@dataclass(frozen=True)
+class StagedRun:
+    attempt: Attempt[Manifest]
+    begun: Begun
+    request: Request
+    transformed: Transformed
+    read_at: dict[str, datetime]
+    """When each source was read."""
+
+    @classmethod
+    def of(cls, attempt: Attempt[Manifest]) -> "StagedRun":
+        job = attempt.run.job
+        begun, request = attempt.begun()
+        sources = {name: attempt.needs(manifests.extract_step(name), Extracted) for name in job.pipeline.sources}
+        attempt.needs(manifests.VALIDATE, Manifest)
+        transformed = attempt.needs(manifests.TRANSFORM, Transformed)
+        if transformed.definition != definition_of(job):
+            raise Refused(
+                "The outputs were edited after they were built.", hint="Start a new run, or clear `load` in Airflow."
+            )
+        attempt.manifest.outputs = {name: report.model_copy() for name, report in transformed.outputs.items()}
+        return cls(attempt, begun, request, transformed, {name: each.at for name, each in sources.items()})
+
+    @property
+    def outputs(self) -> dict[str, Staged]:
+        """The published outputs that were not skipped."""
+        return self.transformed.staged
+
+    def load_of(self, name: str, target: Target) -> Load:
+        run, staged = self.attempt.run, self.outputs[name]
+        flow, window = run.job.flows[name], self.request.window
+        read_at = min((self.read_at[source] for source in flow.sources), default=self.begun.at)
+        # A retry may read long after `begin`, when a newer window has closed and been published.
+        is_latest = self.begun.is_latest and window == run.job.calendar.latest_closed(read_at)
+        return Load(
+            flow,
+            target,
+            Origin(self.transformed.attempt, window, is_latest, read_at),
+            partial(run.job.where, "outputs", name),
+            rows=staged.rows.for_table(self.attempt.fetch, staged.tags) if staged.rows and not staged.file else None,
+            file=staged.file and f"{run.id}/{staged.file}",
+            produced=self.transformed.outputs[name].produced,
+            intake=staged.intake or Intake(),
+            position=staged.position,
+            is_redone=self.request.redo is not None,
+        )
+
+    def note_unchanged(self, name: str, reason: str) -> None:
+        report = self.attempt.manifest.outputs[name]
+        report.status, report.note, report.superseded = "unchanged", reason, report.produced
+
+    def note_effect(self, name: str, effect: Effect) -> None:
+        manifest, staged = self.attempt.manifest, self.outputs[name]
+        report = manifest.outputs[name]
+        if staged.rows is None:  # the destination has built them
+            report.produced, report.checks, report.preview = effect.inserted, effect.checks, effect.preview
+        report.status = "published"
+        report.inserted, report.updated, report.deleted = effect.inserted, effect.updated, effect.deleted
+        report.published = effect.inserted + effect.updated
+        lost_to_own_rows = report.produced - staged.rows.count if staged.rows else 0
+        report.superseded = lost_to_own_rows + effect.superseded
+        manifest.warnings += effect.warnings
+        manifest.committed = not self.request.dry_run

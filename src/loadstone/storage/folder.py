@@ -1,0 +1,57 @@
+"""A folder of JSON values and files, on any file system. The store and the ledger of files are made of these."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from loadstone.records import Stored
+from loadstone.storage.local import LocalFiles
+from loadstone.storage.location import Location
+
+S = TypeVar("S", bound=Stored)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Names are relative to it."""
+
+    location: Location
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.location / name)
+
+    @property
+    def local_path(self) -> Path | None:
+        """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
+        files = self.location.files
+        return files.root / self.location.path if isinstance(files, LocalFiles) else None
+
+    def names(self) -> list[str]:
+        return self.location.files.children(self.location.path)
+
+    def read(self, name: str, model: type[S]) -> S | None:
+        text = self.read_bytes(name)
+        return None if text is None else model.model_validate_json(text)
+
+    def read_bytes(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self.location.files.read(self._path(name))
+        return None
+
+    def write(self, name: str, value: Stored, *, only_if_absent: bool = False) -> None:
+        self.location.files.write(self._path(name), value.model_dump_json().encode(), only_if_absent=only_if_absent)
+
+    def put(self, local: Path, name: str) -> str:
+        """Move a local file in, and give its name back."""
+        self.location.files.put(local, self._path(name), move=True)
+        return name
+
+    def get(self, name: str, scratch: Path) -> Path:
+        return self.location.files.get(self._path(name), scratch)
+
+    def remove(self, name: str) -> None:
+        self.location.files.remove(self._path(name))
+
+    def _path(self, name: str) -> str:
+        return (self.location / name).path

@@ -1,0 +1,1 @@
+"""A pipeline with all that it works on, and what its runs keep in the store."""

@@ -1,0 +1,82 @@
+"""The one way to open a pipeline's connections, store and destinations."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from loadstone.connections import Connections
+from loadstone.destinations import open_destination
+from loadstone.modes.targets import Target, targets_of
+from loadstone.ports.publishing import Destination, Warehouse
+from loadstone.spec.outputs import Kind
+from loadstone.spec.pipeline import Pipeline
+from loadstone.spec.project import Job, Project
+from loadstone.storage import Location, locate
+from loadstone.workspace.store import Store
+
+
+def connections_of(project: Project) -> Connections:
+    """Outside a task: those of the environment and .env, and then those that only Airflow has."""
+    from loadstone.airflow.connections import lookup
+
+    return Connections(lookup(project))
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """A destination, with what a pipeline publishes there."""
+
+    destination: Destination
+    targets: dict[str, Target]
+    """By the output's name."""
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({target.name for target in self.targets.values()})
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Nothing is opened until it is asked for."""
+
+    job: Job
+    connections: Connections
+
+    @classmethod
+    def open(cls, project: Project, pipeline: str | Pipeline) -> "Workspace":
+        """Raises Invalid if the pipeline is wrong. A task, which has Airflow's own connections, makes one directly."""
+        return cls(project.job(pipeline), connections_of(project))
+
+    @cached_property
+    def store(self) -> Store:
+        return Store.of(self.job.project, self.job.name, self.connections)
+
+    @cached_property
+    def warehouse(self) -> Warehouse:
+        pipeline = self.job.pipeline
+        return open_destination(pipeline.to, self.connections, self.job.project.root, pipeline.timezone)
+
+    @cached_property
+    def tables(self) -> Outlet | None:
+        if not (flows := self.job.flows_of(Kind.TABLE, Kind.WAREHOUSE_SQL)):
+            return None
+        name_of = self.warehouse.name_of
+        return Outlet(self.warehouse, targets_of(self.job.name, flows, [name_of(it.table) for it in flows], name_of))
+
+    @cached_property
+    def files(self) -> Outlet | None:
+        if not (flows := self.job.flows_of(Kind.FILE)):
+            return None
+        from loadstone.destinations.files import FileDestination
+        from loadstone.destinations.files.ledger import Versions
+
+        outputs = {flow.name: flow.output for flow in flows}
+        destination = FileDestination(Versions(self.store.folder / "ledger"), self.store.runs, outputs, self.locate)
+        return Outlet(destination, targets_of(self.job.name, flows, [*outputs]))
+
+    @property
+    def outlets(self) -> list[Outlet]:
+        """In the order of their commits."""
+        return [each for each in (self.tables, self.files) if each]
+
+    def locate(self, path: str, connection: str | None) -> Location:
+        return locate(path, self.job.project.root, self.connections, connection)

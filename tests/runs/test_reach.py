@@ -1,0 +1,89 @@
+"""An output that picks its window from a snapshot is loaded window by window, wherever the pick is written."""
+
+import json
+
+import duckdb
+import pytest
+from support.deliveries import APPEND, MERGE, SNAPSHOT, WINDOW, define, deliver, table
+from support.project import BLOCKED, INVALID
+
+ROWS = ("a,2026-03-01,1", "b,2026-03-02,2", "c,2026-03-03,3", "d,2026-03-04,4")
+PICKS = {
+    "in the output": {"sql": "select * from s where day = $date"},
+    "in the source": {"source": f"{SNAPSHOT}, where: day = $date"},
+    "by its ends": {"source": f"{SNAPSHOT}, where: day >= $start and day < $end"},
+}
+
+
+def three_days(project, **definition):
+    deliver(project, "s.csv", *ROWS)
+    define(project, **definition)
+    project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-03")
+
+
+@pytest.mark.parametrize("mode", [MERGE, APPEND, WINDOW])
+@pytest.mark.parametrize("pick", PICKS)
+def test_a_refresh_and_the_gaps_know_each_window(project, pick, mode):
+    three_days(project, output=mode, **PICKS[pick])
+    deliver(project, "s.csv", "a,2026-03-01,10", *ROWS[1:])
+    project.run("--full-refresh")
+    assert table(project) == "a=10 b=2 c=3"
+    ran = project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-04", "--missing", "--json")
+    assert [each["window"]["start"][:10] for each in json.loads(ran.out)] == ["2026-03-04"]
+
+
+@pytest.mark.parametrize("pick", PICKS)
+def test_a_refresh_of_a_replaced_window_brings_that_window_back(project, pick):
+    three_days(project, **PICKS[pick])
+    project.run("--full-refresh")
+    assert table(project) == "c=3"
+
+
+def test_a_table_whose_ledger_lists_no_windows_is_never_refreshed_away(project):
+    three_days(project, output=MERGE, **PICKS["in the output"])
+    with duckdb.connect(project.root / "warehouse.duckdb") as warehouse:  # as the first release left it
+        warehouse.execute("delete from _loadstone_ledger where item <> 'head'")
+    project.run("--full-refresh", code=BLOCKED, says=["does not list the windows"])
+    project.run("--date", "2026-03-04")
+    project.run("--full-refresh", code=BLOCKED, says=["drop the table, run --full-refresh, and then backfill"])
+    assert table(project) == "a=1 b=2 c=3 d=4"
+
+    with duckdb.connect(project.root / "warehouse.duckdb") as warehouse:
+        warehouse.execute("drop table t")
+    project.run("--full-refresh")
+    project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-03")
+    project.run("--full-refresh")
+    assert table(project) == "a=1 b=2 c=3 d=4"
+
+
+BY_ID = "select id, sum(n) as n from s {} group by 1"
+
+
+@pytest.mark.parametrize(
+    ("where", "sql", "key", "is_sound"),
+    [
+        ("day = $date", BY_ID.format(""), "id", False),
+        ("day = $date - 1 and n > 0", BY_ID.format(""), "id", False),
+        ("day between $start and $end", BY_ID.format(""), "id", False),
+        ("day = $date", "select date_trunc('month', day) as id, sum(n) as n from s group by 1", "id", False),
+        ("true", BY_ID.format("where day = $date"), "id", False),
+        ("true", BY_ID.format("where $start <= day and day < $end"), "id", False),
+        ("true", "with d as (from s where day = $date) select id, sum(n) as n from d group by 1", "id", False),
+        ("day = $date", "select day, sum(n) as n from s group by 1", "day", True),
+        ("day = $date", "select $date as id, sum(n) as n from s", "id", True),
+        ("day >= $start and day < $end", "select cast(day as date) as id, sum(n) as n from s group by 1", "id", True),
+        ("day <= $date", BY_ID.format(""), "id", True),
+        ("true", BY_ID.format("where day >= $date - 30 and day <= $date"), "id", True),
+        ("true", BY_ID.format("where id in (select id from s where day = $date)"), "id", True),
+        ("true", "select id, sum(n) filter (where day = $date) as n from s group by 1", "id", True),
+    ],
+)
+def test_lint_tells_a_windows_totals_from_whole_ones(project, where, sql, key, is_sound):
+    define(project, f"{SNAPSHOT}, where: '{where}'", f"mode: merge, key: [{key}]", sql=sql)
+    project.call("lint", **({} if is_sound else {"code": INVALID, "says": ["overwrite whole totals"]}))
+
+
+@pytest.mark.parametrize("where", ["day <= $date", "day >= $date", "day = $date or n > 2"])
+def test_an_append_needs_a_where_that_picks_one_window(project, where):
+    define(project, f"{SNAPSHOT}, where: '{where}'", APPEND)
+    project.call("lint", code=INVALID, says=["picks no one window"])
