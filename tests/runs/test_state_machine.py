@@ -1,14 +1,16 @@
-"""Whatever the order of deliveries, reruns and crashes, the tables equal those of a plain model."""
+"""Whatever the order of deliveries, reruns, repairs and crashes, the output equals that of a plain model."""
 
+import csv
 import os
+import sqlite3
 import tempfile
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -18,10 +20,14 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, WINDOW, day, define
+from support import plain_models as models
+from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define, deliver
+from support.plain_models import PUBLISHED, REFUSED, UNCHANGED
 from support.project import ScratchProject
 from support.staging import begun_run
 
+from loadstone.destinations.files import FileDestination
+from loadstone.destinations.files.ledger import Versions
 from loadstone.destinations.sql.database import SqlDatabase
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.publisher import Publisher
@@ -30,22 +36,42 @@ from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
-from loadstone.workspace.run import Attempt, Run
+from loadstone.workspace.run import Attempt
 
+
+@dataclass(frozen=True)
+class Shape:
+    model: type
+    source: str
+    output: str
+    sql: str = "select * from s"
+
+    @property
+    def writes_files(self):
+        return self.output.startswith("file")
+
+
+CURSOR = "query: select * from s, connection: shop, cursor: n"
+PICKED = f"{SNAPSHOT}, where: day = $date"
 SHAPES = {
-    "append": (DAILY, APPEND),
-    "window": (DAILY, WINDOW),
-    "merge": (DAILY, MERGE),
-    "replace": (DAILY, "mode: replace"),
-    "only_new": (NEW_FILES + ", on_change: correction", APPEND),
+    "append": Shape(models.EachDay, DAILY, APPEND),
+    "window": Shape(models.EachDay, DAILY, WINDOW),
+    "merge": Shape(models.ByKey, DAILY, MERGE),
+    "replace": Shape(models.NewestDay, DAILY, "mode: replace"),
+    "only_new": Shape(models.NewFiles, NEW_FILES + ", on_change: correction", APPEND),
+    "cursor": Shape(models.Changes, CURSOR, MERGE),
+    "picked_append": Shape(models.EachDay, PICKED, APPEND),
+    "picked_replace": Shape(models.NewestDay, PICKED, ""),
+    "picked_merge": Shape(models.ByKey, SNAPSHOT, MERGE, "select * from s where day = $date"),
+    "file_a_day": Shape(models.EachDay, DAILY, "file: 'out/{date}.csv'"),
+    "one_file": Shape(models.NewestDay, PICKED, "file: out/latest.csv"),
 }
-CRASHES_IN_LOAD = {
-    "after the first table": (Publisher, "apply"),
-    "before the ledger": (LedgerTable, "amend"),
-    "after the commit": (SqlDatabase, "publish"),
-}
+BEFORE_COMMIT = {"after the first table": (Publisher, "apply"), "before the ledger": (LedgerTable, "amend")}
+CRASHES_IN_TABLES = {**BEFORE_COMMIT, "after the commit": (SqlDatabase, "publish")}
+CRASHES_IN_FILES = {"before the copy": (Versions, "commit"), "after the copy": (FileDestination, "publish")}
 DAYS = st.integers(1, 3)
 KEYS = st.sets(st.sampled_from("abc"), min_size=1)
+CRASHES = st.sampled_from([None, None, 0, 1, 2])
 
 
 class Crash(BaseException):
@@ -62,80 +88,61 @@ def crash_after(owner, method):
     return patch.object(owner, method, crashing)
 
 
-@dataclass
-class Staged:
-    run: Run
-    number: int
-    files: dict
-    """What it read: the rows of each day."""
-    read_at: int
-    ledger: dict = field(default_factory=dict)
-    """For `only_new`, what the table held of those days."""
-    committed: bool = False
+def date_of(day):
+    return f"2026-03-0{day}"
 
 
-class Model:
-    """A table that knows nothing of transactions."""
-
-    def __init__(self, shape):
-        self.shape, self.days, self.read_at, self.merged = shape, {}, {}, {}
-
-    def load(self, staged):
-        """Gives what `load` must say."""
-        if staged.committed or (
-            all(self.days.get(it) == rows for it, rows in staged.files.items()) and self.shape == "only_new"
-        ):
-            return "unchanged"
-        if self.shape == "replace" and staged.number < max(self.days, default=0):
-            return "unchanged"
-        if self.shape == "only_new" and any(self.days.get(it) != staged.ledger.get(it) for it in staged.files):
-            return "refused"
-        if any(self.read_at.get(it, 0) > staged.read_at for it in staged.files):
-            return "refused"
-        return "published"
-
-    def commit(self, staged):
-        staged.committed = True
-        for number, rows in staged.files.items():
-            self.days[number], self.read_at[number] = rows, staged.read_at
-            self.merged |= {key: (number, n) for key, n in rows.items() if number >= self.merged.get(key, (0,))[0]}
-
-    def rows(self):
-        if self.shape == "merge":
-            return sorted((key, n) for key, (_, n) in self.merged.items())
-        days = [max(self.days)] if self.shape == "replace" else self.days
-        return sorted(row for number in days for row in self.days[number].items())
+def lines(day, rows):
+    return [f"{key},{date_of(day)},{n}" for key, n in rows.items()]
 
 
 class Pipeline(RuleBasedStateMachine):
+    """Each delivery's `n` is the time at which it came, so no two are alike."""
+
     def __init__(self, shape, server):
         super().__init__()
         self.cleanup = ExitStack()
         self.cleanup.enter_context(patch.dict("os.environ"))
         self.project = ScratchProject(Path(self.cleanup.enter_context(tempfile.TemporaryDirectory())))
+        self.project.connect("shop", {"conn_type": "sqlite", "host": "shop.db"})
         if server:
             self.project.connect("warehouse", self.cleanup.enter_context(server.database()))
-        define(self.project, *SHAPES[shape], more="total: {warehouse_sql: select sum(n) as n from t}")
-        self.model, self.files, self.runs, self.clock = Model(shape), {}, [], 0
+        total = "" if shape.writes_files else "total: {warehouse_sql: select sum(n) as n from t}"
+        define(self.project, shape.source, shape.output, sql=shape.sql, more=total)
+        self.shape, self.model, self.source, self.clock = shape, shape.model(), {}, 0
+        self.runs, self.ended = [], []
+        """Those that were staged, and the ids of those that have published, each with what it read."""
+        self.shown, self.not_in_place = [], {}
+        """The rows that a reader must see, and the runs whose files are committed but were never copied."""
 
     def teardown(self):
         self.cleanup.close()
 
+    def tick(self):
+        self.clock += 1
+        return self.clock
+
     @initialize()
-    def first_files(self):
-        for number in (1, 2, 3):
-            self.deliver(number, {"a", "b"})
+    def first_deliveries(self):
+        for day in (1, 2, 3):
+            self.deliver(day, {"a", "b"})
 
-    @rule(number=DAYS, keys=KEYS)
-    def deliver(self, number, keys):
-        self.clock += 1
-        self.files[number] = dict.fromkeys(sorted(keys), self.clock)
-        day(self.project, number, *(f"{key}={n}" for key, n in self.files[number].items()))
+    @rule(day=DAYS, keys=KEYS)
+    def deliver(self, day, keys):
+        rows = dict.fromkeys(sorted(keys), self.tick())
+        if self.shape.source == CURSOR:
+            self.source["table"] = self.source.get("table", {}) | rows
+            with closing(sqlite3.connect(self.project.root / "shop.db")) as shop, shop:
+                shop.execute("create table if not exists s (id text primary key, day text, n integer)")
+                shop.executemany("replace into s values (?, ?, ?)", [(it, date_of(day), n) for it, n in rows.items()])
+            return
+        self.source[day] = rows
+        deliver(self.project, f"in/{date_of(day)}.csv", *lines(day, rows))
+        deliver(self.project, "s.csv", *(line for each in self.source.items() for line in lines(*each)))
 
-    @rule(number=DAYS, crash_in=st.sampled_from([None, extract, validate, transform]))
-    def stage(self, number, crash_in):
-        self.clock += 1
-        run, held = begun_run(self.project, f"2026-03-0{number}"), dict(self.model.days)
+    @rule(day=DAYS, crash_in=st.sampled_from([None, extract, validate, transform]))
+    def stage(self, day, crash_in):
+        run = begun_run(self.project, date_of(day))
         for step, *arguments in ((extract, "s"), (validate,), (transform,)):
             if step is crash_in:
                 with crash_after(Attempt, "needs"), pytest.raises(Crash):
@@ -143,60 +150,109 @@ class Pipeline(RuleBasedStateMachine):
                 with pytest.raises(Refused):
                     load(run)
             step(run, *arguments)
-        new = {it: rows for it, rows in self.files.items() if held.get(it) != rows}
-        files = new if self.model.shape == "only_new" else {number: self.files[number]}
-        self.runs.append(Staged(run, number, files, self.clock, held))
+        self.runs.append((run, self.model.read(self.source, day, self.tick())))
 
     @precondition(lambda self: self.runs)
-    @rule(data=st.data(), crash=st.sampled_from([None, None, *CRASHES_IN_LOAD]))
+    @rule(data=st.data(), crash=CRASHES)
     def load_any_run(self, data, crash):
-        self.load(data.draw(st.sampled_from(range(len(self.runs)))), crash)
+        self.load(*self.runs[data.draw(st.integers(0, len(self.runs) - 1))], crash)
 
-    @rule(number=DAYS, keys=st.none() | KEYS, crash=st.sampled_from([None, None, *CRASHES_IN_LOAD]))
-    def run_through(self, number, keys, crash):
+    @rule(day=DAYS, keys=st.none() | KEYS, crash=CRASHES)
+    def run_through(self, day, keys, crash):
         if keys:
-            self.deliver(number, keys)
-        self.stage(number, None)
-        self.load(-1, crash)
+            self.deliver(day, keys)
+        self.stage(day, None)
+        self.load(*self.runs[-1], crash)
 
-    def load(self, index, crash):
-        staged = self.runs[index]
-        expected = self.model.load(staged)
-        if crash and expected == "published":
-            with crash_after(*CRASHES_IN_LOAD[crash]), pytest.raises(Crash):
-                load(staged.run)
-        else:
-            outcome = "refused"
+    @rule(day=DAYS, keys=KEYS)
+    def run_with_a_stand_in(self, day, keys):
+        rows = dict.fromkeys(sorted(keys), at := self.tick())
+        deliver(self.project, f"fixed/{at}.csv", *lines(day, rows))
+        read = self.model.read(self.source, day, at, rows)
+        self.command(read, "--date", date_of(day), "--source", f"s=fixed/{at}.csv")
+
+    @precondition(lambda self: self.ended)
+    @rule(data=st.data())
+    def redo(self, data):
+        run_id, earlier = self.ended[data.draw(st.integers(0, len(self.ended) - 1))]
+        self.command(self.model.read_again(self.source, earlier, self.tick()), "--redo", run_id)
+
+    @precondition(lambda self: self.model.days and not self.shape.writes_files)
+    @rule()
+    def full_refresh(self):
+        assert self.project.run("--full-refresh")["status"] == PUBLISHED
+        self.model.refresh(self.source, self.tick())
+        for _, read in self.runs:
+            read.is_committed = False  # its rows are gone, and are older than those that have taken their place
+        self.shown = self.model.rows()
+
+    def command(self, read, *arguments):
+        record, expected = self.project.run(*arguments), self.model.outcome(read)
+        assert record["status"] == expected
+        self.settle(record["id"], read, expected)
+
+    def load(self, run, read, crash):
+        crashes = [*(CRASHES_IN_FILES if self.shape.writes_files else CRASHES_IN_TABLES).items()]
+        expected = self.model.outcome(read)
+        if self.shape.writes_files and read.is_committed:  # a path remembers only the run that wrote it last
+            read.is_committed = self.model.read_at[read.day] == read.at
+            is_due = self.not_in_place.get(read.day) is read and self.model.days[read.day].items() <= {
+                *self.model.rows()
+            }
+            expected = PUBLISHED if is_due else self.model.outcome(read)
+        if crash is None or expected != PUBLISHED or read.is_committed:
+            outcome = REFUSED
             with suppress(Refused):
-                outcome = load(staged.run).outputs["t"].status
-            assert outcome.replace("skipped", "unchanged") == expected
-        if expected == "published" and crash in (None, "after the commit"):
-            self.model.commit(staged)
+                outcome = load(run).outputs["t"].status
+            assert outcome.replace("skipped", UNCHANGED) == expected
+            self.settle(run.id, read, expected)
+            return
+        moment, place = crashes[crash % len(crashes)]
+        with crash_after(*place), pytest.raises(Crash):
+            load(run)
+        if moment == "before the copy":
+            self.model.commit(read)
+            self.not_in_place[read.day] = read
+        elif moment not in BEFORE_COMMIT:
+            self.settle(None, read, expected)
+
+    def settle(self, run_id, read, outcome):
+        if outcome == PUBLISHED:
+            self.model.commit(read)
+            self.ended += [(run_id, read)] if run_id else []
+        if outcome != REFUSED and self.model.days:
+            self.shown, self.not_in_place = self.model.rows(), {}
 
     @invariant()
-    def tables_equal_the_model(self):
-        if not self.runs:
-            return
-        destination = self.runs[0].run.workspace.warehouse
-        if not self.model.days:
-            assert not any(state.exists for state in destination.survey(["t", "total"]).values())
-            return
-        with destination.query("select id, n, (select n from total) from t") as result:
-            rows = sorted(result.rows)
-        assert [row[:2] for row in rows] == self.model.rows()
-        assert rows[0][2] == sum(n for _, n in self.model.rows())
+    def the_output_equals_the_model(self):
+        if self.shape.writes_files:
+            found = (csv.DictReader(file.read_text().splitlines()) for file in self.project.root.glob("out/*.csv"))
+            assert sorted((row["id"], int(row["n"])) for rows in found for row in rows) == self.shown
+        elif self.shown:
+            total = sum(n for _, n in self.shown)
+            found = self.project.rows("t", "id", "n", "(select n from total)")
+            assert sorted((key, int(n), int(all_n)) for key, n, all_n in found) == [(*it, total) for it in self.shown]
+        elif self.runs:
+            states = self.runs[0][0].workspace.warehouse.survey(["t", "total"])
+            assert not any(state.exists for state in states.values())
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("warehouse", ["duckdb", "postgres"])
-def test_the_tables_equal_the_model(request, warehouse, shape):
+@pytest.mark.parametrize(
+    ("warehouse", "shape"),
+    [
+        (it, name)
+        for name, shape in SHAPES.items()
+        for it in (["files"] if shape.writes_files else ["duckdb", "postgres"])
+    ],
+)
+def test_the_output_equals_the_model(request, warehouse, shape):
     server = request.getfixturevalue("postgres_server") if warehouse == "postgres" else None
-    examples = int(os.environ.get("STATE_MACHINE_EXAMPLES", 3))
     limits = settings(
-        max_examples=examples,
+        max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 3)),
         stateful_step_count=14,
         derandomize=True,
         deadline=None,
         suppress_health_check=HealthCheck,
+        phases=[Phase.generate, *([] if os.environ.get("CI") == "true" else [Phase.shrink])],
     )
-    run_state_machine_as_test(lambda: Pipeline(shape, server), settings=limits)
+    run_state_machine_as_test(lambda: Pipeline(SHAPES[shape], server), settings=limits)

@@ -26,7 +26,10 @@ def connections_named(jobs: Iterable[Job], connections: Connections) -> dict[str
     """Those that someone has defined."""
     names = set(_USED_UNNAMED)
     for pipeline in (job.pipeline for job in jobs):
-        ends = (*pipeline.sources.values(), *pipeline.outputs.values())
-        names |= {pipeline.to, *(end.connection for end in ends if end.connection)}
+        named = [
+            *(it.connection for it in pipeline.sources.values()),
+            *(it.connection for it in pipeline.outputs.values()),
+        ]
+        names |= {pipeline.to, *filter(None, named)}
     found = {name: connections.find(name) for name in sorted(names)}
     return {name: each for name, each in found.items() if each and each.host != EMBEDDED_WAREHOUSE}

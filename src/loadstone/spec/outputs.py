@@ -22,10 +22,10 @@ _EXTENSIONS: dict[str, FileFormat] = {
 class Mode(StrEnum):
     """Each value names its module in `loadstone.modes`."""
 
-    REPLACE = "replace"
-    MERGE = "merge"
-    WINDOW = "window"
     APPEND = "append"
+    WINDOW = "window"
+    MERGE = "merge"
+    REPLACE = "replace"
 
 
 class Kind(StrEnum):

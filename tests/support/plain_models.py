@@ -1,0 +1,153 @@
+"""For the state machine: what a pipeline's output must hold, worked out with no ledger, transaction or SQL.
+
+A source is a dict of deliveries, by their day in March, and a delivery is a dict from `id` to `n`.
+"""
+
+from dataclasses import dataclass, field
+
+PUBLISHED, UNCHANGED, REFUSED = "published", "unchanged", "refused"
+
+
+@dataclass
+class Read:
+    """What one run has read."""
+
+    day: int
+    deliveries: dict
+    at: int
+    held: dict = field(default_factory=dict)
+    """What the output held when the run began."""
+    stand_in: dict | None = None
+    is_committed: bool = False
+
+
+class EachDay:
+    """`append`, `window`, and a file for each day: the latest reading of each day."""
+
+    def __init__(self):
+        self.days, self.read_at = {}, {}
+
+    def read(self, source, day, at, stand_in=None):
+        return Read(day, {day: stand_in or source[day]}, at, dict(self.days), stand_in)
+
+    def read_again(self, source, earlier, at):
+        """As `--redo` does."""
+        return self.read(source, earlier.day, at, earlier.stand_in)
+
+    def outcome(self, read):
+        if read.is_committed:
+            return UNCHANGED
+        return REFUSED if any(self.read_at.get(day, 0) > read.at for day in read.deliveries) else PUBLISHED
+
+    def commit(self, read):
+        read.is_committed = True
+        self.days |= read.deliveries
+        self.read_at |= dict.fromkeys(read.deliveries, read.at)
+
+    def refresh(self, source, at):
+        days = self.days_to_refresh(source)
+        self.__init__()
+        for day in days:
+            self.commit(Read(day, {day: source[day]}, at))
+
+    def days_to_refresh(self, source):
+        return sorted(self.days)
+
+    def rows(self):
+        return sorted(row for rows in self.days.values() for row in rows.items())
+
+
+class NewestDay(EachDay):
+    """`replace`."""
+
+    def outcome(self, read):
+        return UNCHANGED if read.day < max(self.days, default=0) else super().outcome(read)
+
+    def days_to_refresh(self, source):
+        return [max(self.days)]
+
+    def rows(self):
+        return sorted(self.days[max(self.days)].items())
+
+
+class ByKey(EachDay):
+    """`merge`: for each key, the row of the latest day that ever had it."""
+
+    def __init__(self):
+        super().__init__()
+        self.merged = {}
+
+    def commit(self, read):
+        super().commit(read)
+        for day, rows in read.deliveries.items():
+            self.merged |= {key: (day, n) for key, n in rows.items() if day >= self.merged.get(key, (0,))[0]}
+
+    def rows(self):
+        return sorted((key, n) for key, (_, n) in self.merged.items())
+
+
+class NewFiles(EachDay):
+    """`only_new` with corrections, appended. A stand-in is one more file."""
+
+    def __init__(self):
+        super().__init__()
+        self.ever_loaded = []
+
+    def read(self, source, day, at, stand_in=None):
+        present = {f"stand-in {at}": stand_in} if stand_in else source
+        return Read(day, {it: rows for it, rows in present.items() if self.days.get(it) != rows}, at, dict(self.days))
+
+    def read_again(self, source, earlier, at):
+        now = earlier.deliveries | {day: source[day] for day in earlier.deliveries if day in source}
+        return Read(earlier.day, now, at, dict(self.days))
+
+    def outcome(self, read):
+        def is_loaded(file, rows):
+            if file not in read.held:
+                return (file, rows) in self.ever_loaded
+            return self.days.get(file) == rows != read.held[file]
+
+        loaded = [is_loaded(*each) for each in read.deliveries.items()]
+        if read.is_committed or all(loaded):
+            return UNCHANGED
+        if any(loaded) or any(self.days.get(file) != read.held.get(file) for file in read.deliveries):
+            return REFUSED
+        return super().outcome(read)
+
+    def commit(self, read):
+        super().commit(read)
+        self.ever_loaded += read.deliveries.items()
+
+    def refresh(self, source, at):
+        """Only a file that is still as it was loaded keeps the memory of its earlier contents."""
+        remembered = [
+            (file, rows) for file, rows in self.ever_loaded if file in source and self.days.get(file) == source[file]
+        ]
+        super().refresh(source, at)
+        self.ever_loaded += remembered
+
+    def days_to_refresh(self, source):
+        return sorted(source)
+
+
+class Changes(EachDay):
+    """A cursor on `n`, merged: the source is one table, in which a later `n` has overwritten an earlier one."""
+
+    def __init__(self):
+        super().__init__()
+        self.position = 0
+
+    def read(self, source, day, at, stand_in=None, since=None):
+        since = self.position if since is None else since
+        changed = {key: n for key, n in source["table"].items() if n >= since}
+        return Read(day, {"table": stand_in or changed}, at, {"since": since}, stand_in)
+
+    def read_again(self, source, earlier, at):
+        return self.read(source, earlier.day, at, earlier.stand_in, min(earlier.held["since"], self.position))
+
+    def commit(self, read):
+        before = self.days.get("table", {})
+        super().commit(read)
+        self.days["table"] = before | read.deliveries["table"]
+        if not read.stand_in:
+            self.position = max(self.position, *read.deliveries["table"].values())
