@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,13 @@ _SIGNS_OF_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 class Damaged(Failed):
     """The file is no longer a sound database, as opposed to one that is busy or on a full disk."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    """The database, or the backup that stands in for it."""
+    rows: list[dict[str, Any]]
 
 
 def back_up(home: Home) -> None:
@@ -76,18 +84,18 @@ def restore(home: Home) -> datetime | None:
     return None
 
 
-def saved_rows(home: Home, table: str, database: Path | None = None) -> list[dict[str, Any]] | None:
+def saved_rows(home: Home, table: str, database: Path | None = None) -> Saved | None:
     """The rows of a small table, from a backup where the database cannot give them. None if they are lost."""
     database, backups = database or home.database, _backups(home)
     if not backups and is_unmade(database):
-        return []
+        return Saved(database, [])
     for file in (database, *backups):
         with suppress(Damaged), _opened(file) as opened:
             if _has_table(opened, table):
                 opened.row_factory = sqlite3.Row
-                return [dict(row) for row in opened.execute(f"select * from {table}")]
+                return Saved(file, [dict(row) for row in opened.execute(f"select * from {table}")])
             if not backups:  # it is being set up
-                return []
+                return Saved(file, [])
     return None
 
 
@@ -95,8 +103,8 @@ def copy_saved_rows(home: Home, target: Path, source: Path | None = None) -> boo
     """Gives a new database the project's connections and variables. False if the connections are lost."""
     found = {table: saved_rows(home, table, source) for table in _ENTERED_BY_USERS}
     with _opened(target) as database, database:
-        for table, rows in found.items():
-            for row in rows or ():
+        for table, saved in found.items():
+            for row in saved.rows if saved else ():
                 columns = ", ".join(f'"{name}"' for name in row)
                 database.execute(
                     f"insert into {table} ({columns}) values ({', '.join('?' * len(row))})", [*row.values()]

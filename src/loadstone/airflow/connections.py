@@ -1,6 +1,5 @@
 """Finds, for a command, the connections that only Airflow has. This module imports no Airflow."""
 
-import json
 import os
 import subprocess
 import sys
@@ -15,7 +14,6 @@ from loadstone.masking import mask
 from loadstone.spec.project import Project
 
 _SECRETS_BACKEND = "AIRFLOW__SECRETS__BACKEND"
-_FIELDS = ("conn_type", "host", "port", "login", "password", "schema", "extra")
 
 
 def lookup(project: Project) -> Lookup:
@@ -32,36 +30,20 @@ def lookup(project: Project) -> Lookup:
     @cache
     def find(name: str) -> Connection | None:
         found = _ask_airflow(name, environment) if has_outside_airflow or is_configured else None
-        return found or (_read_embedded(home, name) if uses_own_database else None)
+        return found or (_ask_own_database(home, name) if uses_own_database else None)
 
     return find
 
 
-def _read_embedded(home: Home, name: str) -> Connection | None:
-    """Reads the row directly, since importing Airflow would take longer than a small run."""
-    rows = backups.saved_rows(home, "connection")
-    if rows is None and name == WAREHOUSE and backups.warehouse_was_elsewhere(home):
+def _ask_own_database(home: Home, name: str) -> Connection | None:
+    """Airflow is asked only for a name that is there, since importing it takes longer than a small run."""
+    saved = backups.saved_rows(home, "connection")
+    if saved is None and name == WAREHOUSE and backups.warehouse_was_elsewhere(home):
         message = f"Airflow's database is damaged and has no backup, so the connection `{name}` is lost."
         raise Failed(message, hint=f"Put {variable_for(name)}=... in .env.", where=str(home.database))
-    row = next((each for each in rows or () if each["conn_id"] == name), None)
-    if not row:
+    if not saved or name not in (row["conn_id"] for row in saved.rows):
         return None
-    fields = {field: row[field] for field in _FIELDS}
-    for field, is_encrypted in (("password", "is_encrypted"), ("extra", "is_extra_encrypted")):
-        if row[is_encrypted] and fields[field]:
-            fields[field] = _decrypt(home, name, fields[field])
-    return parse_connection(name, json.dumps(fields))
-
-
-def _decrypt(home: Home, name: str, token: str) -> str:
-    from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-
-    keys = os.environ.get(settings.FERNET_KEY) or home.keys()[settings.FERNET_KEY]
-    try:
-        return MultiFernet([Fernet(key) for key in keys.split(",")]).decrypt(token).decode()
-    except (InvalidToken, ValueError):
-        hint = "Restore the Fernet key that it was saved with, or delete the connection and add it again."
-        raise Failed(f"The connection `{name}` in Airflow's database cannot be decrypted.", hint=hint) from None
+    return _ask_airflow(name, home.environment() | {settings.DATABASE: f"sqlite:///{saved.file}"})
 
 
 def _ask_airflow(name: str, environment: dict[str, str]) -> Connection | None:
@@ -69,7 +51,7 @@ def _ask_airflow(name: str, environment: dict[str, str]) -> Connection | None:
     asked = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", check=False)
     if asked.returncode:
         cause = mask(asked.stderr.strip().rpartition("\n")[2])
-        hint = "Check AIRFLOW_HOME and the AIRFLOW__ settings, or define the connection in .env."
+        hint = "Check AIRFLOW_HOME, the AIRFLOW__ settings and the Fernet key that it was saved with, or define the connection in .env."
         raise Failed(f"Airflow could not be asked for the connection `{name}`: {cause}", hint=hint)
     answer = asked.stdout.strip().rpartition("\n")[2]
     return None if answer == "null" else parse_connection(name, answer)
