@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from loadstone.ledger import Entry, Head
+from loadstone.ledger import Entry
 from loadstone.ledger.intake import Arrival
 from loadstone.modes.base import Load
 from loadstone.modes.replace import replaced_since
@@ -67,8 +67,8 @@ class ByKey(TableMode):
         )
         return at.staged.model_copy(update={"rows": winners})
 
-    def needless(self, load: Load, head: Head) -> str | None:
-        return replaced_since(load, head) if load.target.mixes_modes else None
+    def needless(self, load: Load, entry: Entry) -> str | None:
+        return replaced_since(load, entry.head) if load.target.mixes_modes else None
 
     def merge(self, load: Load, entry: Entry, has_rows: bool) -> Merge:
         output, reach, head = load.target.leader.output, load.flow.reach, entry.head

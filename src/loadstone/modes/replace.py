@@ -15,10 +15,10 @@ class Replace(TableMode):
 
     feeds = (Feed.SNAPSHOT, Feed.WINDOWED)
 
-    def needless(self, load: Load, head: Head) -> str | None:
+    def needless(self, load: Load, entry: Entry) -> str | None:
         if load.target.mixes_modes:
-            return replaced_since(load, head)
-        return NEWER_WINDOW if is_older(load, head) else None
+            return replaced_since(load, entry.head)
+        return NEWER_WINDOW if is_older(load, entry.head) else None
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase:
         return DeliveriesUpTo(load.origin.window.id) if is_older(load, entry.head) else Everything()
@@ -27,8 +27,8 @@ class Replace(TableMode):
         return {"replaced": load.origin.window} if load.target.mixes_modes else {}
 
 
-def replaced_since(load: Load, head: Head) -> str | None:
-    return NEWER_WINDOW if head.replaced and load.origin.is_older_than(head.replaced, head.read_at) else None
+def replaced_since(load: Load, head: Head | None) -> str | None:
+    return NEWER_WINDOW if head and head.replaced and load.origin.is_older_than(head.replaced, head.read_at) else None
 
 
 MODE = Replace()

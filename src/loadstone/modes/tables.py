@@ -30,7 +30,7 @@ class TableMode(LoadMode):
         """How the new rows meet those that stay. With None they are only added."""
         return None
 
-    def needless(self, load: Load, head: Head) -> str | None:
+    def needless(self, load: Load, entry: Entry) -> str | None:
         """Why this mode leaves the table as it is, though nothing is wrong."""
         return None
 
@@ -86,7 +86,7 @@ class TableMode(LoadMode):
             return None
         if reach.delivers_files:
             return needless_files(entry, load.intake, origin)
-        if reason := self.needless(load, head):
+        if reason := self.needless(load, entry):
             return reason
         if reach.delivers_windows:
             if any(each.read_at > origin.read_at for each in overlapping(load, entry)):
