@@ -7,8 +7,8 @@ from pathlib import Path
 import loadstone
 from loadstone.airflow.connection_form import FORMS, tidy_extras, with_missing_types
 from loadstone.connections import Connection
-from loadstone.destinations import MODULES
-from loadstone.sources.query import DATABASES
+from loadstone.databases import DATABASES
+from loadstone.plugins import DESTINATIONS, registered
 from loadstone.storage import google_login
 
 
@@ -19,7 +19,7 @@ def test_every_kind_that_loadstone_reads_is_in_the_form():
     )
     named = set(re.findall(r'"(\w+)"', str(lists)))
     assert {"aws", "sftp", "slackwebhook"} <= named
-    read = {*MODULES, *DATABASES, *google_login.KINDS, *named, "http", "smtp"}
+    read = {*registered(DESTINATIONS), *DATABASES, *google_login.KINDS, *named, "http", "smtp"}
     assert read == {Connection("any", name).kind for name in (*FORMS, "duckdb", "smtp")}
 
 

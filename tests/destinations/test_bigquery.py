@@ -23,15 +23,15 @@ def test_the_script_itself_notices_a_first_load_that_came_between(project, datas
     define(project, NEW_FILES, APPEND)
     deliver(project, "in/one.csv", "a,2026-03-01,1")
     loser, winners = staged_run(project), [staged_run(project)]
-    run_script, scripts = BigQueryLink.run_script, []
+    finish, scripts = BigQueryLink.finish, []
 
     def overtaken(link):
         if winners:
             load(winners.pop())
         scripts.append(link.script.text())
-        return run_script(link)
+        return finish(link)
 
-    monkeypatch.setattr(BigQueryLink, "run_script", overtaken)
+    monkeypatch.setattr(BigQueryLink, "finish", overtaken)
     assert load(loser).status == "unchanged"
     assert (len(scripts), table(project)) == (2, "a=1")
     # Only a transaction that changes a stored row conflicts with another that runs at the same time.

@@ -16,6 +16,7 @@ from loadstone.destinations.bigquery.link import BigQueryLink
 from loadstone.destinations.bigquery.service import Service
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.shape import plan_shape
+from loadstone.destinations.sql.steps import Define
 from loadstone.ports.publishing import LedgerMoved
 
 CONFLICT = "Transaction is aborted due to concurrent update against table p:d._loadstone_ledger"
@@ -107,13 +108,13 @@ def test_a_job_that_may_still_run_or_cannot_succeed_is_not_run_again(service, fa
 def test_losing_the_race_to_make_a_table_plans_the_load_again(service):
     service.client.query.return_value = job(exceptions.Conflict("Already Exists: Table p:d.Jobs"), "duplicate")
     with pytest.raises(LedgerMoved):
-        BigQueryLink(service).define("create table")
+        BigQueryLink(service).run([Define("create table")])
 
 
 def test_columns_are_added_at_once_and_widened_without_rounding():
     staged = {"n": DIALECT.type_of("DECIMAL(20,12)"), "a": "INT64", "b": "DATE"}
     shape = plan_shape(DIALECT, staged, {"n": "NUMERIC"}, {"n": "NUMERIC"}, reshape=False)
-    sql = BigQueryStatements(DIALECT, "t", shape, staged)
+    sql = BigQueryStatements(DIALECT, "t", "s", shape, staged)
     assert [*sql.add_columns(), *(it for name in shape.retype for it in sql.retype(name, keep_values=True))] == [
         "alter table t add column `a` INT64, add column `b` DATE",
         "alter table t alter column `n` set data type BIGNUMERIC",

@@ -10,8 +10,8 @@ from support.project import BLOCKED, FAILED
 from support.staging import staged_run
 from support.warehouses import WAREHOUSES
 
-from loadstone.destinations import MODULES
 from loadstone.errors import Refused
+from loadstone.plugins import DESTINATIONS, registered
 from loadstone.ports.publishing import LedgerMoved
 from loadstone.steps.load import load
 
@@ -20,7 +20,7 @@ TOTALS = """totals:
   checks: {small: select * from totals where n > 5000}"""
 
 
-@pytest.fixture(params=sorted(set(MODULES.values())))
+@pytest.fixture(params=sorted({it.module.rpartition(".")[2] for it in registered(DESTINATIONS).values()}))
 def warehouse(request):
     made = WAREHOUSES[request.param](request)
     if reason := made.gaps.get(request.node.originalname) or made.gaps.get(request.node.name):

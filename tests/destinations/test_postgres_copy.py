@@ -6,7 +6,8 @@ from decimal import Context, Decimal
 import psycopg
 import pytest
 
-from loadstone.destinations.postgres import PostgresLink
+from loadstone.destinations.postgres.link import PostgresLink
+from loadstone.destinations.sql.dialect import Table
 from loadstone.ports.publishing import Rows
 from loadstone.sqltext import literal
 
@@ -59,9 +60,10 @@ def test_values_arrive_as_their_text_would(postgres_url, cases):
                 listed = ", ".join("null" if each is None else literal(each) for each in given)
                 sql = f'select given, cast(given as {kind}) as "{{a}} b" from unnest([{listed}]::varchar[]) as t(given)'
                 link.stage("copied", Rows(sql, {"given": "VARCHAR", "{a} b": kind}, len(given)))
-                theirs = link.columns("copied")["{a} b"]
+                theirs = link.columns(Table("pg_temp", "copied"))["{a} b"]
                 both = f'select cast("{{a}} b" as text), cast(cast(given as {theirs}) as text) from copied'
                 pairs = session.execute(both).fetchall()
+                assert len(pairs) == len(given), kind
                 assert [ours for ours, _ in pairs] == [wanted for _, wanted in pairs], kind
                 session.rollback()
 

@@ -1,27 +1,21 @@
-"""Destinations commit planned changes together with their ledger. Each is imported only when a pipeline uses it."""
+"""Destinations commit planned changes together with their ledger. The steps and `loadstone sql` open them here.
 
-from importlib import import_module
+Each is registered as an entry point (docs/extending.md), and is imported only when a pipeline uses it.
+"""
+
 from pathlib import Path
 
 from loadstone.connections import Connections
 from loadstone.errors import Invalid
+from loadstone.plugins import DESTINATIONS, registered
 from loadstone.ports.publishing import Destination
-
-MODULES = {
-    "duckdb": "duckdb",
-    "postgres": "postgres",
-    "bigquery": "bigquery",
-    "google_cloud_platform": "bigquery",
-    "redshift": "redshift",
-}
-"""The module of each connection type. Naming one here enrols it in the conformance suite."""
 
 
 def open_destination(name: str, connections: Connections, root: Path, timezone: str) -> Destination:
-    connection = connections[name]
-    if connection.kind not in MODULES:
+    """The destination behind the connection `name`. Raises Invalid if none is installed for the connection's type."""
+    connection, installed = connections[name], registered(DESTINATIONS)
+    if connection.kind not in installed:
         message = f"The connection `{name}` is of type {connection.conn_type}, which cannot take tables."
-        raise Invalid(message, hint=f"Use one of: {', '.join(MODULES)}.")
-    module = import_module(f"{__name__}.{MODULES[connection.kind]}")
-    destination: Destination = module.open_destination(connection, connections, root, timezone)
+        raise Invalid(message, hint=f"Use one of: {', '.join(sorted(installed))}.")
+    destination: Destination = installed[connection.kind].load()(connection, connections, root, timezone)
     return destination

@@ -1,6 +1,6 @@
 """A DuckDB file. Whoever has it open locks out everyone else, so it is held only for one transaction at a time."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,11 @@ import duckdb
 
 from loadstone import engine
 from loadstone.connections import Connection, Connections
+from loadstone.databases import DATABASES
+from loadstone.databases.duckdb import connect
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
-from loadstone.drivers.duckdb import open_file
+from loadstone.destinations.sql.link import LiveLink
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import quote
 from loadstone.storage.local import LocalFiles
@@ -28,7 +30,7 @@ class DuckDB(SqlDatabase):
     connection_id: str
     file: Path
     timezone: str
-    dialect = Dialect("DuckDB", type_of=str, text_type="VARCHAR")
+    dialect = Dialect(DATABASES["duckdb"].title, type_of=str, text_type="VARCHAR")
 
     def default_schema(self) -> str:
         return "main"
@@ -46,7 +48,7 @@ class DuckDB(SqlDatabase):
             if access is not Access.WRITE:
                 return engine.session(self.timezone)
             self._create()
-        return open_file(self.file, self.timezone, read_only=access is Access.READ)
+        return connect(self.file, self.timezone, read_only=access is Access.READ)
 
     def _create(self) -> None:
         """DuckDB cannot open a file whose maker was killed before the header was written, so it appears whole."""
@@ -67,8 +69,9 @@ def _translated() -> Iterator[None]:
         raise StatementError(engine.cause(error), by_data=by_data, by_types=by_types) from error
 
 
-class _Link:
+class _Link(LiveLink):
     def __init__(self, session: engine.Session) -> None:
+        super().__init__(DuckDB.dialect)
         self._session = session
         self._catalog: str = engine.value_of(session, "select current_database()")
 
@@ -85,23 +88,27 @@ class _Link:
             result = self._session.execute(sql)
         return Result([column[0] for column in result.description or ()], self._rows(result))
 
-    def columns(self, table: Table | str) -> dict[str, str]:
-        place = (self._catalog, *table.parts) if isinstance(table, Table) else ("temp", "main", table)
+    def columns(self, table: Table) -> dict[str, str]:
         with _translated(), suppress(duckdb.CatalogException):
-            return engine.columns_of(self._session, f"from {'.'.join(map(quote, place))}")
+            return engine.columns_of(self._session, f"from {self.name(table)}")
         return {}
+
+    def keep(self, name: str, query: str) -> dict[str, str]:
+        self.execute(f"create temporary table {name} as {query}")
+        with _translated():
+            return engine.columns_of(self._session, f"from temp.main.{name}")
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"create schema if not exists {quote(self._catalog)}.{quote(schema)}")
 
-    def stage(self, name: str, rows: Rows) -> str:
+    def staged(self, name: str, rows: Rows) -> str:
         return f"({rows.sql})"
 
-    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
-        self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, names.values()))}) {rows.sql}")
+    def stage(self, name: str, rows: Rows) -> None:
+        """DuckDB reads the rows' Parquet files where they are."""
 
-    def cascades(self, table: Table) -> Collection[Table]:
-        return ()  # DuckDB's foreign keys cannot cascade
+    def insert(self, table: Table, rows: Rows, columns: Sequence[str]) -> int:
+        return self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, columns))}) {rows.sql}")
 
     def _rows(self, result: engine.Session) -> Iterator[tuple[object, ...]]:
         with _translated():

@@ -51,9 +51,9 @@ class Plan:
             self._entries[target.table] = with_moves(entry, batch.intake)
             return NOTHING_NEW if batch.rows is None else reason
         erase = Everything() if refresh else planned.erase(batch.rows)
-        merge = planned.merge(after_erasing=erase)
+        merge, merges = planned.merge(after_erasing=erase), planned.merge(after_erasing=None) is not None
         self._changes.append(
-            Write(batch.flow.name, target.table, batch.rows, erase, merge, reshape=refresh, mended=batch.is_redone)
+            Write(batch.flow.name, target.table, batch.rows, erase, merge, refresh, batch.is_redone, merges)
         )
         head = self._next_head(target, batch.origin, planned.entry.head, **planned.head_fields())
         deliveries = planned.deliveries(former=entry.deliveries)

@@ -1,4 +1,4 @@
-"""What a destination is asked to do."""
+"""What a destination is asked to do, as plain data. `modes` plans it, and `load` hands it to a `Destination`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -88,7 +88,9 @@ class Write:
     reshape: bool = False
     """No stored row remains, so every column may take the staged rows' type."""
     mended: bool = False
-    """The rows are loaded again after a mend, so a column of integers may become one of decimals."""
+    """The rows are loaded again after a fix, so a column of integers may become one of decimals."""
+    is_updated_later: bool = False
+    """Later loads will update the table's rows in place, so a new table may be laid out for that."""
 
 
 @dataclass(frozen=True)
@@ -119,14 +121,17 @@ class Publication:
 
 @dataclass
 class Effect:
-    """What one change did."""
+    """What one change did. Each number is counted by the destination, and none is the remainder of the others."""
 
     inserted: int = 0
     updated: int = 0
+    """The staged rows that took the place of a stored one."""
     deleted: int = 0
     checks: list[CheckReport] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    superseded: int = 0
+    """The staged rows of a merge that lost to a stored one."""
 
 
 class LedgerMoved(Exception):
@@ -155,7 +160,10 @@ class Destination(Protocol):
         """`heads_only` leaves out the deliveries, which may be many."""
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
-        """Apply all changes and give the effect of each, or raise and leave everything as it was."""
+        """Apply all changes and give the effect of each, or raise and leave everything as it was.
+
+        Raises LedgerMoved if a table is no longer in its `expected` state. A dry run gives the effects and keeps none.
+        """
 
     def query(self, sql: str) -> AbstractContextManager[Result]:
         """Read, without the right to write."""

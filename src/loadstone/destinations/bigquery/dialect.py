@@ -1,4 +1,4 @@
-"""BigQuery's names, values and types."""
+"""Where BigQuery's names, values, types and statements depart from the shared ones."""
 
 import json
 import re
@@ -23,6 +23,7 @@ _TYPES = {
 }
 _OLD_NAMES = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL"}
 _NUMERIC_DIGITS, _NUMERIC_SCALE = 29, 9
+_EXACT_WIDENINGS = {("INT64", "NUMERIC"), ("INT64", "BIGNUMERIC"), ("NUMERIC", "BIGNUMERIC")}
 
 
 def types_for(kind: str) -> tuple[str, str]:
@@ -85,14 +86,16 @@ class BigQueryStatements(Statements):
     def add_columns(self) -> Iterator[str]:
         """In one statement, since a table takes only five changes in ten seconds."""
         if self.shape.add:
-            yield f"alter table {self.table} " + ", ".join(
-                f"add column {self._definition(it)}" for it in self.shape.add
-            )
+            yield f"alter table {self.table} " + ", ".join(f"add column {self.definition(it)}" for it in self.shape.add)
+
+    def can_retype(self, stored: str, wanted: str) -> bool:
+        """A failed load cannot take the change back, so it must keep every value."""
+        return (stored, wanted) in _EXACT_WIDENINGS
 
     def retype(self, name: str, *, keep_values: bool) -> Iterator[str]:
         yield f"alter table {self.table} alter column {quote(name)} set data type {self.shape.types[name]}"
 
-    def _cast(self, value: str, kind: str) -> str:
+    def cast(self, value: str, kind: str) -> str:
         """A cast takes no sizes. A column of limited scale rounds in silence, so that is spelt out for `misfits`."""
         plain = f"cast({value} as {re.sub(r'[(][0-9,]+[)]', '', kind)})"
         scaled = re.fullmatch(r"(?:BIG)?NUMERIC\(\d+,(\d+)\)", kind)

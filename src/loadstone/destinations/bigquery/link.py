@@ -1,130 +1,194 @@
-"""One load's dealings with BigQuery.
+"""One load's dealings with BigQuery, which holds no transaction open between calls.
 
-A transaction cannot be held open while the publisher decides what to do next, so the publisher goes through its
-changes twice. The first time, its statements are written into a script, and each seems to find and change no rows.
-Then the script is run. The second time, nothing is sent: the publisher is given the script's real answers, and so
-arrives at the counts, warnings and refusals that it would in any other database.
+Tables are made, altered and staged at once, since a transaction can do none of that. All other steps are rendered into
+one script, which `finish` runs.
 """
 
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar, cast
+import uuid
+from collections.abc import Mapping
+from typing import Any
 
 from loadstone import engine, sqltext
-from loadstone.destinations.bigquery.dialect import literal, quote, types_for
+from loadstone.destinations.bigquery import ledger
+from loadstone.destinations.bigquery.dialect import DIALECT, literal, quote, types_for
+from loadstone.destinations.bigquery.drafts import on_drafts
 from loadstone.destinations.bigquery.script import Script, rows_in
 from loadstone.destinations.bigquery.service import AlreadyThere, Service, expiry
+from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Table
+from loadstone.destinations.sql.ledger_table import LedgerTable
+from loadstone.destinations.sql.link import Link
+from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Failed
+from loadstone.ledger import Amendment
 from loadstone.ports.publishing import LedgerMoved, Result, Rows
 
-T = TypeVar("T")
 
-
-class BigQueryLink:
-    def __init__(self, service: Service) -> None:
-        self.service = service
+class BigQueryLink(Link):
+    def __init__(self, service: Service, *, is_dry_run: bool = False) -> None:
+        super().__init__(DIALECT)
         self.script = Script()
-        self.drafts: dict[Table, Table] = {}
+        self._service, self._is_dry_run = service, is_dry_run
+        self._drafts: dict[Table, Table] = {}
         """In a dry run, the private copy that is changed in place of each table."""
+        self._prefix = f"_loadstone_stage_{uuid.uuid4().hex}"
         self._private: list[Table] = []
-        self._outcomes: deque[Any] = deque()
-        self._answers: dict[str, Any] = {}
+        self._variables: dict[Step, dict[str, str]] = {}
+        """For each rendered step, the script's variable for each field of its answer."""
+        self._stops: list[steps.StopIf] = []
 
-    def once(self, action: Callable[[], T]) -> T:
-        """Act in the first pass, and give the same outcome in the second."""
-        if self._answers:
-            return cast(T, self._outcomes.popleft())
-        self._outcomes.append(outcome := action())
-        return outcome
+    def take(self, step: Step) -> None:
+        script = self.script
+        match step:
+            case steps.Claim():
+                self._claim(step)
+            case steps.CreateSchema(schema):
+                if not self._is_dry_run:
+                    self._service.create_dataset(schema)
+            case steps.Define(sql):
+                self._define(sql)
+            case steps.Stage(name, rows):
+                self._load(name, rows)
+            case steps.Insert(table, rows, columns):
+                into = f"insert into {self.name(table)} ({', '.join(map(quote, columns))})"
+                self._variables[step] = {"count": script.counted_change(f"{into} select * from {self._sent(rows)}")}
+            case steps.Execute(sql):
+                self._variables[step] = {"count": script.counted_change(sql)}
+            case steps.Upsert():
+                self._variables[step] = self._upsert(step)
+            case steps.Sample(sql, limit):
+                self._variables[step] = {"rows": script.sample(sql, limit)}
+            case steps.Find(reads_only_sent_rows=True):
+                self.answers[step] = self.find(step)  # so that a failed cast is known to be this step's
+            case steps.Find(sql, limit=limit):
+                count = script.count(sql := self._on_drafts(sql))
+                self._variables[step] = {"count": count, "rows": script.sample(sql, limit, only_if=f"{count} > 0")}
+            case steps.StopIf(found) if all(each in self.answers for each in found):
+                step.enforce(self.answers)
+            case steps.StopIf(found):
+                script.stop_if([self._variables[each]["count"] for each in found])
+                self._stops.append(step)
+            case steps.Record():
+                for table, amendment in () if self._is_dry_run else step.amendments.items():
+                    self._amend(step, table, amendment)
+            case _:
+                raise NotImplementedError(type(step))
 
-    def run_script(self) -> dict[str, Any]:
-        """Begins the second pass."""
-        [row] = self.service.query(self.script.text()).rows
-        self._answers = self.script.answers(tuple(row))
-        return self._answers
-
-    def start_pass(self) -> None:
-        self._outcomes.clear()
+    def finish(self) -> Answers:
+        [row] = self._service.query(self.script.text()).rows
+        committed, values = self.script.read(row)
+        self.answers |= {step: _answer(variables, values) for step, variables in self._variables.items()}
+        for stop in self._stops:
+            stop.enforce(self.answers)
+        if not committed:
+            raise Failed("BigQuery rolled the load back, though no check failed.")
+        return self.answers
 
     def close(self) -> None:
         for table in self._private:
-            self.service.discard(table)
+            self._service.discard(table)
 
     def name(self, table: Table) -> str:
-        return self.service.name(self.drafts.get(table, table))
-
-    def execute(self, sql: str) -> int:
-        return int(self._answers.get(self.once(lambda: self.script.counted_change(sql))) or 0)
+        return self._service.name(self._drafts.get(table, table))
 
     def query(self, sql: str) -> Result:
-        """Runs at once, outside the transaction."""
-        columns, rows = self.once(lambda: _whole(self.service.query(sql)))
-        return Result(columns, iter(rows))
+        """Runs outside the transaction."""
+        return self._service.query(sql)
 
-    def sample(self, sql: str, limit: int) -> list[dict[str, Any]]:
-        return self._rows(self.once(lambda: self.script.sample(sql, limit)))
+    def columns(self, table: Table) -> dict[str, str]:
+        return self._service.columns(self._drafts.get(table, table))
 
-    def probe(self, sql: str, limit: int, *, decisive: bool) -> tuple[int, list[dict[str, Any]]]:
-        """Runs in the transaction."""
-        count = self.once(lambda: self.script.count(sql, decisive=decisive))
-        rows = self._rows(self.once(lambda: self.script.sample(sql, limit, count)))
-        return self._answers.get(count) or 0, rows
+    def keep(self, name: str, query: str) -> dict[str, str]:
+        """The tables that the query reads have their new columns already, though not yet their new rows."""
+        query = self._on_drafts(query)
+        self.script.change(f"create temporary table {name} as {query}")
+        return self._service.describe(query)[1]
 
-    def columns(self, table: Table | str) -> dict[str, str]:
-        assert isinstance(table, Table), "a temporary table exists only once the script runs"
-        return self.once(lambda: self.service.columns(self.drafts.get(table, table)))
+    def staged(self, name: str, rows: Rows) -> str:
+        if rows.count:
+            values = ", ".join(f"c{at} as {quote(column)}" for at, column in enumerate(rows.columns))
+            return f"(select {values} from {self._service.name(self._private_table(name))})"
+        nulls = ", ".join(f"cast(null as {types_for(kind)[0]}) as {quote(it)}" for it, kind in rows.columns.items())
+        return f"(select {nulls} limit 0)"
 
-    def create_schema(self, schema: str) -> None:
-        if not self.drafts:
-            self.once(lambda: self.service.create_dataset(schema))
+    def _claim(self, step: steps.Claim) -> None:
+        if self._is_dry_run:
+            for table in step.changed:
+                self._draft(table)
+            return
+        name = self.name(step.ledger)
+        if not self.columns(step.ledger):
+            self._define(LedgerTable(DIALECT, name).create())
+        if not list(self.query(ledger.find_lock_row(name)).rows):
+            self.query(ledger.add_lock_row(name))
+        moved = steps.Find(ledger.find_moves(name, step.expected, self.name))
+        self._variables[moved] = {"count": self.script.count(moved.sql)}
+        self.take(steps.StopIf([moved], lambda _: LedgerMoved()))
+        self.script.change(ledger.change_lock_row(name, uuid.uuid4().hex))
 
-    def define(self, statement: str) -> None:
-        """Runs at once, because BigQuery makes and alters no table inside a transaction."""
-        expires = self.drafts and statement.startswith("create")
+    def _draft(self, table: Table) -> None:
+        self._drafts[table] = self._private_table(f"_draft_{len(self._drafts)}")
+        self._private.append(self._drafts[table])
+        if self._service.columns(table):
+            self._define(f"create table {self.name(table)} clone {self._service.name(table)}")
+
+    def _on_drafts(self, sql: str) -> str:
+        return on_drafts(sql, self._drafts, self._service) if self._drafts else sql
+
+    def _define(self, statement: str) -> None:
+        expires = self._is_dry_run and statement.startswith("create")
         try:
             self.query(statement + (f" options (expiration_timestamp = {literal(expiry())})" if expires else ""))
         except AlreadyThere:
             raise LedgerMoved from None
 
-    def draft(self, table: Table) -> None:
-        self.drafts[table] = self._private_table()
-        if self.service.columns(table):
-            self.define(f"create table {self.name(table)} clone {self.service.name(table)}")
+    def _upsert(self, step: steps.Upsert) -> dict[str, str]:
+        script, sql, merge = self.script, step.sql, step.merge
+        counts = {"superseded": script.count(sql.losers(merge))} if merge.wins_by else {}
+        counts["updated"] = script.counted_change(sql.update_known(merge))
+        counts["count"] = script.counted_change(sql.insert_unknown(merge))
+        # If a user has put one key on two stored rows, BigQuery has counted a staged row twice.
+        recounted = f"(select count(*) from ({sql.winners(merge)}) as found) - {counts['count']}"
+        script.assign(counts["updated"], recounted, only_if=f"{' + '.join(counts.values())} > {step.rows.count}")
+        return counts
 
-    def stage(self, name: str, rows: Rows) -> str:
-        return self.once(lambda: self._load(rows))
+    def _amend(self, step: steps.Record, table: Table, amendment: Amendment) -> None:
+        name, target = self.name(step.ledger), str(table)
+        derived = step.derived[table][0] if table in step.derived else None
+        head = ledger.head_sql(amendment.head, self.name(table), derived)
+        statements = []
+        if ledger.is_large(amendment):
+            with ledger.deliveries_as_rows(amendment) as rows:
+                statements = ledger.amend_from_stage(name, target, self._sent(rows))
+            amendment = Amendment(amendment.head)
+        for statement in (*statements, *LedgerTable(DIALECT, name).amend(target, amendment, head)):
+            self.script.change(statement)
 
-    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
-        columns = ", ".join(map(quote, names.values()))
-        self.execute(f"insert into {self.name(table)} ({columns}) select * from {self.stage('', rows)}")
+    def _sent(self, rows: Rows) -> str:
+        """Stage rows under a new name, and give the SQL that reads them."""
+        name = f"_rows_{len(self._private)}"
+        self._load(name, rows)
+        return self.staged(name, rows)
 
-    def cascades(self, table: Table) -> Collection[Table]:
-        return ()  # BigQuery does not enforce foreign keys
-
-    def _load(self, rows: Rows) -> str:
+    def _load(self, name: str, rows: Rows) -> None:
         """Columns travel under numbers, since a load job takes fewer names than a table does."""
-        table, columns = self._private_table(), list(enumerate(rows.columns.items()))
+        if not rows.count:
+            return
+        table, columns = self._private_table(name), list(enumerate(rows.columns.items()))
+        self._private.append(table)
         sent = ", ".join(f"cast({sqltext.quote(it)} as {types_for(kind)[1]}) as c{at}" for at, (it, kind) in columns)
-        if rows.count:
-            with engine.scratch_folder() as scratch, engine.session() as session:
-                file = scratch / "rows.parquet"
-                session.execute(f"copy (select {sent} from ({rows.sql})) to {sqltext.literal(str(file))}")
-                loaded = self.service.load(table, {f"c{at}": types_for(kind)[0] for at, (_, kind) in columns}, file)
-            if loaded != rows.count:
-                raise Failed(f"BigQuery took {loaded:,} of {rows.count:,} rows.")
-            values = ", ".join(f"c{at} as {quote(name)}" for at, (name, _) in columns)
-            return f"(select {values} from {self.service.name(table)})"
-        nulls = ", ".join(f"cast(null as {types_for(kind)[0]}) as {quote(name)}" for name, kind in rows.columns.items())
-        return f"(select {nulls} limit 0)"
+        with engine.scratch_folder() as scratch, engine.session() as session:
+            file = scratch / "rows.parquet"
+            session.execute(f"copy (select {sent} from ({rows.sql})) to {sqltext.literal(str(file))}")
+            loaded = self._service.load(table, {f"c{at}": types_for(kind)[0] for at, (_, kind) in columns}, file)
+        if loaded != rows.count:
+            raise Failed(f"BigQuery took {loaded:,} of {rows.count:,} rows.")
 
-    def _private_table(self) -> Table:
-        self._private.append(self.service.private_table())
-        return self._private[-1]
-
-    def _rows(self, answer: str) -> list[dict[str, Any]]:
-        return [{name: engine.shown(it) for name, it in row.items()} for row in rows_in(self._answers.get(answer))]
+    def _private_table(self, name: str) -> Table:
+        return Table(self._service.staging_dataset, self._prefix + name.removeprefix("_loadstone_stage"))
 
 
-def _whole(result: Result) -> tuple[list[str], list[Any]]:
-    return result.columns, list(result.rows)
+def _answer(variables: Mapping[str, str], values: Mapping[str, Any]) -> Answer:
+    """A variable is null if the script stopped before its step."""
+    counts = {name: values[variable] or 0 for name, variable in variables.items() if name != "rows"}
+    return Answer(**counts, rows=rows_in(values[variables["rows"]]) if "rows" in variables else [])

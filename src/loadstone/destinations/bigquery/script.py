@@ -1,8 +1,11 @@
-"""A whole transaction as one script. If Loadstone dies, BigQuery still ends it, and no lock stays held."""
+"""A whole transaction as one script, which `BigQueryLink` fills. If Loadstone dies, BigQuery still ends it."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from loadstone import engine
 
 _GO = "_loadstone_go"
 _LONGEST_SHOWN_ROW = 20_000  # a variable holds at most 1 MB
@@ -10,42 +13,42 @@ _LONGEST_SHOWN_ROW = 20_000  # a variable holds at most 1 MB
 
 @dataclass
 class Script:
-    """Once a decisive query has found rows, later changes are skipped and the transaction is rolled back."""
+    """The methods that ask for something give the name of the variable that will hold it."""
 
     _types: dict[str, str] = field(default_factory=dict)
+    """Each variable's type."""
     _blocks: list[list[str]] = field(default_factory=lambda: [[]])
-    _may_have_stopped: bool = False
+    """The statements from one `stop_if` to the next."""
 
     def change(self, sql: str) -> None:
-        if self._may_have_stopped:
-            self._blocks.append([])
-            self._may_have_stopped = False
         self._blocks[-1].append(sql)
 
     def counted_change(self, sql: str) -> str:
-        """Gives the name of the answer that holds the number of changed rows."""
+        """Asks for the number of changed rows."""
         self.change(sql)
-        return self._keep("int64", "@@row_count")
+        return self._variable("int64", "@@row_count")
 
-    def count(self, sql: str, *, decisive: bool) -> str:
-        name = self._keep("int64", f"(select count(*) from ({sql}) as found)")
-        if decisive:
-            self._blocks[-1].append(f"set {_GO} = {_GO} and {name} = 0")
-            self._may_have_stopped = True
-        return name
+    def count(self, sql: str) -> str:
+        return self._variable("int64", f"(select count(*) from ({sql}) as found)")
 
-    def sample(self, sql: str, limit: int, only_if_counted: str | None = None) -> str:
-        """Gives the name of an answer for `rows_in`."""
+    def sample(self, sql: str, limit: int, only_if: str | None = None) -> str:
+        """Asks for a query's first rows, as text for `rows_in`."""
         first = f"select * from ({sql}) as found limit {limit}"
         texts = f"select to_json_string(_loadstone_row) as shown from ({first}) as _loadstone_row"
         joined = f"(select string_agg(if(length(shown) > {_LONGEST_SHOWN_ROW}, '{{}}', shown), ',') from ({texts}))"
-        name = self._keep("string", joined)
-        if only_if_counted:
-            self._blocks[-1][-1] = f"if {only_if_counted} > 0 then {self._blocks[-1][-1]}; end if"
-        return name
+        return self._variable("string", joined, only_if)
+
+    def assign(self, variable: str, value: str, only_if: str | None = None) -> None:
+        statement = f"set {variable} = {value}"
+        self.change(f"if {only_if} then {statement}; end if" if only_if else statement)
+
+    def stop_if(self, counts: Sequence[str]) -> None:
+        """Unless all these variables are 0, what follows is skipped and the transaction is rolled back."""
+        self.assign(_GO, " and ".join(f"{count} = 0" for count in counts))
+        self._blocks.append([])
 
     def text(self) -> str:
-        """Its one row holds all answers, and `committed`."""
+        """Its result is one row, for `read`."""
         answers = [f"{name} as {name}_answer" for name in (_GO, *self._types)]
         statements = [
             f"declare {_GO} bool default true",
@@ -57,15 +60,16 @@ class Script:
         ]
         return ";\n".join(statements) + ";"
 
-    def answers(self, row: tuple[Any, ...]) -> dict[str, Any]:
-        return dict(zip(["committed", *self._types], row, strict=True))
+    def read(self, row: Sequence[Any]) -> tuple[bool, dict[str, Any]]:
+        """Whether the transaction was committed, and the value of each variable."""
+        return row[0], dict(zip(self._types, row[1:], strict=True))
 
-    def _keep(self, kind: str, value: str) -> str:
+    def _variable(self, kind: str, value: str, only_if: str | None = None) -> str:
         name = f"_loadstone_{len(self._types)}"
         self._types[name] = kind
-        self._blocks[-1].append(f"set {name} = {value}")
+        self.assign(name, value, only_if)
         return name
 
 
-def rows_in(answer: str | None) -> list[dict[str, Any]]:
-    return list(json.loads(f"[{answer or ''}]"))
+def rows_in(sample: str | None) -> list[dict[str, Any]]:
+    return [{name: engine.shown(value) for name, value in row.items()} for row in json.loads(f"[{sample or ''}]")]

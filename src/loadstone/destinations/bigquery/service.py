@@ -1,4 +1,4 @@
-"""The calls to BigQuery. No job is run twice, even if the answer to its submission is lost."""
+"""The calls to BigQuery's client, for `BigQueryLink`. No job is run twice, even if its submission's answer is lost."""
 
 import logging
 import re
@@ -100,9 +100,9 @@ class Service:
         _, rows = self._run(lambda **job: self.client.query(sql, self._config(), **job, **options))
         return Result([field.name for field in rows.schema], _values(rows))
 
-    def private_table(self) -> Table:
-        dataset = self.connection.extra.get("staging_dataset") or self.dataset
-        return Table(dataset, f"_loadstone_stage_{uuid.uuid4().hex}")
+    @property
+    def staging_dataset(self) -> str:
+        return self.connection.extra.get("staging_dataset") or self.dataset
 
     def load(self, table: Table, columns: Mapping[str, str], parquet: Path) -> int:
         """Make a table that expires by itself, load a file into it, and give its number of rows."""

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,19 +14,20 @@ import psycopg
 
 from loadstone import engine, sqltext
 from loadstone.connections import Connection, Connections
-from loadstone.destinations.postgres import Postgres, PostgresLink, translated
+from loadstone.databases.postgres import connect
+from loadstone.destinations.postgres import Postgres
+from loadstone.destinations.postgres.link import PsycopgLink, translated
 from loadstone.destinations.redshift.dialect import (
     DIALECT,
     LONGEST_TEXT,
     TEXT,
-    RedshiftPublisher,
+    RedshiftStatements,
     literal,
     spelt_out,
     types_for,
 )
 from loadstone.destinations.sql.database import Access
 from loadstone.destinations.sql.dialect import StatementError, Table
-from loadstone.drivers.postgres import connect
 from loadstone.errors import Blocked, Failed, Invalid
 from loadstone.ports.publishing import Result, Rows
 from loadstone.sqltext import quote
@@ -56,7 +57,7 @@ def open_destination(connection: Connection, connections: Connections, root: Pat
 class Redshift(Postgres):
     staging: Location
     dialect = DIALECT
-    publisher = RedshiftPublisher
+    statements = RedshiftStatements
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator["RedshiftLink"]:
@@ -83,9 +84,11 @@ class Redshift(Postgres):
         return link.name(table) if link.columns(table) else None
 
 
-class RedshiftLink(PostgresLink):
+class RedshiftLink(PsycopgLink):
+    """All rows are staged first: COPY matches Parquet's columns by position, and a table may have others."""
+
     def __init__(self, session: psycopg.Connection[Any], database: Redshift) -> None:
-        super().__init__(session)
+        super().__init__(session, DIALECT)
         self._database = database
 
     def execute(self, sql: str) -> int:
@@ -96,39 +99,32 @@ class RedshiftLink(PostgresLink):
         if sqltext.has_several_statements(sql.replace("\\\\", "").replace("\\'", "")):
             raise StatementError("only one statement can be run here.")
         with _bad_values_told(), translated():
-            cursor = self._session.execute(sql)
+            cursor = self.session.execute(sql)
         columns = [column.name for column in cursor.description or ()]
         return Result(columns, iter(cursor) if columns else iter(()))
 
-    def columns(self, table: Table | str) -> dict[str, str]:
-        """Read off an empty result, since Redshift does not support the catalog's functions."""
-        if isinstance(table, str):
-            # A query's text is only as wide as today's values, and a column cannot be widened in a transaction.
-            found = self._described(table)
-            return {name: TEXT if kind.startswith(("character", "text")) else kind for name, kind in found.items()}
+    def keep(self, name: str, query: str) -> dict[str, str]:
+        """A query's text is only as wide as today's values, so it is taken to have the full width."""
+        self.execute(f"create temporary table {name} as {query}")
+        found = self._described(name)
+        return {column: TEXT if kind.startswith(("character", "text")) else kind for column, kind in found.items()}
+
+    def columns(self, table: Table) -> dict[str, str]:
         which = f"schemaname = {literal(table.schema)} and tablename = {literal(table.name)}"
         return (
             self._described(self.name(table)) if list(self.query(f"select 1 from pg_tables where {which}").rows) else {}
         )
 
-    def stage(self, name: str, rows: Rows) -> str:
+    def stage(self, name: str, rows: Rows) -> None:
         columns = ", ".join(f"{quote(column)} {DIALECT.type_of(kind)}" for column, kind in rows.columns.items())
         self.execute(f"create temporary table {name} ({columns})")
         if rows.count:
             self._copy(name, rows)
-        return name
-
-    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
-        """COPY matches Parquet's columns by position, and the table may have others, so the rows are staged."""
-        stage = self.stage(f"_loadstone_rows_{uuid.uuid4().hex}", rows)
-        self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, names.values()))}) select * from {stage}")
-
-    def cascades(self, table: Table) -> Collection[Table]:
-        return ()  # Redshift does not enforce foreign keys
 
     def _described(self, table: str) -> dict[str, str]:
+        """Read off an empty result, since Redshift does not support the catalog's functions."""
         with translated():
-            columns = self._session.execute(f"select * from {table} limit 0").description or ()
+            columns = self.session.execute(f"select * from {table} limit 0").description or ()
         return {column.name: spelt_out(column.type_display) for column in columns}
 
     def _copy(self, into: str, rows: Rows) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from loadstone import sqltext
 from loadstone.destinations.sql.dialect import Dialect
-from loadstone.destinations.sql.publisher import Publisher
 from loadstone.destinations.sql.statements import Statements
 from loadstone.ports.publishing import Merge
 from loadstone.sqltext import quote
@@ -77,20 +76,16 @@ class RedshiftStatements(Statements):
         yield f"alter table {self.table} drop column {quote(name)}"
         yield f"alter table {self.table} rename column {new} to {quote(name)}"
 
-    def misfits(self, stage: str, source: str) -> str:
-        found = super().misfits(stage, source)
+    def misfits(self, source: str) -> str:
+        found = super().misfits(source)
         size = re.fullmatch(r"character(?: varying)?\((\d+)\)", self.shape.types[self.shape.names[source]])
         if size and self.staged_types[source] == TEXT:
             return f"{found} or octet_length(s.{quote(source)}) > {size[1]}"
         return found
 
-    def _same_key(self, merge: Merge) -> str:
+    def key_terms(self, merge: Merge) -> list[tuple[str, str]]:
         texts = [
             it for it in merge.key if self.shape.types[self.shape.names[self.source(it)]].startswith("character v")
         ]
-        lengths = (f"octet_length(t.{self._column(it)}) = octet_length({self._value(it)})" for it in texts)
-        return " and ".join([super()._same_key(merge), *lengths])
-
-
-class RedshiftPublisher(Publisher):
-    statements = RedshiftStatements
+        lengths = ((f"octet_length(t.{self.column(it)})", f"octet_length({self.value(it)})") for it in texts)
+        return [*super().key_terms(merge), *lengths]

@@ -1,13 +1,11 @@
-"""What differs from one SQL database to the next."""
+"""How a database spells names, values and types. Each SQL destination has one `Dialect`."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from loadstone import sqltext
 from loadstone.errors import Invalid
-from loadstone.ports.publishing import Result, Rows
 
 _NAME = r'"(?:[^"]|"")+"|[^."]+'
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -43,6 +41,7 @@ class Dialect:
     """Makes a date or a time comparable with an instant, where the database does not do so by itself."""
 
     def table(self, written: str, default_schema: Callable[[], str]) -> Table:
+        """The table that a pipeline names. Raises Invalid if that is no name, or too long."""
         found = re.fullmatch(rf"(?:({_NAME})\.)?({_NAME})", written.strip())
         if not found:
             raise Invalid(f"`{written}` is no table name.", hint="Write it as table or schema.table.")
@@ -75,29 +74,7 @@ class StatementError(Exception):
         self.by_types = by_types
         """Two types did not go together, or something depends on a column's type."""
 
-
-class Link(Protocol):
-    """One open transaction."""
-
-    def name(self, table: Table) -> str:
-        """The table as SQL."""
-
-    def execute(self, sql: str) -> int:
-        """Gives the number of rows that the statement changed."""
-
-    def query(self, sql: str) -> Result: ...
-
-    def columns(self, table: Table | str) -> dict[str, str]:
-        """The types of the columns of a table, or of a temporary one by its name. A missing table has none."""
-
-    def create_schema(self, schema: str) -> None:
-        """Does nothing if it is there."""
-
-    def stage(self, name: str, rows: Rows) -> str:
-        """Make the rows readable under a name, for this transaction, and give that name as SQL."""
-
-    def insert(self, table: Table, rows: Rows, names: Mapping[str, str]) -> None:
-        """Add rows whose types are the table's. `names` gives the table's column for each of theirs."""
-
-    def cascades(self, table: Table) -> Collection[Table]:
-        """The tables whose rows would change if rows of this one were deleted."""
+    @property
+    def is_misfit(self) -> bool:
+        """Whether a cast or a change of type failed for its values or types, and not by bad luck."""
+        return self.by_data or self.by_types

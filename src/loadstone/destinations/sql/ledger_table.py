@@ -1,4 +1,4 @@
-"""The ledger as a table: one row for each target's head, and one for each of its deliveries."""
+"""The ledger as a table: one row for each target's head, and one for each of its deliveries. Links run its SQL."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""How a table must change to take new rows: the columns to add, to widen and to convert into."""
+"""How a table must change to take new rows: the columns to add, to widen and to convert into. For `publisher`."""
 
 import re
 from collections.abc import Mapping
@@ -39,9 +39,13 @@ def plan_shape(
     own: Mapping[str, str],
     *,
     reshape: bool,
-    mended: bool = False,
+    is_redone: bool = False,
 ) -> Shape:
-    """All types are the destination's. A column whose type the user chose or changed is never altered."""
+    """`staged`, `stored` and `own` give the destination's types by column. Raises Invalid if two names collide.
+
+    Only `own` columns, which Loadstone made and nobody has changed since, are ever altered. With `reshape` they take
+    the staged types, and with `is_redone` integers may become decimals. Otherwise they only widen.
+    """
     shape = Shape(own={name: kind for name, kind in own.items() if stored.get(name) == kind})
     by_lower_name = {name.lower(): name for name in stored}
     for source, kind in staged.items():
@@ -54,7 +58,7 @@ def plan_shape(
             shape.own[name] = kind
         elif name in shape.own:
             wanted = shape.own[name] = (
-                kind if reshape else wider(_as_decimal(stored[name], kind) if mended else stored[name], kind)
+                kind if reshape else wider(_as_decimal(stored[name], kind) if is_redone else stored[name], kind)
             )
             if wanted != stored[name]:
                 shape.retype.append(name)

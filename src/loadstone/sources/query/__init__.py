@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from importlib import import_module
 
+from loadstone.databases import DATABASES
 from loadstone.errors import Invalid
 from loadstone.ports.reading import Chunk, Part, Reading
 from loadstone.records import Position
@@ -12,8 +13,6 @@ from loadstone.sources.query.cursor import Cursor
 from loadstone.sources.query.exact import exact_chunks
 from loadstone.sources.query.snapshot import Columns, Snapshot
 from loadstone.spec.sources import QuerySource
-
-DATABASES = ("postgres", "mysql", "sqlite", "duckdb")
 
 
 def open_source(spec: QuerySource, reading: Reading) -> "Query":

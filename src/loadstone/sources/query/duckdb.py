@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from loadstone import engine, sqltext
 from loadstone.connections import Connection
-from loadstone.drivers.duckdb import open_file
+from loadstone.databases.duckdb import connect as open_file
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.snapshot import TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import literal, quote

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from loadstone import sqltext
 from loadstone.connections import Connection
-from loadstone.drivers.postgres import connect
+from loadstone.databases.postgres import connect
 from loadstone.errors import Failed
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, TEXT, Columns, decimal, query_failed

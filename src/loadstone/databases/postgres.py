@@ -1,4 +1,4 @@
-"""Connects to PostgreSQL."""
+"""Connects to PostgreSQL and begins a transaction, for the `query` source and the destination."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import psycopg
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed
+from loadstone.sqltext import literal
 
 
 def connect(connection: Connection) -> psycopg.Connection[Any]:
-    """A session that sends no statement of its own, so that it also suits a transaction pooler."""
+    """A session that sends no statement of its own, so that it also suits a transaction pooler. Raises Failed."""
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     settings: dict[str, Any] = {
         "host": connection.host,
@@ -28,3 +29,16 @@ def connect(connection: Connection) -> psycopg.Connection[Any]:
     except psycopg.Error as error:
         message = f"Cannot connect to `{connection.id}`: {' '.join(str(error).split())}"
         raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
+
+
+def begin(timezone: str, *, read_only: bool) -> str:
+    """SQL that begins a transaction in which no setting of the server's changes how values are spelt.
+
+    A reader gets one snapshot. A writer must see what was committed while it waited for its lock.
+    """
+    level = "repeatable read read only" if read_only else "read committed"
+    return (
+        f"begin isolation level {level}; set local timezone = {literal(timezone)};"
+        "set local standard_conforming_strings = on; set local extra_float_digits = 3;"
+        "set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
+    )

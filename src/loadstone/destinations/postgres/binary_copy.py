@@ -1,4 +1,4 @@
-"""Staged rows in COPY's binary format, which spares the server all parsing.
+"""Staged rows in COPY's binary format, which spares the server all parsing. For `PostgresLink`.
 
 A row is its number of fields, then each field's length (-1 for null) and bytes. Numbers start with their highest byte.
 """

@@ -1,4 +1,4 @@
-"""Opens a DuckDB file, which whoever writes to it holds alone."""
+"""Opens a DuckDB file, for the `query` source and the destination. A writer has it alone, so others wait."""
 
 import os
 import random
@@ -17,8 +17,8 @@ _DEFAULT_WAIT_SECONDS = 120
 
 
 @contextmanager
-def open_file(file: Path, timezone: str, *, read_only: bool) -> Iterator[engine.Session]:
-    """Waits for whoever holds the file."""
+def connect(file: Path, timezone: str, *, read_only: bool) -> Iterator[engine.Session]:
+    """Raises Failed if the file cannot be opened, or is still held by another program after the wait."""
     with ExitStack() as held:
         yield _when_free(file, lambda: held.enter_context(engine.session(timezone, file, read_only=read_only)))
 

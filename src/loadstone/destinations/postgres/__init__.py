@@ -1,0 +1,81 @@
+"""PostgreSQL, through psycopg. Rows go in by COPY."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import psycopg
+
+from loadstone.connections import Connection, Connections
+from loadstone.databases.postgres import begin, connect
+from loadstone.destinations.postgres.link import DIALECT, PostgresLink, PsycopgLink, translated
+from loadstone.destinations.postgres.merge import PostgresStatements
+from loadstone.destinations.sql.database import Access, SqlDatabase
+from loadstone.destinations.sql.statements import Statements
+from loadstone.errors import Failed
+
+_LOCK = int.from_bytes(b"loadston")
+
+
+def open_destination(connection: Connection, _: Connections, root: Path, timezone: str) -> "Postgres":
+    return Postgres(connection, timezone)
+
+
+@dataclass
+class Postgres(SqlDatabase):
+    connection: Connection
+    timezone: str
+    dialect = DIALECT
+    statements: ClassVar[type[Statements]] = PostgresStatements
+
+    def __post_init__(self) -> None:
+        self.connection_id = self.connection.id
+        self._idle: list[psycopg.Connection[Any]] | None = None
+
+    def default_schema(self) -> str:
+        return self._current_schema
+
+    @contextmanager
+    def staying_connected(self) -> Iterator[None]:
+        idle = self._idle = []
+        try:
+            yield
+        finally:
+            self._idle = None
+            for session in idle:
+                session.close()
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[PsycopgLink]:
+        with translated(), ExitStack() as closing:
+            session = closing.enter_context(self._session())
+            link = PostgresLink(session)
+            link.execute(begin(self.timezone, read_only=access is Access.READ))
+            if access is not Access.READ:
+                link.execute(f"select pg_advisory_xact_lock({_LOCK})")
+            yield link
+            link.execute("commit" if access is Access.WRITE else "rollback")
+            if access is Access.READ and self._idle is not None:  # a write may leave state behind, through a trigger
+                self._idle.append(session)
+                closing.pop_all()
+
+    def _session(self) -> psycopg.Connection[Any]:
+        if self._idle:
+            session = self._idle.pop()
+            with suppress(psycopg.Error):  # the server may have ended it
+                session.execute("select 1")
+                return session
+            session.close()
+        return connect(self.connection)
+
+    @cached_property
+    def _current_schema(self) -> str:
+        with self.query("select current_schema()") as result:
+            [(schema,)] = result.rows
+        if schema is None:
+            hint = "Grant its user the use of a schema, or set its search_path."
+            raise Failed(f"The connection `{self.connection_id}` has no schema to keep the ledger in.", hint=hint)
+        return str(schema)

@@ -1,0 +1,161 @@
+"""One transaction with a database: what `publisher` asks of it, and `LiveLink`, which most destinations subclass."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from loadstone.destinations.sql import steps
+from loadstone.destinations.sql.dialect import Dialect, Table
+from loadstone.destinations.sql.ledger_table import LedgerTable
+from loadstone.destinations.sql.steps import Answer, Answers, Step
+from loadstone.engine import shown_rows
+from loadstone.errors import Blocked
+from loadstone.ports.publishing import Result, Rows
+
+
+class Link(ABC):
+    """Its methods raise `StatementError` in place of the driver's errors."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.answers: dict[Step, Answer] = {}
+
+    def run(self, program: Iterable[Step]) -> None:
+        """Take steps in order. One that stops the publication raises its error here, or at the latest in `finish`."""
+        for step in program:
+            with steps.explained(step.explain):
+                self.take(step)
+
+    def finish(self) -> Answers:
+        """The answers to all steps that ask for one. No step may follow."""
+        return self.answers
+
+    @abstractmethod
+    def take(self, step: Step) -> None: ...
+
+    @abstractmethod
+    def query(self, sql: str) -> Result:
+        """Run one query now."""
+
+    @abstractmethod
+    def columns(self, table: Table) -> dict[str, str]:
+        """The types of a table's columns, after the steps so far. A missing table has none."""
+
+    @abstractmethod
+    def keep(self, name: str, query: str) -> dict[str, str]:
+        """Keep a query's rows, as of the steps so far, in the temporary table `name`. Gives its columns' types."""
+
+    def name(self, table: Table) -> str:
+        """The table as SQL."""
+        return ".".join(map(self.dialect.quote, table.parts))
+
+    def staged(self, name: str, rows: Rows) -> str:
+        """The SQL by which rows can be read once they are staged under `name`. It sends nothing."""
+        return name
+
+    def state(self, table: Table) -> tuple[bool, bool]:
+        """Whether a table exists, and whether it has rows."""
+        exists = bool(self.columns(table))
+        return exists, exists and bool(list(self.query(f"select 1 from {self.name(table)} limit 1").rows))
+
+    def count(self, sql: str) -> int:
+        [(found,)] = self.query(f"select count(*) from ({sql}) as found").rows
+        return int(found)
+
+    def sample(self, sql: str, limit: int) -> list[dict[str, Any]]:
+        result = self.query(f"select * from ({sql}) as found limit {limit}")
+        return shown_rows(result.columns, list(result.rows))
+
+    def find(self, step: steps.Find) -> Answer:
+        count = self.count(step.sql)
+        return Answer(count, self.sample(step.sql, step.limit) if count else [])
+
+
+class LiveLink(Link):
+    """For a database that holds a transaction open, so that each step is run and answered at once."""
+
+    @abstractmethod
+    def execute(self, sql: str) -> int:
+        """Gives the number of rows that the statement changed."""
+
+    @abstractmethod
+    def stage(self, name: str, rows: Rows) -> None:
+        """Make the rows readable as `staged(name, rows)` until the transaction ends."""
+
+    def take(self, step: Step) -> None:
+        match step:
+            case steps.Claim():
+                pass  # the transaction began by taking the lock that all loads share
+            case steps.CreateSchema(schema):
+                self.create_schema(schema)
+            case steps.Stage(name, rows):
+                self.stage(name, rows)
+            case steps.Insert(table, rows, columns):
+                self.answers[step] = Answer(self.insert(table, rows, columns))
+            case steps.Delete():
+                self.answers[step] = self._delete(step)
+            case steps.Define(sql) | steps.Execute(sql):
+                self.answers[step] = Answer(self.execute(sql))
+            case steps.Upsert():
+                self.answers[step] = self._upsert(step)
+            case steps.Sample(sql, limit):
+                self.answers[step] = Answer(rows=self.sample(sql, limit))
+            case steps.Find():
+                self.answers[step] = self.find(step)
+            case steps.StopIf():
+                step.enforce(self.answers)
+            case steps.Record():
+                self._record(step)
+            case _:
+                raise NotImplementedError(type(step))
+
+    def create_schema(self, schema: str) -> None:
+        self.execute(f"create schema if not exists {self.dialect.quote(schema)}")
+
+    def insert(self, table: Table, rows: Rows, columns: Sequence[str]) -> int:
+        """Goes by way of a stage. Override it where rows can be sent straight into a table."""
+        stage, names = f"_loadstone_rows_{uuid.uuid4().hex}", ", ".join(map(self.dialect.quote, columns))
+        self.stage(stage, rows)
+        return self.execute(f"insert into {self.name(table)} ({names}) select * from {self.staged(stage, rows)}")
+
+    def merge(self, step: steps.Upsert) -> Answer:
+        """Updates, then inserts. Override it where one statement can do both."""
+        sql, merge = step.sql, step.merge
+        superseded = self.count(sql.losers(merge)) if merge.wins_by else 0
+        updated = self.execute(sql.update_known(merge))
+        return Answer(self.execute(sql.insert_unknown(merge)), updated=updated, superseded=superseded)
+
+    def cascades(self, table: Table) -> Collection[Table]:
+        """The tables whose rows a foreign key would change if rows of this one were deleted."""
+        return ()
+
+    def _delete(self, step: steps.Delete) -> Answer:
+        deleted = self.execute(step.sql)
+        for child in self.cascades(step.table) if deleted else ():
+            if child not in step.rebuilt:
+                message = f"Replacing rows of {step.table} would also delete or change rows of {child}."
+                hint = "Use `mode: merge`, which never deletes, or drop the foreign key's ON DELETE."
+                raise Blocked(message, hint=hint)
+        return Answer(deleted)
+
+    def _upsert(self, step: steps.Upsert) -> Answer:
+        answer = self.merge(step)
+        if answer.count + answer.updated + answer.superseded <= step.rows.count:
+            return answer
+        # A user has put one key on two stored rows, so the database counted a staged row twice.
+        return replace(answer, updated=self.count(step.sql.winners(step.merge)) - answer.count)
+
+    def _record(self, step: steps.Record) -> None:
+        ledger = LedgerTable(self.dialect, self.name(step.ledger))
+        if not self.columns(step.ledger):
+            self.execute(ledger.create())
+        for table, amendment in step.amendments.items():
+            produced = dict(amendment.head.produced)
+            if table in step.derived:
+                output, insert = step.derived[table]
+                produced[output] = self.answers[insert].count
+            head = amendment.head.model_copy(update={"has_rows": self.state(table)[1], "produced": produced})
+            for statement in ledger.amend(str(table), replace(amendment, head=head)):
+                self.execute(statement)

@@ -1,1 +1,0 @@
-"""How to reach a database, for sources and destinations alike."""
