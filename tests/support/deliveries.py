@@ -1,33 +1,5 @@
-"""A small pipeline with one source `s` of (id, day, n) and one table `t`, in each of its modes."""
+"""The small pipeline, which is shipped with the conformance suite."""
 
-SNAPSHOT = "file: s.csv"
-DAILY = "file: 'in/{date}.csv'"
-NEW_FILES = "file: 'in/*.csv', only_new: true"
-APPEND = "mode: append"
-MERGE = "mode: merge, key: [id]"
-WINDOW = "mode: window, window_column: day"
-COLUMNS = "{id: text, day: date, n: integer}"
+from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, day, define, deliver, table
 
-
-def define(project, source=SNAPSHOT, output="", *, sql="select * from s", top="", more="", name="p"):
-    """`more` is YAML for further outputs, one on a line."""
-    lines = [top, "sources:", f"  s: {{{source}, columns: {COLUMNS}}}", "outputs:"]
-    quoted = sql.replace("'", "''")
-    lines += [f"  t: {{sql: '{quoted}', {output}}}", *(f"  {line}" for line in more.splitlines())]
-    project.write(f"pipelines/{name}.yaml", "\n".join(lines) + "\n")
-
-
-def deliver(project, path, *lines):
-    project.write(path, "\n".join(["id,day,n", *lines]) + "\n")
-
-
-def day(project, number, *rows):
-    """Deliver the file of a day in March 2026, with rows like `a=1`, and give the arguments that run it."""
-    date = f"2026-03-{number:02}"
-    deliver(project, f"in/{date}.csv", *(row.replace("=", f",{date},") for row in rows))
-    return "--date", date
-
-
-def table(project, name="t"):
-    """The table's rows, as `a=1 b=2`."""
-    return " ".join(f"{key}={n}" for key, n in project.rows(name, "id", "n"))
+__all__ = ["APPEND", "DAILY", "MERGE", "NEW_FILES", "SNAPSHOT", "WINDOW", "day", "define", "deliver", "table"]

@@ -1,30 +1,5 @@
-"""Runs taken step by step, as Airflow's tasks take them."""
+"""Runs taken step by step, which are shipped with the conformance suite."""
 
-from datetime import UTC, datetime
+from loadstone.testing.staging import begun_run, staged_run
 
-from loadstone.connections import Connections
-from loadstone.spec.project import Project
-from loadstone.steps.begin import begin
-from loadstone.steps.extract import extract
-from loadstone.steps.manifests import Request
-from loadstone.steps.run import Run
-from loadstone.steps.transform import transform
-from loadstone.steps.validate import validate
-from loadstone.windows import parse_moment
-
-
-def begun_run(project, date=None, name="p", **request):
-    job = Project.find(project.root).job(name)
-    run = Run(job, Connections())
-    begin(run, Request(window=job.calendar.pick(date and parse_moment(date), datetime.now(UTC)), **request))
-    return run
-
-
-def staged_run(project, date=None, name="p", **request):
-    """A run that lacks only its `load`."""
-    run = begun_run(project, date, name, **request)
-    for source in run.job.pipeline.sources:
-        extract(run, source)
-    validate(run)
-    transform(run)
-    return run
+__all__ = ["begun_run", "staged_run"]

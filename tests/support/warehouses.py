@@ -1,25 +1,12 @@
 """Every kind of destination, as the conformance suite meets it.
 
-A kind is enrolled by being in `loadstone.destinations.MODULES`, and needs a function of its name in `WAREHOUSES`.
+A kind is enrolled by its entry point, and needs a function under its module's name in `WAREHOUSES`.
 """
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import duckdb
 
+from loadstone.testing import Warehouse
 from support import postgres
-from support.project import ScratchProject
-
-
-@dataclass
-class Warehouse:
-    project: ScratchProject
-    """Its `warehouse` connection points at an empty destination."""
-    execute: Callable[[str], object]
-    """Runs one statement, as the database's owner would."""
-    gaps: dict[str, str] = field(default_factory=dict)
-    """The tests that it cannot pass, each with the reason. They run as strict expected failures."""
 
 
 def _duckdb(request):
