@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 SOURCES = "loadstone.sources"
 """By the key that names the kind in a pipeline, as `file` does. Each is a subclass of `BaseSource`."""
 DESTINATIONS = "loadstone.destinations"
-"""By the type of a connection. Each is a function that opens a `Destination`."""
+"""By the type of a connection. Each is a function that opens a `Warehouse`."""
 
 
 @cache

@@ -51,7 +51,7 @@ def _ask_airflow(name: str, environment: dict[str, str]) -> Connection | None:
     asked = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", check=False)
     if asked.returncode:
         cause = mask(asked.stderr.strip().rpartition("\n")[2])
-        hint = "Check AIRFLOW_HOME, the AIRFLOW__ settings and the Fernet key that it was saved with, or define the connection in .env."
+        hint = "Check AIRFLOW_HOME, the AIRFLOW__ settings and the Fernet key, or define the connection in .env."
         raise Failed(f"Airflow could not be asked for the connection `{name}`: {cause}", hint=hint)
     answer = asked.stdout.strip().rpartition("\n")[2]
     return None if answer == "null" else parse_connection(name, answer)

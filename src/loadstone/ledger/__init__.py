@@ -94,6 +94,11 @@ class Amendment:
     put: dict[str, Delivery] = field(default_factory=dict)
     drop: frozenset[str] = frozenset()
 
+    @property
+    def table_head(self) -> Head:
+        assert self.head, "only a table's entry has a head"
+        return self.head
+
 
 def check_format(found: int, known: int, what: str) -> None:
     if found > known:

@@ -75,7 +75,8 @@ class TableMode(LoadMode):
             erase,
             None if erase == Everything() else merge,
             reshape=held.is_to_be_emptied,
-            mended=load.is_redone,
+            is_redone=load.is_redone,
+            is_updated_later=merge is not None,
         )
         head = next_head(load, entry.head, **_progress(load, entry), **self.head_fields(load))
         return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.entry)), load.intake))

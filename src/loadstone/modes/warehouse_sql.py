@@ -45,9 +45,9 @@ class WarehouseSql(LoadMode):
             is_same_query = head.query == digest and all(query_facts(each).is_repeatable for each in written)
             if read and is_same_query and all(_was_loaded_before(each, head) for each in read):
                 return Unchanged(NOTHING_NEW, held.entry)
-        mended = any(isinstance(change, Write | Derive) and change.mended for change in changes)
+        is_redone = any(isinstance(change, Write | Derive) and change.is_redone for change in changes)
         change = Derive(
-            load.flow.name, load.target.name, sql, output.checks, window, load.where, held.is_to_be_emptied, mended
+            load.flow.name, load.target.name, sql, output.checks, window, load.where, held.is_to_be_emptied, is_redone
         )
         return Planned(change, Entry(next_head(load, head, query=digest, read_at=datetime.now(UTC))))
 

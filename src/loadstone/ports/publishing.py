@@ -1,4 +1,4 @@
-"""What a destination is asked to do."""
+"""What a destination is asked to do, as plain data. `modes` plans it, and `load` hands it to a `Destination`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -87,8 +87,10 @@ class Write:
     merge: Merge | None = None
     reshape: bool = False
     """No stored row remains, so every column may take the staged rows' type."""
-    mended: bool = False
-    """The rows are loaded again after a mend, so a column of integers may become one of decimals."""
+    is_redone: bool = False
+    """The rows are loaded again after a fix, so a column of integers may become one of decimals."""
+    is_updated_later: bool = False
+    """Later loads will update the table's rows in place, so a new table may be laid out for that."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Derive:
     where: Callable[..., str]
     """Gives the file and line of one of the output's keys."""
     reshape: bool = False
-    mended: bool = False
+    is_redone: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,11 @@ class Publication:
     """By table. The destination fills in each head's `columns` and `has_rows`, and a derived table's `produced`."""
 
     @property
+    def table_changes(self) -> list[Write | Derive]:
+        """All of `changes`, in a publication for a warehouse."""
+        return [change for change in self.changes if not isinstance(change, PutFile)]
+
+    @property
     def has_work(self) -> bool:
         """Also true if a run that was cut off has committed a file which is not yet in place."""
         editions = (each for state in self.expected.values() for each in state.entry.editions.values())
@@ -139,15 +146,17 @@ class Publication:
 
 @dataclass
 class Effect:
-    """What one change did."""
+    """What one change did. Each number is counted by the destination, and none is the remainder of the others."""
 
     inserted: int = 0
     updated: int = 0
+    """The staged rows that took the place of a stored one."""
     deleted: int = 0
-    superseded: int = 0
     checks: list[CheckReport] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    superseded: int = 0
+    """The staged rows of a merge that lost to a stored one."""
 
 
 class LedgerMoved(Exception):
@@ -170,7 +179,10 @@ class Destination(Protocol):
         """`heads_only` leaves out the deliveries, which may be many."""
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
-        """Apply all changes and give the effect of each, or raise and leave everything as it was."""
+        """Apply all changes and give the effect of each, or raise and leave everything as it was.
+
+        Raises LedgerMoved if a table is no longer in its `expected` state. A dry run gives the effects and keeps none.
+        """
 
 
 class Warehouse(Destination, Protocol):

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from loadstone.connections import Connections, variable_for
+from loadstone.databases import DATABASES
 from loadstone.errors import Problem
 from loadstone.spec import templates
 from loadstone.spec.project import SETTINGS, Job
 from loadstone.spec.workers import SHARED_FOLDERS, STORE
 
-_IN_A_FILE = ("duckdb", "sqlite")
 _OR_SHARE = f"If every worker sees the same folder, name it in {SHARED_FOLDERS}."
 
 
@@ -24,7 +24,12 @@ def on_one_disk(job: Job, connections: Connections, store: str, shared: Sequence
 
     def database_file(name: str | None, folders: Sequence[Path]) -> str | None:
         found = connections.find(name) if name else None
-        is_stranded = found and found.kind in _IN_A_FILE and is_apart(found.file(root), folders)
+        is_stranded = (
+            found
+            and found.kind in DATABASES
+            and DATABASES[found.kind].is_a_file
+            and is_apart(found.file(root), folders)
+        )
         return found.file(root).name if found and is_stranded else None
 
     if is_apart(store, shared):

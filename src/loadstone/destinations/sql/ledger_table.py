@@ -1,4 +1,4 @@
-"""The ledger as a table: one row for each target's head, and one for each of its deliveries."""
+"""The ledger as a table: one row for each target's head, and one for each of its deliveries. Links run its SQL."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -35,7 +35,7 @@ class LedgerTable:
             of_target = f"target = {self.dialect.literal(target)}"
             yield f"delete from {self.name} where {of_target} and item in ({self._list(items)})"
         bodies = {name: self.dialect.literal(body_of(each)) for name, each in amendment.put.items()}
-        bodies[HEAD] = head_sql or self.dialect.literal(amendment.head.model_dump_json())
+        bodies[HEAD] = head_sql or self.dialect.literal(amendment.table_head.model_dump_json())
         for items in _in_batches(bodies):
             values = ", ".join(f"({self._list([target, item])}, {bodies[item]})" for item in items)
             yield f"insert into {self.name} (target, item, body) values {values}"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from loadstone import engine, sqltext
 from loadstone.connections import Connection
-from loadstone.drivers.duckdb import open_file
+from loadstone.databases.duckdb import connect
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.snapshot import TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import literal, quote
@@ -32,7 +32,7 @@ _LOST_IN_ARROW_OR_PARQUET = {
 def snapshot(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
     file, window = existing_file(connection, reading), reading.run.window
     try:
-        with open_file(file, window.timezone, read_only=True) as session:
+        with connect(file, window.timezone, read_only=True) as session:
             session.execute("begin")
             yield DuckDB(session, window)
     except duckdb.Error as error:

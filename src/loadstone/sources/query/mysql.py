@@ -1,6 +1,5 @@
 """MySQL and MariaDB, through PyMySQL's unbuffered cursor. Values stay the text that the server sends."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from loadstone import sqltext
 from loadstone.connections import Connection
+from loadstone.databases.mysql import connect
 from loadstone.errors import Failed
 from loadstone.extras import require
 from loadstone.ports.reading import Reading
@@ -51,46 +51,15 @@ _SPELLINGS = {
     INSTANT: "if(unix_timestamp({0}) > 0, cast(timestamp '1970-01-01 00:00:00.000000' "
     "+ interval unix_timestamp({0}) second as char), cast({0} as char))",
 }
-_OPTIONS = ("unix_socket", "ssl", "ssl_ca", "ssl_cert", "ssl_key", "ssl_verify_cert", "ssl_verify_identity")
 
 
 @contextmanager
 def snapshot(connection: Connection, reading: Reading) -> Iterator["MySql"]:
-    with closing(_connect(connection)) as session:
+    with closing(connect(connection)) as session:
         try:
             yield MySql(session, reading.run.window)
         except pymysql.Error as error:
             raise query_failed(connection.id, error.args[-1]) from None
-
-
-def _connect(connection: Connection) -> Any:
-    try:
-        return pymysql.connect(
-            host=connection.host,
-            port=connection.port or 3306,
-            user=connection.login,
-            password=(connection.password or "").encode(),
-            database=connection.schema,
-            charset="utf8mb4",
-            conv=pymysql.converters.encoders,  # and so no decoders
-            connect_timeout=30,
-            **_options(connection.extra),
-        )
-    except pymysql.Error as error:
-        message = f"Cannot connect to `{connection.id}`: {error.args[-1]}"
-        raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
-
-
-def _options(extra: dict[str, Any]) -> dict[str, Any]:
-    """PyMySQL's own options, and `ssl` and `ssl_mode` as Airflow's MySQL connections have them."""
-    options = {key: extra[key] for key in _OPTIONS if key in extra}
-    if isinstance(options.get("ssl"), str):
-        options["ssl"] = json.loads(options["ssl"])
-    mode = str(extra.get("ssl_mode", "")).upper()
-    if mode in ("REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"):
-        demanded = {"verify_mode": mode != "REQUIRED", "check_hostname": mode == "VERIFY_IDENTITY"}
-        options["ssl"] = options.get("ssl", {}) | demanded
-    return options
 
 
 class MySql:

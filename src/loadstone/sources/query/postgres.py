@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from loadstone import sqltext
 from loadstone.connections import Connection
-from loadstone.drivers.postgres import connect
+from loadstone.databases.postgres import begin, connect
 from loadstone.errors import Failed
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, TEXT, Columns, decimal, query_failed
@@ -62,11 +62,7 @@ def snapshot(connection: Connection, reading: Reading) -> Iterator["Postgres"]:
     try:
         with closing(connect(connection)) as session, selectors.DefaultSelector() as incoming:
             incoming.register(session.fileno(), selectors.EVENT_READ)
-            session.execute(
-                f"begin isolation level repeatable read read only; set local timezone = {literal(window.timezone)};"
-                "set local standard_conforming_strings = on; set local extra_float_digits = 3;"
-                "set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
-            )
+            session.execute(begin(window.timezone, read_only=True))
             yield Postgres(session, incoming, window)
     except psycopg.Error as error:
         said = " ".join(filter(None, (error.diag.message_primary or str(error), error.diag.message_hint)))

@@ -14,19 +14,19 @@ import pyarrow as pa
 
 from loadstone import sqltext
 from loadstone.connections import Connection
+from loadstone.databases.sqlite import connect
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.cursor import iso_time, seconds
 from loadstone.sources.query.snapshot import BATCH_ROWS, TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import Scalar, quote
 from loadstone.windows import Window
 
-_LOCK_WAIT_SECONDS = 60
 _ARROW = {"BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BLOB": pa.binary(), TEXT: pa.string()}
 
 
 @contextmanager
 def snapshot(connection: Connection, reading: Reading) -> Iterator["Sqlite"]:
-    address = f"{existing_file(connection, reading).as_uri()}?mode=ro"
+    file = existing_file(connection, reading)
     zone = ZoneInfo(reading.run.window.timezone)
 
     @lru_cache(maxsize=8)
@@ -41,9 +41,7 @@ def snapshot(connection: Connection, reading: Reading) -> Iterator["Sqlite"]:
         return (first > second) - (first < second)
 
     try:
-        # The reader of the rows may be another thread than the one that closes them.
-        session = sqlite3.connect(address, uri=True, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False)
-        with closing(session):
+        with closing(connect(file)) as session:
             session.create_collation("by_time", by_time)
             session.execute("begin")
             yield Sqlite(session, reading.run.window)
