@@ -53,6 +53,7 @@ def test_runs_go_on_across_them_all(hurried):
     assert backfill(up.api, "days", days[:1]) == ["success"]
     assert backfill(up.api, "days", days, reprocess_behavior="completed") == ["success"] * 4
     assert (long.ended(), long.task("then_1")["try_number"]) == ("success", 1)
+    assert up.api.runs("days")[-1].task("load")["priority_weight"] < long.task("begin")["priority_weight"]
     assert Counter(up.project.rows("days", "_delivery")) == {(day,): 2 for day in days}
 
     assert up.api.client.get("/api/v2/dags", headers=first_login, auth=None).status_code == 401

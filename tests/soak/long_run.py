@@ -1,11 +1,13 @@
-"""What runs for long, tested for long, with default settings. `make soak` runs these, and SOAK_MINUTES shortens them."""
+"""What runs for long, tested for long, with default settings. `make soak` runs it, and SOAK_MINUTES shortens it."""
 
 import json
 import os
+import re
 import sqlite3
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -36,13 +38,19 @@ def minutes(default):
     return int(os.environ.get("SOAK_MINUTES", default))
 
 
+def own_kilobytes(process):
+    """Its share of what is not mapped from files. The share of libraries changes with whatever else is running."""
+    found = re.search(r"Pss_Anon: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+    return int(found[1]) if found else 0
+
+
 def use_of(processes):
     """Megabytes and open files, the least of several looks, so that a task that is just running does not count."""
     looks = []
     for _ in range(3):
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, OSError):
             found = processes()
-            looks.append((sum(it.memory_full_info().pss for it in found) // 10**6, sum(it.num_fds() for it in found)))
+            looks.append((sum(map(own_kilobytes, found)) // 1000, sum(it.num_fds() for it in found)))
         time.sleep(2)
     return tuple(map(min, zip(*looks, strict=True))) if looks else use_of(processes)
 

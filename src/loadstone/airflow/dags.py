@@ -12,6 +12,7 @@ from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.fan_out import add_fan_out
 from loadstone.airflow.import_errors import refuse
 from loadstone.airflow.operators import Setup, StepOperator
+from loadstone.airflow.priority import BackfillsLast
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.airflow.trigger_form import form_fields
 from loadstone.errors import Invalid
@@ -68,7 +69,7 @@ def _add_tasks(setup: Setup) -> None:
     is_unattended = setup.request is None
     shared: dict[str, Any] = {
         "retries": pipeline.retries.count if is_unattended else 0,
-        "weight_rule": "upstream",  # when workers are short, a run that has begun ends before another begins
+        "weight_rule": BackfillsLast(),
         "retry_delay": pipeline.retries.delay,
         "retry_exponential_backoff": 2.0 if pipeline.retries.backoff else 0,
         **({"execution_timeout": pipeline.timeout} if pipeline.timeout else {}),

@@ -7,6 +7,7 @@ from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
 from loadstone.airflow import run_listener
+from loadstone.airflow.priority import BackfillsLast
 from loadstone.airflow.sqlite import middleware as sqlite_middleware
 from loadstone.airflow.timetable import WindowTimetable
 
@@ -30,6 +31,7 @@ def _form_middleware(app: Any) -> Any:
 class LoadstonePlugin(AirflowPlugin):
     name = "loadstone"
     timetables = [WindowTimetable]
+    priority_weight_strategies = [BackfillsLast]
     listeners = [run_listener]
     fastapi_root_middlewares = [
         {"name": "Loadstone forms", "middleware": _form_middleware},
