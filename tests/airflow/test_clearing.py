@@ -175,3 +175,26 @@ def test_a_run_by_hand_passes_those_that_wait(up, mails):
     assert slow.ended() == "success"
     assert project.rows("overtaken", "order_id") == [("1",), ("2",), ("3",)]
     assert statuses(up, "overtaken") == ["published", "published"]
+
+
+def test_a_cleared_load_keeps_its_checked_rows_though_the_source_has_moved_on(up):
+    project = up.project
+    project.write("inbox/first.csv", GOOD)
+    project.write("blocked", "a file, where the output needs a folder")
+    source = "sources:\n  sales: {file: 'inbox/*.csv', only_new: true}"
+    project.pipeline(
+        f"{source}\noutputs:\n  kept: {{sql: from sales, file: 'blocked/{{date}}.csv'}}\nretries: 0", "kept"
+    )
+    snapshot(project, "stock", "to: stock_room")
+    project.connect("stock_room", {"conn_type": "duckdb", "host": "blocked/stock.duckdb"})
+    kept, stock = up.api.trigger("kept"), up.api.trigger("stock")
+    assert red(kept) == red(stock) == ["load"]
+
+    for gone in ("inbox/first.csv", "blocked"):
+        (project.root / gone).unlink()
+    project.write("stock.csv", MENDED)
+    kept.clear("load")
+    stock.clear("load")
+    assert (kept.ended(), stock.ended()) == ("success", "success")
+    assert (project.root / f"blocked/{days_ago(1)}.csv").read_text() == GOOD
+    project.call("sql", "select total from stock", "--on", "stock_room", says=["0.30"])

@@ -70,10 +70,12 @@ def test_workers_that_take_no_task_are_replaced_and_nobody_is_told_twice(watched
 def test_broken_and_overdue_pipelines_are_told_once_also_across_a_restart(watched, mails):
     up, project = watched, watched.project
     snapshot(project, "was_sound")
-    snapshot(project, "punctual", "schedule: '@daily'\ntimeout: 40s")
+    snapshot(project, "punctual", "schedule: '@daily'\ntimeout: 20s")
     snapshot(project, "paused")
     up.api.pause("paused")
     assert up.api.trigger("was_sound").ended() == "success"
+    up.api.ended_runs("punctual", 1)
+    snapshot(project, "latecomer", "schedule: {after: punctual}\ntimeout: 1s")
     project.pipeline("sources: [no longer YAML", "was_sound")
     snapshot(project, "never_sound", "tgas: [x]")
     snapshot(project, "paused", "schedule: '@daily'\ntimeout: 1s")
@@ -89,7 +91,7 @@ def test_broken_and_overdue_pipelines_are_told_once_also_across_a_restart(watche
     wait_until(lambda: len(mails("never_sound")) == 2 and "paused: The window" in up.printed, "the second break")
     assert subjects(mails, "was_sound") == ["was_sound is broken"]
     assert subjects(mails, "paused") == ["paused is overdue"]
-    assert mails("punctual") == []
+    assert mails("punctual") == mails("latecomer") == []
     for name in ("was_sound", "never_sound", "paused"):
         (project.root / f"pipelines/{name}.yaml").unlink()
 

@@ -135,3 +135,21 @@ def test_a_then_step_is_retried_alone_and_gets_its_values_from_the_environment(u
     assert (up.project.root / "told").read_text() == "{{ 6*7 }} 2026-03-01 1\n" * 2
     [mail] = mails("hooked")
     assert any(b"0.30" in each for each in mail.attachments.values())
+
+
+def test_a_snapshot_that_falls_behind_skips_all_but_its_latest_run(up, mails):
+    told = "notify: {failure: [{email: behind@example.com}], success: [{email: behind@example.com}]}"
+    snapshot(up.project, "behind", f"schedule: '* * * * *'\n{told}", source="wait: 1h", rows=None)
+    first, second, third = wait_until(lambda: len(runs := up.api.runs("behind")) > 2 and runs[:3], "three runs", 200, 1)
+    assert second.ended() == "success"
+    assert (second.states()["load"], first.state, third.state, mails("behind")) == ("skipped", "running", "running", [])
+    (up.project.root / "pipelines/behind.yaml").unlink()
+
+
+def test_a_backfill_that_would_hold_sqlites_lock_for_minutes_is_refused(up):
+    snapshot(up.project, "hourly", "schedule: '@hourly'\nstart: 2999-01-01")
+    wait_until(lambda: up.api.dag("hourly"), "the DAG")
+    dates = {"from_date": "2026-01-01T00:00:00Z", "to_date": "2026-02-11T00:00:00Z"}
+    answer = up.api.client.post("/api/v2/backfills", json={"dag_id": "hourly", **dates})
+    assert (answer.status_code, "at most 1,000 windows" in answer.text) == (422, True)
+    assert (up.api.runs("hourly"), up.api.get("/backfills", dag_id="hourly")["backfills"]) == ([], [])

@@ -23,8 +23,11 @@ from loadstone.spec.workers import is_many_files, max_shares
 
 _ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
 """Short, since the next run waits for this one."""
-_ACTIVE_RUNS = 32
-"""Room for runs by hand beside those that wait. `begin` lets the scheduled ones go one at a time."""
+_ACTIVE_RUNS = 16
+"""Room for runs by hand beside those that wait. `begin` lets the scheduled ones go one at a time.
+
+Airflow looks at 20 runs in each round by default, and at backfills last, so one pipeline must not fill those.
+"""
 
 
 def dag(pipeline: str | Path | Pipeline, *, project: str | Path | None = None, **options: Any) -> DAG:

@@ -31,7 +31,8 @@ def _replace(home: Home, environment: dict[str, str], damage: str) -> Problem:
     _migrate(home, environment, again=True)
     if backed_up:
         outcome = (
-            f"Its backup of {backed_up:%Y-%m-%d %H:%M} UTC is used. Later runs are repeated, and load nothing twice."
+            f"Its backup of {backed_up:%Y-%m-%d %H:%M} UTC is used. Scheduled runs since then are repeated, and load "
+            "nothing twice. Start again any run by hand that had not ended."
         )
     elif backups.copy_saved_rows(home, home.database, folder / home.database.name):
         outcome = "It had no backup, so Airflow starts with no history. The connections were saved."

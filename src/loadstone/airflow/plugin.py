@@ -6,9 +6,8 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from loadstone.airflow import run_listener
+from loadstone.airflow import run_listener, sqlite
 from loadstone.airflow.priority import BackfillsLast
-from loadstone.airflow.sqlite import middleware as sqlite_middleware
 from loadstone.airflow.timetable import WindowTimetable
 
 _PREFIX = "/loadstone"
@@ -28,6 +27,17 @@ def _form_middleware(app: Any) -> Any:
     return FormMiddleware(app)
 
 
+def _for_sqlite() -> list[dict[str, Any]]:
+    """Sets up what its one writer needs, and gives the middleware for it."""
+    if sqlite.OPTION not in conf.get("database", "sql_alchemy_conn"):
+        return []
+    from loadstone.airflow.sqlite.backfills import limit_backfills
+    from loadstone.airflow.sqlite.middleware import OneChangeAtATime
+
+    limit_backfills()
+    return [{"name": "SQLite's one writer", "middleware": OneChangeAtATime}]
+
+
 class LoadstonePlugin(AirflowPlugin):
     name = "loadstone"
     timetables = [WindowTimetable]
@@ -35,7 +45,7 @@ class LoadstonePlugin(AirflowPlugin):
     listeners = [run_listener]
     fastapi_root_middlewares = [
         {"name": "Loadstone forms", "middleware": _form_middleware},
-        *sqlite_middleware.needed_for(conf.get("database", "sql_alchemy_conn")),
+        *_for_sqlite(),
     ]
     fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
     external_views = [

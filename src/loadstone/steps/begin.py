@@ -1,5 +1,6 @@
 """The first step: fixes the window and reads the ledger."""
 
+import hashlib
 from datetime import UTC, datetime
 
 from loadstone.errors import Blocked
@@ -24,9 +25,13 @@ def opening_record(run: Run, request: Request) -> RunRecord:
     )
 
 
+def definition_of(job: Job) -> str:
+    return hashlib.sha256(job.pipeline.model_dump_json(include={"sources", "outputs"}).encode()).hexdigest()
+
+
 def begin(run: Run, request: Request) -> Begun:
     is_latest = request.window == run.job.calendar.latest_closed(datetime.now(UTC))
-    with run.step(BEGIN, Begun(request=request, is_latest=is_latest)) as attempt:
+    with run.step(BEGIN, Begun(request=request, is_latest=is_latest, definition=definition_of(run.job))) as attempt:
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
         begun = attempt.manifest

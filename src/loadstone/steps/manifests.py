@@ -61,6 +61,8 @@ class Manifest(Stored):
 class Begun(Manifest):
     request: Request | None = None
     is_latest: bool = False
+    definition: str = ""
+    """A digest of the sources and outputs as they were defined."""
     ledger: dict[str, Entry] = {}
     """What the ledger held for each published output. Only those that read `only_new` files have deliveries here."""
     previous_counts: dict[str, int] = {}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.records import Status
 from loadstone.steps import manifests
-from loadstone.steps.begin import begin
+from loadstone.steps.begin import begin, definition_of
 from loadstone.steps.manifests import Begun, Manifest, Request
 from loadstone.steps.run import Run
 from loadstone.steps.successors import last_successor, name_successor
@@ -27,6 +27,14 @@ def is_outdated(run: Run, times_cleared: int) -> bool:
     if not (begun and begun.request):
         return times_cleared > 0
     return bool(begun.exit_code) or begun.request.times_cleared < times_cleared
+
+
+def lacks_only_its_load(run: Run) -> bool:
+    """Whether its staged rows are good, and were built by the pipeline as it is now."""
+    begun, loaded = run.manifest(manifests.BEGIN, Begun), run.manifest(manifests.LOAD, Manifest)
+    if not begun or begun.definition != definition_of(run.job) or (loaded and not loaded.exit_code):
+        return False
+    return not steps_lacking(run, before=manifests.LOAD)
 
 
 def restart(first: Run, outdated: Run, request: Request) -> Run:

@@ -1,6 +1,6 @@
 """Makes SQLite sound as the database of Airflow's services, which are written for PostgreSQL.
 
-`dialect` is what SQLAlchemy loads, `connection` is what that opens, and `middleware` is for the API server.
+`dialect` is what SQLAlchemy loads, `connection` is what that opens, and the plugin adds `middleware` and `backfills`.
 """
 
 OPTION = "plugin=loadstone"

@@ -3,13 +3,6 @@
 import asyncio
 from typing import Any
 
-from loadstone.airflow.sqlite import OPTION
-
-
-def needed_for(database_url: str) -> list[dict[str, Any]]:
-    """As a plugin lists it."""
-    return [{"name": "SQLite's one writer", "middleware": OneChangeAtATime}] if OPTION in database_url else []
-
 
 class OneChangeAtATime:
     """Lets requests that change something in one by one.

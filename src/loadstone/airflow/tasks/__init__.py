@@ -20,7 +20,7 @@ from airflow.sdk.exceptions import (
 
 from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
-from loadstone.airflow.tasks import ending, other_runs, redoing, steps, stopping, waiting, workers
+from loadstone.airflow.tasks import ending, other_runs, redoing, steps, stopping, turns, workers
 from loadstone.airflow.tasks.output import logged_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.errors import Failed, LoadstoneError
@@ -31,7 +31,7 @@ from loadstone.steps.run import plainly
 
 _GRACE = timedelta(seconds=10)
 _ACTIONS: dict[str, Callable[[Task], Any]] = {
-    "wait": waiting.wait,
+    "wait": turns.wait_in_turn,
     "begin": redoing.begin,
     "split": redoing.on_fresh_rows(workers.split),
     "share": workers.share,

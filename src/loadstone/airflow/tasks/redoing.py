@@ -5,16 +5,17 @@ after any clearing starts a new run, and each task first does the earlier steps 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from loadstone.airflow.tasks import steps, workers
 from loadstone.airflow.tasks.task import ENDED, RUN, Task
-from loadstone.errors import Refused
+from loadstone.errors import Blocked, Refused
 from loadstone.modes.batch import Stale
 from loadstone.steps import begin as begin_step
 from loadstone.steps import manifests
-from loadstone.steps.restart import is_outdated, restart, steps_lacking
+from loadstone.steps.restart import is_outdated, lacks_only_its_load, restart, steps_lacking
 from loadstone.steps.run import Run
 
 Action = Callable[[Task], Any]
@@ -44,6 +45,10 @@ def begin(task: Task) -> Any:
 def load(task: Task) -> Any:
     """Runs may overlap. The one whose rows have gone stale meanwhile reads its sources again."""
     _refuse_after_failure(task)
+    if is_outdated(task.run, task.times_cleared) and lacks_only_its_load(task.run):
+        # The sources may have moved on since, so they are read again only if these rows cannot be loaded.
+        with suppress(Blocked, Refused):
+            return steps.load(task)
     for _ in range(_MOST_READINGS - 1):
         try:
             return on_fresh_rows(steps.load)(task)

@@ -11,7 +11,7 @@ from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_FOLLOWED, XCOM_SKIPMIXIN_
 from airflow.sdk.exceptions import AirflowSkipException
 
 from loadstone.airflow.operators import StepOperator
-from loadstone.airflow.tasks.task import Task
+from loadstone.airflow.tasks.task import GAVE_WAY, Task
 from loadstone.errors import Problem, Refused
 
 _RULES_THAT_SKIP = (TriggerRule.ALL_FAILED, TriggerRule.ONE_FAILED, TriggerRule.ALL_SKIPPED)
@@ -37,7 +37,7 @@ def stopped_at(task: Task, states: dict[str, str | None]) -> list[StepOperator]:
     """The tasks that were next when the run was stopped. There are none if it was not."""
     siblings = task.operator.siblings()
     skipped = [siblings[name] for name, state in states.items() if state == "skipped" and siblings[name].step != "when"]
-    if not skipped or _is_skipped_by_outer_dag(task, skipped[0]):
+    if not skipped or task.pull(skipped[0].local_id, GAVE_WAY) or _is_skipped_by_outer_dag(task, skipped[0]):
         return []
     ids = {each.task_id for each in skipped}
     return [each for each in skipped if not ids & each.get_flat_relative_ids(upstream=True)]

@@ -27,7 +27,7 @@ from loadstone.steps.run import Run
 from loadstone.store import new_run_id
 from loadstone.windows import Window
 
-RUN, ERROR, WINDOW = "run", "error", "window"
+RUN, ERROR, WINDOW, GAVE_WAY = "run", "error", "window", "gave_way"
 """Keys in XCom and in an asset event."""
 ENDED = ("success", "failed", "upstream_failed", "skipped", "removed")
 """The states of a task that is not going to run unless it is cleared."""

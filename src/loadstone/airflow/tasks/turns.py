@@ -3,16 +3,23 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from airflow.sdk.exceptions import AirflowRescheduleException
+from airflow.sdk.exceptions import AirflowRescheduleException, AirflowSkipException
 
 from loadstone.airflow.tasks.other_runs import AFTER, CATCH_UP
-from loadstone.airflow.tasks.task import ENDED, Task
-from loadstone.airflow.tasks.waiting import LONGEST_PAUSE, shortest_pause
+from loadstone.airflow.tasks.task import ENDED, GAVE_WAY, Task
+from loadstone.airflow.tasks.waiting import LONGEST_PAUSE, shortest_pause, wait
 from loadstone.errors import counted
 from loadstone.history import every_window_counts
 
 _TIMED_ID = re.compile(rf"(?:scheduled__|asset_triggered__|{AFTER})(\d{{4}}-[\d-]+T[\d:.]+[+-]\d\d:\d\d)")
 _LINE = "line"
+
+
+def wait_in_turn(task: Task) -> None:
+    """The `wait` task. Runs that would all read the same file do not all wait for it."""
+    if not every_window_counts(task.job) and task.dag_run.run_type == "scheduled":
+        wait_for_turn(task)
+    wait(task)
 
 
 def wait_for_turn(task: Task) -> None:
@@ -25,12 +32,19 @@ def wait_for_turn(task: Task) -> None:
         return
     last_task = task.operator.siblings()["verdict"].task_id
     states = instance.get_task_states(dag_id, task_ids=[last_task])
-    unended = (run_id for run_id, state in states.items() if state[last_task] not in ENDED)
-    earlier = [run_id for run_id in unended if (place := _place_in_line(run_id)) and place < own]
-    if earlier and task.dag_run.run_type == "scheduled" and not every_window_counts(task.job):
-        # This run makes up for the earlier ones, so fresh data need not wait until they have given up.
-        states = instance.get_task_states(dag_id, run_ids=earlier)
-        earlier = [run_id for run_id, state in states.items() if not _is_pausing(state)]
+    places = {
+        it: place for it, state in states.items() if state[last_task] not in ENDED and (place := _place_in_line(it))
+    }
+    earlier = [run_id for run_id, place in places.items() if place < own]
+    if (
+        task.dag_run.run_type == "scheduled"
+        and not every_window_counts(task.job)
+        and task.operator.local_id == _first(task)
+    ):
+        later = [run_id for run_id, place in places.items() if place > own]
+        if earlier and later and instance.get_dr_count(dag_id, run_ids=later, states=["queued", "running"]):
+            task.push(GAVE_WAY, True)
+            raise AirflowSkipException("A later run is waiting too, and it makes up for this one.")
     # A queued run does not count: it may be waiting for the very slot that this run holds.
     if ahead := earlier and instance.get_dr_count(dag_id, run_ids=earlier, states=["running"]):
         task.say(f"Windows go oldest first, so this run waits for {counted(ahead, 'earlier run')}.")
@@ -45,8 +59,8 @@ def _place_in_line(run_id: str) -> tuple[datetime, str] | None:
     return (datetime.fromisoformat(found[1]), run_id) if found else None
 
 
-def _is_pausing(states: dict[str, str | None]) -> bool:
-    return states.get("wait") == "up_for_reschedule" or "up_for_retry" in states.values()
+def _first(task: Task) -> str:
+    return next(iter(task.operator.siblings()))
 
 
 def _pause(task: Task, ahead: int) -> timedelta:

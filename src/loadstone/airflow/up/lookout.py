@@ -15,6 +15,7 @@ from loadstone.airflow.up.watcher import Watcher
 from loadstone.connections import Connections
 from loadstone.errors import Invalid, LoadstoneError, Problem
 from loadstone.history import History, last_fired, time_allowed
+from loadstone.spec.pipeline import After
 from loadstone.spec.project import SETTINGS, Job, Project
 from loadstone.store import Store
 from loadstone.windows import Window
@@ -100,5 +101,17 @@ def _lateness(windows: list[tuple[Job, Window]]) -> dict[str, Problem | None]:
     connections, found = Connections(metadata.find_connection, airflow_first=True), {}
     for job, window in windows:
         with suppress(OSError, ValueError, LoadstoneError):  # a store that cannot be read fails runs, which tell of it
-            found[job.name] = History.read(job, Store.of(job.project, job.name, connections)).lateness(window)
+            history = History.read(job, Store.of(job.project, job.name, connections))
+            if not isinstance(job.pipeline.schedule, After) or _was_set_off(history, window, connections):
+                found[job.name] = history.lateness(window)
     return found
+
+
+def _was_set_off(follower: History, window: Window, connections: Connections) -> bool:
+    """A follower is not late for a window that its upstream lacks, or had loaded before the follower was written."""
+    job = follower.job
+    assert isinstance(job.pipeline.schedule, After)
+    records = Store.of(job.project, job.pipeline.schedule.after, connections).records()
+    loaded = next((it for it in records if it.window == window and it.covers_its_window and it.airflow_run_id), None)
+    written = job.project.files()[job.name].stat().st_mtime
+    return loaded is not None and (bool(follower.records) or written < loaded.started.timestamp())

@@ -11,7 +11,9 @@ from airflow import plugins_manager, settings
 from airflow.configuration import conf
 from airflow.jobs.job import Job
 from airflow.models import import_all_models
+from airflow.models.backfill import Backfill
 from airflow.models.connection import Connection as SavedConnection
+from airflow.models.dag import DagModel
 from airflow.models.dagbag import DagPriorityParsingRequest
 from airflow.models.errors import ParseImportError
 from airflow.models.pool import Pool
@@ -20,7 +22,7 @@ from airflow.models.trigger import Trigger
 from airflow.models.variable import Variable
 from airflow.utils.net import get_hostname
 from airflow.utils.session import create_session
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, func, select, update
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, configure_mappers
 
@@ -56,7 +58,7 @@ class Readings:
     import_errors: dict[str, str]
     """By the file's name in the DAG folder."""
     saved_by_users: int
-    """Changes with any connection or variable."""
+    """Changes with any connection or variable, with a new backfill, and with a pause."""
 
 
 def load_airflow() -> None:
@@ -85,7 +87,8 @@ def read() -> Readings:
         beats = {kind: beat for kind, beat in session.execute(jobs)}  # noqa: C416 - a result has keys of its own
         is_working = session.scalar(tasks.where(TaskInstance.state == "running")) is not None
         errors = session.execute(select(ParseImportError.filename, ParseImportError.stacktrace)).all()
-        saved = (session.execute(select(model.__table__)).all() for model in (SavedConnection, Variable))
+        entered = (select(SavedConnection.__table__), select(Variable.__table__), select(func.max(Backfill.id)))
+        saved = (session.execute(it).all() for it in (*entered, select(DagModel.dag_id).where(DagModel.is_paused)))
         return Readings(
             {service: beat for service, kind in _JOBS.items() if (beat := beats.get(kind))},
             None if is_working else session.scalar(tasks.where(TaskInstance.state == "queued")),

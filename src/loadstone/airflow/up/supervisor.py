@@ -91,9 +91,7 @@ class Supervisor:
             return self._start_anew()
         if self._files_were_swapped():
             message = "The files of Airflow's database were replaced or deleted, so every service is started again."
-            self._say([problem := Problem(message, f"Let no other program change {self._home.folder}.")])
-            self._alert(_DATABASE, "database lost its files", problem)
-            return self._start_anew()
+            return self._start_anew(Problem(message, f"Let no other program change {self._home.folder}."))
         try:
             readings = metadata.read()
         except metadata.Unusable as error:
@@ -156,12 +154,15 @@ class Supervisor:
             self._files = [file.stat().st_ino if file.exists() else None for file in files]
         return bool(before and self._files and None not in before and before != self._files)
 
-    def _start_anew(self) -> None:
+    def _start_anew(self, cause: Problem | None = None) -> None:
         """With every service stopped, the database can be replaced if need be. `_restart` then starts them."""
         self._stop_services()
         if damage := database.prepare(self._home, dict(os.environ)):
             self._say([damage])
             self._alert(damage.message, "database was damaged", damage)
+        elif cause:
+            self._say([cause])
+            self._alert(_DATABASE, "database lost its files", cause)
 
     def _restart(self) -> None:
         waiting = [name for name, each in self._services.items() if each.may_restart]
