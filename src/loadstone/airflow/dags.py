@@ -12,6 +12,7 @@ from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.fan_out import add_fan_out
 from loadstone.airflow.import_errors import refuse
 from loadstone.airflow.operators import Setup, StepOperator
+from loadstone.airflow.priority import BackfillsLast
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.airflow.trigger_form import form_fields
 from loadstone.errors import Invalid
@@ -21,8 +22,11 @@ from loadstone.spec.workers import is_many_files, max_shares
 
 _ALERT_RETRIES: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=20), "retry_exponential_backoff": 0}
 """Short, since the next run waits for this one."""
-_ACTIVE_RUNS = 32
-"""Room for runs by hand beside those that wait. `begin` lets the scheduled ones go one at a time."""
+_ACTIVE_RUNS = 16
+"""Room for runs by hand beside those that wait. `begin` lets the scheduled ones go one at a time.
+
+Airflow looks at 20 runs in each round by default, and at backfills last, so one pipeline must not fill those.
+"""
 
 
 def dag(pipeline: str | Path | Pipeline, *, project: str | Path | None = None, **options: Any) -> DAG:
@@ -67,7 +71,7 @@ def _add_tasks(setup: Setup) -> None:
     is_unattended = setup.request is None
     shared: dict[str, Any] = {
         "retries": pipeline.retries.count if is_unattended else 0,
-        "weight_rule": "upstream",  # when workers are short, a run that has begun ends before another begins
+        "weight_rule": BackfillsLast(),
         "retry_delay": pipeline.retries.delay,
         "retry_exponential_backoff": 2.0 if pipeline.retries.backoff else 0,
         **({"execution_timeout": pipeline.timeout} if pipeline.timeout else {}),
