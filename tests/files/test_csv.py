@@ -170,11 +170,13 @@ def test_encodings(load, monkeypatch, block):
         load(content.encode("cp1252"))
     for encoding in ("cp1252", "utf-8", "utf-16", "utf-32"):
         assert load(content.encode(encoding), encoding="cp1252")["name"][9:] == ["Café Zoë €"] * 9
-    with pytest.raises(Blocked, match="UTF-8, but line 20"):
+    # In one block the file is no UTF-8, so it is read in the code page. In several, its start is UTF-8.
+    with pytest.raises(Blocked, match="UTF-8, but line 20" if block == 32 else "Line 11 holds UTF-8"):
         load(content.encode() + b"3,Caf\xe9\n", encoding="cp1252")
     for unmarked in ("utf-16-le", "utf-16-be"):
         assert load(content.encode(unmarked))["name"][9:] == ["Café Zoë €"] * 9
     assert load(content.encode("utf-16-le"), encoding="utf-16-le").report.accepted == 18
+    assert load("имя,город\nЯн,Омск\n".encode("utf-16-le"), encoding="utf-16-le").rows == [("Ян", "Омск")]
     assert load("id,name\n1,表示\n".encode("shift_jis"), encoding="shift_jis")["name"] == ["表示"]
 
 
@@ -183,6 +185,63 @@ def test_utf8_that_turns_into_a_code_page_late_in_a_file_blocks(load, monkeypatc
     content = ("id,name\n" + "1,plain\n" * 64 + "2,Café\n" * 40).encode() + b"3,Caf\xe9\n" * 200
     with pytest.raises(Blocked, match="UTF-8, but line 106 "):
         load(content, encoding="cp1252")
+
+
+WORDS = {
+    "cp1252": ["Müller", "CAFÉ’S", "groß“", "« été\u00a0»", "5 €"],
+    "cp1250": ["Łódź", "SPÓŁKA", "plášť", "déšť", "TĚŠIT"],
+    "cp1251": ["Москва", "Пётр", "дії", "Від"],
+    "gbk": ["面包店", "学校", "女", "A楼"],
+    "shift_jis": ["表示", "ﾃｽ", "東京都"],
+    "euc_kr": ["서울특별시", "치킨"],
+    "iso2022_jp": ["表示", "東京都"],
+}
+
+
+def names(values):
+    return "".join(f"{number},{value}\n" for number, value in enumerate(values))
+
+
+@pytest.mark.parametrize("encoding", WORDS)
+def test_words_that_are_valid_utf8_by_chance_are_read_in_their_code_page(load, encoding):
+    content = "id,name\n" + names(WORDS[encoding])
+    for saved_as in (encoding, "utf-8-sig", "utf-16"):
+        assert load(content.encode(saved_as), encoding=encoding)["name"] == WORDS[encoding]
+
+
+@pytest.mark.parametrize("block", [text.BLOCK, 32])
+@pytest.mark.parametrize(
+    ("encoding", "value"),
+    [
+        *[("cp1252", each) for each in ("José", "Michał", "it’s", "Привет", "日本", "ok 👍")],
+        *[("cp1251", "Москва"), ("gbk", "学校"), ("gbk", "José"), ("shift_jis", "東京")],
+    ],
+)
+def test_utf8_inside_a_code_page_blocks(load, monkeypatch, block, encoding, value):
+    monkeypatch.setattr(text, "BLOCK", block)
+    own = WORDS[encoding][0]
+    above = ("id,name,town\n" + f"1,{own},x\n" * 20 + f"2,{own},").encode(encoding)
+    with pytest.raises(Blocked, match=f"Line 22 holds UTF-8, which `encoding: {encoding}`"):
+        load(above + f"{value}\n".encode(), encoding=encoding)
+
+
+@pytest.mark.parametrize(("encoding", "value"), [("gbk", "学校"), ("shift_jis", "ﾃｽ"), ("cp1250", "SPÓŁKA")])
+def test_a_file_that_is_valid_in_two_encodings_blocks(load, encoding, value):
+    with pytest.raises(Blocked, match=f"both as UTF-8 and in its `encoding`, {encoding}"):
+        load(f"id,name\n1,{value}\n".encode(encoding), encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "cp1251", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("value", ["plain", "é", "€€", "½ × ¾", "Привет", "日本語", "👍", "5 μg", "ÀÉÎÕÜ"])
+def test_utf8_is_read_as_utf8_whatever_is_declared(load, encoding, value):
+    assert load(f"id,name\n1,{value}\n", encoding=encoding)["name"] == [value]
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1251"])
+def test_add_does_not_propose_cp1252_for_another_script(project, encoding):
+    project.write("in.csv", f"id,name\n1,{WORDS[encoding][0]}\n".encode(encoding))
+    project.call("add", "in.csv", code=Blocked.exit_code, says=["Line 2 is not Unicode", "--encoding"])
+    project.call("add", "in.csv", "--encoding", encoding, says=["1 row"])
 
 
 def test_a_long_field_is_read(load):

@@ -1,82 +1,87 @@
-"""Bytes to text, in blocks."""
+"""Turns a file's bytes into blocks of UTF-8 and of whole lines, for the CSV and JSON readers and for HTTP pages."""
 
 import codecs
-import re
+import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import IO
 
 from loadstone.errors import Blocked
+from loadstone.sources.formats.garbled import find_utf8, refuse_if_ambiguous, would_garble_as_western
 
 BLOCK = 1 << 20
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
 _END_OF_FILE = b"\x1a"
-_ASCII = bytes(range(128))
-_UNMARKED_UTF16 = re.compile(rb"(?P<utf_16_le>[^\0]\0[^\0]\0)|(?P<utf_16_be>\0[^\0]\0[^\0])")
-"""How two Latin letters start a file that has no byte-order mark. charset-normalizer takes them for UTF-8."""
-
-
-def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
-    """A seekable stream's text as UTF-8. Unicode is read as it is, and anything else in the declared code page."""
-    decoder: codecs.IncrementalDecoder | None = None
-    encoding = ""
-    code_page = codecs.lookup(declared).name if declared else None
-    wide = bool(code_page and code_page.startswith(("utf-16", "utf-32", "iso2022")))
-    for number, block in enumerate(iter(lambda: _whole_characters(stream), b"")):
-        if not number and not wide and (unmarked := _UNMARKED_UTF16.match(block)):
-            encoding = str(unmarked.lastgroup)
-            decoder = codecs.getincrementaldecoder(encoding)()
-        if decoder is None and (wide or not block.isascii()):
-            encoding = _encoding_of(block, code_page, wide=wide) or ""
-            decoder = codecs.getincrementaldecoder(encoding or "utf_8")()
-        if decoder and not (encoding == "utf_8" and block.isascii()):
-            try:
-                text = decoder.decode(block, final=len(block) < BLOCK)
-            except UnicodeError as error:
-                stream.seek(0)  # only an error needs the lines counted
-                before = chain(islice(utf8_blocks(stream, declared), number), [block[: getattr(error, "start", 0)]])
-                raise _undecodable(1 + sum(each.count(b"\n") for each in before), encoding or code_page) from None
-            block = (text if number else text.removeprefix("\ufeff")).encode()
-        yield block
-
-
-def _whole_characters(stream: IO[bytes]) -> bytes:
-    """Two ASCII bytes end a character in every encoding."""
-    pieces = [stream.read(BLOCK)]
-    while not pieces[-1][-2:].isascii() and len(pieces) < BLOCK:
-        pieces.append(stream.read(4))
-    return b"".join(pieces)
-
-
-def _encoding_of(block: bytes, code_page: str | None, *, wide: bool) -> str | None:
-    from charset_normalizer import from_bytes
-
-    if wide and block.isascii() and (b"\0" in block or b"\x1b" in block):
-        return code_page
-    found = from_bytes(block, steps=1, chunk_size=8, threshold=100, cp_isolation=_UNICODE, preemptive_behaviour=False)
-    if unicode := found.best():
-        return unicode.encoding
-    return code_page if wide or not _is_mostly_utf8(block) else "utf_8"
-
-
-def _is_mostly_utf8(block: bytes) -> bool:
-    """A UTF-8 file with a few broken bytes must not be garbled by a code page."""
-    readable = block.decode(errors="ignore").encode()
-    return len(readable.translate(None, _ASCII)) > 3 * (len(block) - len(readable))
 
 
 class NotUnicode(Blocked):
-    """The text is in a code page that nobody has named."""
+    """The text is in a code page that nobody has named, and that may be cp1252. `add` catches this to propose it."""
 
 
-def _undecodable(line: int, encoding: str | None) -> Blocked:
-    if not encoding:
+def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
+    """A seekable stream's text as UTF-8. Raises Blocked for text that cannot be decoded, or may be garbled."""
+    encoding = _encoding_of(stream, declared and codecs.lookup(declared).name)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    for number, block in enumerate(_blocks(stream)):
+        if not encoding.startswith("utf") and (offset := find_utf8(block, encoding)) is not None:
+            line = _line_at(stream, number, block[:offset], encoding)
+            message = f"Line {line:,} holds UTF-8, which `encoding: {declared}` would garble."
+            raise Blocked(message, hint="The file mixes encodings, or is damaged. Save all of it as UTF-8.")
+        try:
+            is_ready = encoding == "utf-8" and block.isascii()
+            yield block if is_ready else decoder.decode(block, final=len(block) < BLOCK).encode()
+        except UnicodeError as error:
+            line = _line_at(stream, number, block[: getattr(error, "start", 0)], encoding)
+            raise _undecodable(line, block, encoding, declared) from None
+
+
+def preview(head: bytes) -> str:
+    """The start of a file, to tell its format or to quote in a message. What is not Unicode is replaced."""
+    return head.decode(json.detect_encoding(head), "replace")
+
+
+def _encoding_of(stream: IO[bytes], declared: str | None) -> str:
+    """The form of Unicode that the first bytes show. Only plain UTF-8 has no mark, and so may be a code page."""
+    unicode = json.detect_encoding(stream.read(4))
+    if unicode != "utf-8" or declared is None or declared.startswith("utf-8"):
+        return unicode
+    from charset_normalizer import from_bytes
+
+    is_code_page = not declared.startswith("utf")
+    sample = next((block for block in _blocks(stream) if not (is_code_page and block.isascii())), b"")
+    if is_code_page:
+        refuse_if_ambiguous(sample, declared)
+    # All of the sample must decode, but only its start is rated: by its looks, a lone € would lose to mojibake.
+    best = from_bytes(sample, steps=1, chunk_size=8, threshold=100, cp_isolation=["ascii", "utf_8", declared]).best()
+    return unicode if sample and best and best.encoding in ("ascii", "utf_8") else declared
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """All of a stream. A block goes on until two ASCII bytes, which end a character in every encoding."""
+    stream.seek(0)
+    while block := stream.read(BLOCK):
+        pieces = [block]
+        while not pieces[-1][-2:].isascii() and len(pieces) < BLOCK:
+            pieces.append(stream.read(4))
+        yield b"".join(pieces)
+
+
+def _line_at(stream: IO[bytes], blocks_before: int, rest: bytes, encoding: str) -> int:
+    """Lines are counted only for an error, by reading the file again."""
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    before = sum(decoder.decode(block).count("\n") for block in islice(_blocks(stream), blocks_before))
+    return 1 + before + decoder.decode(rest).count("\n")
+
+
+def _undecodable(line: int, block: bytes, encoding: str, declared: str | None) -> Blocked:
+    if encoding == "utf-8" and not declared:
+        if would_garble_as_western(block):
+            hint = "Name its code page with `encoding`, such as cp1251, gbk or shift_jis, or save it as UTF-8."
+            return Blocked(f"Line {line:,} is not Unicode text.", hint=hint)
         hint = "Name its code page, most likely with `encoding: cp1252`, or save it as UTF-8."
         return NotUnicode(f"Line {line:,} is not Unicode text.", hint=hint)
     if encoding.startswith("utf"):
-        name = encoding.upper().replace("_", "-")
-        hint = "It is cut off, or mixes encodings. Save it again as UTF-8."
-        return Blocked(f"The file is {name}, but line {line:,} is not.", hint=hint)
+        hint = "It is cut off, or mixes encodings, which no `encoding` can read. Save it again as UTF-8."
+        return Blocked(f"The file is {encoding.upper().removesuffix('-SIG')}, but line {line:,} is not.", hint=hint)
     return Blocked(f"Line {line:,} is not {encoding} text.", hint="Set `encoding` to the file's code page.")
 
 

@@ -19,7 +19,7 @@ from loadstone.ports.reading import Chunk
 from loadstone.sources.files.reader import read_file
 from loadstone.sources.files.unpack import unpacked
 from loadstone.sources.formats.json_text import refuse_envelope
-from loadstone.sources.formats.text import utf8_blocks
+from loadstone.sources.formats.text import preview, utf8_blocks
 from loadstone.sources.http.client import HEARD, Answer, quoted
 from loadstone.sources.http.requests import shown
 from loadstone.sources.http.signs import has_a_message, reports_an_error
@@ -103,14 +103,14 @@ def _page(answer: Answer, spec: HttpSource, file: Path, name: str, head: bytes, 
     content_type["Content-Type"] = answer.headers.get("Content-Type", "")
     claimed = spec.format or _claimed_format(content_type.get_content_type(), name)
     encoding = spec.encoding or _code_page(content_type)
-    start = re.sub(r"^[^\x00-\x7f]+|\0", "", head.decode("latin-1"))
+    start = preview(head)
     if answer.no_content or (not head and claimed in ("csv", "tsv", "jsonl")):
         return Page(answer, records=[])
     if not head:
         raise fault(answer, "is empty.")
     if re.match(r"\s*<[!?a-zA-Z]", start):
-        with file.open(encoding="utf-8", errors="replace") as text:
-            said = quoted(text.read(HEARD))
+        with file.open("rb") as stream:
+            said = quoted(preview(stream.read(HEARD)))
         raise fault(answer, f"is a web page or XML, not data: {said}", "Check `http` and the login.")
     if claimed != "jsonl" and (_STARTS_AS_JSON.match(start) or spec.records or spec.format == "json"):
         if file.stat().st_size > LARGEST_JSON:
@@ -119,7 +119,7 @@ def _page(answer: Answer, spec: HttpSource, file: Path, name: str, head: bytes, 
         with file.open("rb") as stream:
             return _json_page(answer, spec, b"".join(utf8_blocks(stream, encoding)).decode())
     if claimed == "jsonl" and file.stat().st_size == len(head):
-        _refuse_a_lone_error(answer, spec, head.decode(errors="replace"))
+        _refuse_a_lone_error(answer, spec, start)
     if file == answer.body and not answer.framed and not _ends_a_line(file):
         raise fault(answer, "may be cut off: its length was not given, and its last line has no end.")
     keys = {key: getattr(spec, key) for key in _READER_KEYS}
@@ -170,7 +170,7 @@ def _claimed_format(media_type: str, name: str) -> str | None:
 
 
 def _code_page(content_type: Message) -> str | None:
-    """What browsers do: a page that claims Latin-1 is read as Windows' superset of it."""
+    """The charset that the server declares. On the web, the label Latin-1 stands for cp1252."""
     with suppress(LookupError):
         name = codecs.lookup(content_type.get_content_charset() or "").name
         return "cp1252" if name == "iso8859-1" else name
