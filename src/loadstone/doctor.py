@@ -221,5 +221,4 @@ def _try_addresses(written: str) -> str:
 def _try_chat(connections: Connections, service: str, reference: str) -> str:
     from loadstone.notify.chat import Chat
 
-    Chat.find(service, reference, connections).probe()
-    return "the URL is well formed and its host answers; nothing was posted"
+    return Chat.find(service, reference, connections).probe()

@@ -7,6 +7,7 @@ import pytest
 from support.mail import Webhook
 
 from loadstone.connections import Connections
+from loadstone.errors import Failed, Invalid
 from loadstone.masking import mask
 from loadstone.notify.chat import Chat, Post
 
@@ -67,6 +68,37 @@ def test_a_webhook_gets_json_with_the_connections_login_and_headers(chat, webhoo
     assert post.headers["Authorization"] == f"Basic {base64.b64encode(b'robot:p@ss/word').decode()}"
     assert [post.json[key] for key in ("type", "title", "message")] == ["failure", POST.title, POST.text]
     assert post.json["loadstone"] == {"pipeline": "p"}
+
+
+def test_a_webhook_takes_an_apprise_url_and_its_data_mentions_nobody(chat, webhook):
+    found = chat("webhook", {"conn_type": "generic", "password": f"json://127.0.0.1:{webhook.port}/in"})
+    found.send(Post("warning", "p warns", "@everyone <!channel> <@12> ann@example.com", LINK, {}))
+    [post] = webhook.posts
+    assert (post.path, post.json["type"], post.json["title"]) == ("/in", "warning", "p warns")
+    text = "@\u200beveryone <\u200b!channel> <@\u200b12> ann@example.com"
+    assert post.json["message"] == f"{text}\n\nOpen the log: {LINK[1]}"
+
+
+def test_a_token_in_the_place_of_a_host_is_masked(monkeypatch):
+    monkeypatch.setenv("PUSH_URL", "pbul://aTokenInThePlaceOfAHost")
+    assert "Apprise takes the URL" in Chat.find("webhook", "${PUSH_URL}", Connections()).probe()
+    assert mask("see aTokenInThePlaceOfAHost") == "see ***"
+
+
+def test_a_scheme_that_apprise_does_not_know_is_refused(chat):
+    with pytest.raises(Invalid, match="no URL that `webhook` can post to"):
+        chat("webhook", {"conn_type": "generic", "password": "nonesuch://127.0.0.1/in"}).probe()
+
+
+def test_a_probe_trusts_the_authorities_that_a_post_would(chat, certificate, monkeypatch):
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    with Webhook(certificate) as server:
+        found = chat("webhook", f"https://127.0.0.1:{server.port}/in")
+        with pytest.raises(Failed, match="no certificate that can be trusted"):
+            found.probe()
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate.path))
+        assert "its host answers" in found.probe()
+    assert server.posts == []
 
 
 @pytest.mark.parametrize(

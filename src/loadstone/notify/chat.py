@@ -1,12 +1,17 @@
-"""Posts to Slack, Teams or a plain webhook through Apprise, in the forms that each shows as plain text."""
+"""Posts alerts through Apprise, for `alerts` and `doctor`: to Slack, Teams, a plain webhook or any Apprise URL.
 
+Apprise's own Slack and Teams messages would read markup and mentions in the data, so those two get plain-text layouts.
+"""
+
+import os
 import re
+import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
-import requests
+import httpx
 from apprise import Apprise, NotifyBase, NotifyFormat, NotifyType
 from apprise.exception import AppriseException
 from apprise.plugins.custom_json import NotifyJSON
@@ -27,8 +32,10 @@ _SLACK_PATH = re.compile(r"(?P<base>.*/services)/(\w+)/(\w+)/(\w+)/?")
 _EXAMPLES = {
     "slack": "https://hooks.slack.com/services/T.../B.../...",
     "teams": "https://....powerplatform.com/.../workflows/.../triggers/manual/paths/invoke?...&sig=...",
-    "webhook": "https://example.com/path",
+    "webhook": "https://example.com/path, or an Apprise URL such as discord://ID/TOKEN",
 }
+_WEB = ("http", "https")
+_MENTION = re.compile(r"(?<!\w)@|<(?=[!#]|at>)")
 
 
 @dataclass(frozen=True)
@@ -58,32 +65,49 @@ class Chat:
             connection = connections[reference]
             chat = cls(service, _url_of(connection), connection.extra.get("headers") or {})
         remember_secret(chat.url)
-        for piece in re.split(r"[/?&=]", chat.url.partition("://")[2].partition("/")[2]):
+        address = chat.url.partition("://")[2]
+        # An Apprise URL may have a token where a web address has its host.
+        pieces = re.split(r"[/?&=@:]", address) if chat._is_for_apprise else re.split(r"[/?&=]", address)[1:]
+        for piece in pieces:
             if len(piece) >= _SHORTEST_TOKEN:
                 remember_secret(piece)
         return chat
+
+    @property
+    def _is_for_apprise(self) -> bool:
+        """Whether the URL's scheme picks one of Apprise's services."""
+        return self.service == "webhook" and self.url.partition("://")[0].lower() not in _WEB
 
     def send(self, post: Post) -> None:
         title, text = post.title, post.text
         if self.service == "slack":
             title, text = _cut(title, _SLACK_TITLE), _fit_slack(text)
+        elif self._is_for_apprise:
+            text = f"{text}\n\n{': '.join(post.link)}" if post.link else text
+            # Many services find mentions in plain text too. A space of no width breaks them.
+            title, text = (_MENTION.sub("\\g<0>\u200b", each) for each in (title, text))
         with Apprise(self._server(post)).notify(text, title, NotifyType(post.kind), NotifyFormat.TEXT) as result:
             if not result:
                 said = " ".join(entry.message for entry in result.logs())
                 raise Failed(said or "It was not delivered.", hint="Check that the webhook's URL is right and in use.")
 
-    def probe(self) -> None:
-        """Check the URL's form and that its host answers. Nothing is posted, and the secret path is not sent."""
+    def probe(self) -> str:
+        """Checks the URL's form and that its host answers, and says what was found. The secret path is not sent."""
         self._server(Post("success", "", "", None, {}))
+        if self._is_for_apprise:
+            return "Apprise takes the URL; nothing was posted"
         parts = urlsplit(self.url)
         host = parts.netloc.rpartition("@")[2]
+        bundle = os.environ.get("REQUESTS_CA_BUNDLE")  # the authorities that Apprise will trust
+        trust = ssl.create_default_context(cafile=bundle) if bundle else httpx.create_ssl_context(trust_env=False)
         try:
-            requests.head(f"{'http' if parts.scheme == 'http' else 'https'}://{host}/", timeout=_SECONDS)
-        except requests.exceptions.SSLError:
-            hint = "For a private authority, name its file in REQUESTS_CA_BUNDLE."
-            raise Failed(f"{host} has no certificate that can be trusted.", hint=hint) from None
-        except requests.RequestException:
+            httpx.head(f"{'http' if parts.scheme == 'http' else 'https'}://{host}/", timeout=_SECONDS, verify=trust)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                hint = "For a private authority, name its file in REQUESTS_CA_BUNDLE."
+                raise Failed(f"{host} has no certificate that can be trusted.", hint=hint) from None
             raise Failed(f"{host} cannot be reached.", hint="Check the URL, the network and any proxy.") from None
+        return "the URL is well formed and its host answers; nothing was posted"
 
     def _server(self, post: Post) -> NotifyBase:
         try:
@@ -112,6 +136,11 @@ class Chat:
         return _TeamsCard(post.link, **fields | _OPTIONS)
 
     def _webhook(self, post: Post) -> NotifyBase:
+        if self._is_for_apprise:
+            if not (server := Apprise.instantiate(self.url)):
+                raise ValueError
+            server.redirects = False
+            return server
         parts = _web_address(self.url)
         host = parts.hostname or ""
         return NotifyJSON(
@@ -162,7 +191,7 @@ def _url_of(connection: Connection) -> str:
         host = host or "hooks.slack.com/services"
         return f"{host if '://' in host else f'https://{host}'}/{password.strip('/')}"
     # Airflow's HTTP connection keeps the protocol in `schema`. In a pasted URL, that field is the path.
-    names_protocol = connection.schema in ("http", "https")
+    names_protocol = connection.schema in _WEB
     protocol, path = (connection.schema, None) if names_protocol else (connection.kind, connection.schema)
     parts = urlsplit(host if "://" in host else f"{protocol}://{host}")
     login = f"{quote(connection.login, safe='')}:{quote(password, safe='')}@" if connection.login else ""
@@ -176,7 +205,7 @@ def _url_of(connection: Connection) -> str:
 
 def _web_address(url: str) -> SplitResult:
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    if parts.scheme not in _WEB or not parts.hostname or parts.port == 0:
         raise ValueError
     return parts
 
