@@ -45,7 +45,7 @@ def server():
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_PUT = do_POST = do_HEAD = answer
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = answer
 
         def log_message(self, *_):
             pass
@@ -95,10 +95,18 @@ def test_a_key_that_s3_did_not_delete_is_a_failure(server, connect):
     server.answers += [
         (200, f"<ListBucketResult><IsTruncated>false</IsTruncated>{key}</ListBucketResult>"),
         (404, ""),
-        (200, "<DeleteResult><Error><Key>run/a</Key><Message>Access Denied</Message></Error></DeleteResult>"),
+        s3_error(403, "AccessDenied", "Access Denied"),
     ]
-    with pytest.raises(Failed, match="s3://bucket/run cannot be removed: run/a: Access Denied"):
+    with pytest.raises(Failed, match="s3://bucket/run cannot be removed: Access Denied"):
         at("s3://bucket").files.remove("bucket/run")
+
+
+@pytest.mark.parametrize("pattern", ["*.csv", "a*.csv", "**/a.csv"])
+def test_a_refused_listing_is_not_taken_for_an_empty_one(server, connect, pattern):
+    connect("aws_default", aws(server))
+    server.answers += [(404, ""), s3_error(403, "AccessDenied", "Access Denied")]
+    with pytest.raises(Failed, match="cannot be listed: Access Denied"):
+        at("s3://bucket").files.find(f"bucket/in/{pattern}")
 
 
 def test_a_refusal_names_the_file_and_the_cause_but_no_secret(server, connect):
@@ -133,8 +141,8 @@ def test_gcs_listings_follow_every_page(server, connect):
     connect("google_cloud_default", google(server, is_anonymous=True))
     server.answers += [
         (200, {"items": [{"name": "in/a", "size": "1", "generation": "1"}], "nextPageToken": "two"}),
-        (200, {"nextPageToken": "three"}),
-        (200, {"prefixes": ["in/b/"]}),
+        (200, {"kind": "storage#objects", "nextPageToken": "three"}),
+        (200, {"kind": "storage#objects", "prefixes": ["in/b/"]}),
     ]
     assert at("gs://bucket").files.children("bucket/in") == ["a", "b"]
     assert [each.query.get("pageToken") for each in server.seen] == [None, "two", "three"]

@@ -117,6 +117,16 @@ def test_remove_leaves_siblings_with_the_same_prefix(remote, place):
     assert remote.keys() == ["run1.json", "run10/a", "x2"]
 
 
+@pytest.mark.parametrize("remote", ["s3_bucket"], indirect=True)
+def test_the_marker_that_a_console_leaves_for_a_folder_is_no_file(remote, place):
+    for name in ("in/", "in/a.csv", "in/empty/"):
+        remote.write(name, b"")
+    assert found(place, "in/*") == found(place, "**") == ["in/a.csv"]
+    assert place.files.children((place / "in").path) == ["a.csv", "empty"]
+    place.files.remove((place / "in").path)
+    assert remote.keys() == []
+
+
 def test_a_second_conditional_write_loses(remote, place, request):
     if remote.url.startswith("gs://"):
         request.applymarker(pytest.mark.xfail(reason="the GCS emulator ignores preconditions", strict=True))

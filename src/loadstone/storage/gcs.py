@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ def locate(path: str, connections: Connections, connection: str | None) -> Locat
 
 class GcsFiles(BucketFiles):
     scheme = "gs"
+    version_field = "generation"
     hint = "Check the login and rights of its connection, which is `google_cloud_default` unless you name one."
 
     @property
@@ -29,19 +30,10 @@ class GcsFiles(BucketFiles):
 
     def _stat(self, path: str) -> FileInfo | None:
         found = self._object(path)
-        return _info(split(path)[0], found) if found else None
+        return FileInfo(path, int(found["size"]), str(found["generation"])) if found else None
 
-    def _keys(self, prefix: str, *, deep: bool) -> Iterator[FileInfo | str]:
-        bucket, key = split(prefix)
-        request = {"prefix": key or None, "delimiter": None if deep else "/"}
-        while True:
-            with self._in_bucket(bucket):
-                page = self._client.call("GET", "b/{}/o", bucket, json_out=True, **request)
-            yield from (f"{bucket}/{each}" for each in page.get("prefixes", ()))
-            yield from (_info(bucket, each) for each in page.get("items", ()))
-            if not page.get("nextPageToken"):
-                return
-            request["pageToken"] = page["nextPageToken"]
+    def _ls(self, folder: str, prefix: str) -> Iterable[dict[str, Any]]:
+        return list(self._client.ls(folder, prefix=prefix, detail=True))
 
     def _read(self, path: str) -> bytes:
         return bytes(self._client.cat_file(path))
@@ -63,11 +55,6 @@ class GcsFiles(BucketFiles):
         with self._in_bucket(path):
             self._client.put_file(source, path, content_type=content_type(path), chunksize=CHUNK_BYTES)
 
-    def _delete(self, paths: Sequence[str]) -> None:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                self._client.call("DELETE", "b/{}/o/{}", *split(path))
-
     def _object(self, path: str) -> dict[str, Any]:
         bucket, key = split(path)
         try:
@@ -82,10 +69,6 @@ class GcsFiles(BucketFiles):
             yield
         except FileNotFoundError:
             raise self._no_bucket(path) from None
-
-
-def _info(bucket: str, found: dict[str, Any]) -> FileInfo:
-    return FileInfo(f"{bucket}/{found['name']}", int(found["size"]), str(found["generation"]))
 
 
 def _connect(connection: Connection) -> Any:

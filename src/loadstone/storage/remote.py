@@ -104,7 +104,7 @@ class RemoteFiles(ABC):
             self._remove(path.rstrip("/"))
 
     def _glob(self, folder: str, pattern: Sequence[str]) -> Iterator[FileInfo]:
-        """Lists only the folders that could hold a match."""
+        """Lists only the folders that could hold a match. fsspec's `glob` matches hidden names and hides refusals."""
         first, *rest = pattern
         if first == "**":
             yield from (it for it in self._tree(folder) if _matches(it.path[len(folder) :].split("/"), pattern))

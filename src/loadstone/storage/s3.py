@@ -1,6 +1,6 @@
 """Amazon S3, and servers that speak its protocol, through s3fs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,6 @@ from loadstone.storage.bucket import CHUNK_BYTES, WRITER, BucketFiles, content_t
 from loadstone.storage.location import FileInfo, Location
 from loadstone.storage.remote import connection_for, shared_client
 
-_KEYS_PER_DELETE = 1000
-
 
 def locate(path: str, connections: Connections, connection: str | None) -> Location:
     return S3Files(connection_for(connections, connection, "aws_default", ["aws"])).at(path)
@@ -24,6 +22,7 @@ def locate(path: str, connections: Connections, connection: str | None) -> Locat
 
 class S3Files(BucketFiles):
     scheme = "s3"
+    version_field = "ETag"
     hint = "Check the login, region and rights of its connection, which is `aws_default` unless you name one."
 
     @property
@@ -34,16 +33,11 @@ class S3Files(BucketFiles):
         head = self._head(path)
         return FileInfo(path, head["ContentLength"], head["ETag"]) if head else None
 
-    def _keys(self, prefix: str, *, deep: bool) -> Iterator[FileInfo | str]:
-        bucket, key = split(prefix)
-        request = {"Prefix": key} if deep else {"Prefix": key, "Delimiter": "/"}
-        while True:
-            page = self._call("list_objects_v2", bucket, **request)
-            yield from (f"{bucket}/{each['Prefix']}" for each in page.get("CommonPrefixes", ()))
-            yield from (FileInfo(f"{bucket}/{it['Key']}", it["Size"], it["ETag"]) for it in page.get("Contents", ()))
-            if not page["IsTruncated"]:
-                return
-            request["ContinuationToken"] = page["NextContinuationToken"]
+    def _ls(self, folder: str, prefix: str) -> Iterable[dict[str, Any]]:
+        # s3fs takes a prefix only in `find`, which without one passes over a refusal.
+        if prefix:
+            return list(self._client.find(folder, maxdepth=1, withdirs=True, prefix=prefix, detail=True).values())
+        return list(self._client.ls(folder, detail=True))
 
     def _read(self, path: str) -> bytes:
         with self._in_bucket(path):
@@ -76,13 +70,6 @@ class S3Files(BucketFiles):
     def _upload(self, local: Path, path: str) -> None:
         with self._in_bucket(path):
             self._client.put_file(str(local), path, chunksize=CHUNK_BYTES, ContentType=content_type(path))
-
-    def _delete(self, paths: Sequence[str]) -> None:
-        for start in range(0, len(paths), _KEYS_PER_DELETE):
-            keys = [{"Key": split(path)[1]} for path in paths[start : start + _KEYS_PER_DELETE]]
-            answer = self._call("delete_objects", split(paths[0])[0], Delete={"Objects": keys, "Quiet": True})
-            if refused := answer.get("Errors"):
-                raise OSError(f"{refused[0]['Key']}: {refused[0]['Message']}")
 
     def _head(self, path: str) -> dict[str, Any]:
         bucket, key = split(path)
