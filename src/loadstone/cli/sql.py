@@ -1,11 +1,9 @@
 """`loadstone sql`."""
 
-import json
-import math
 import shutil
 import sys
 from collections.abc import Iterator
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from tempfile import SpooledTemporaryFile
@@ -53,24 +51,28 @@ def sql(
 
 
 def _json_lines(result: "Result") -> Iterator[str]:
+    from msgspec import json
+
+    encoder = json.Encoder(enc_hook=str, decimal_format="number")
     names = [name if name not in result.columns[:at] else f"{name}_{at + 1}" for at, name in enumerate(result.columns)]
     yield "["
     for index, row in enumerate(result.rows):
-        yield (",\n " if index else "") + _json(dict(zip(names, row, strict=True)))
+        record = encoder.encode(_respelt(dict(zip(names, row, strict=True))))
+        yield (",\n " if index else "") + json.format(record, indent=0).decode()
     yield "]\n"
 
 
-def _json(value: Any) -> str:
-    """A decimal is a number with all of its digits, which the json module cannot write."""
+def _respelt(value: Any) -> Any:
+    """Text for the values that msgspec would lose, as NaN, or spell its own way."""
     match value:
-        case Decimal() if value.is_finite():
-            return format(value, "f")
         case dict():
-            return "{" + ", ".join(f"{_json(str(key))}: {_json(each)}" for key, each in value.items()) + "}"
+            return {str(key): _respelt(each) for key, each in value.items()}
         case list() | tuple():
-            return "[" + ", ".join(map(_json, value)) + "]"
+            return [_respelt(each) for each in value]
         case date() | time():
-            return _json(value.isoformat())
-        case float() if not math.isfinite(value):
-            return _json(str(value))
-    return json.dumps(value, ensure_ascii=False, default=str)
+            return value.isoformat()
+        case float() | Decimal() if not Decimal(value).is_finite():
+            return str(value)
+        case timedelta() | bytes():
+            return str(value)
+    return value

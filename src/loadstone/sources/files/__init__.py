@@ -55,10 +55,7 @@ class _File:
     def digest(self) -> str:
         if not self._digest:
             with self._unchanged() as local, local.open("rb", buffering=0) as stream:
-                digest = hashlib.sha256()
-                while block := stream.read(1 << 16):
-                    digest.update(block)
-            self._digest = digest.hexdigest()
+                self._digest = hashlib.file_digest(stream, "sha256").hexdigest()
         return self._digest
 
     def chunks(self) -> Iterator[Chunk]:
