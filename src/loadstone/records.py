@@ -40,16 +40,16 @@ class Position(Stored):
     """The greatest value of a cursor that has been read."""
 
     column: str
-    kind: Literal["number", "time", "text"]
+    kind: Literal["number", "time"]
     value: str
     """A time is written in ISO 8601."""
 
     @property
-    def order(self) -> tuple[Decimal, str]:
+    def order(self) -> Decimal:
         if self.kind == "time":
             moment = datetime.fromisoformat(self.value)
-            return Decimal((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()), ""
-        return (Decimal(self.value), "") if self.kind == "number" else (Decimal(), self.value)
+            return Decimal((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+        return Decimal(self.value)
 
 
 class Reject(Stored):

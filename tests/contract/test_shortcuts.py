@@ -11,10 +11,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from loadstone import engine
-from loadstone.contract import numbers, times
+from loadstone.contract import numbers, rules, times
+from loadstone.contract.column import _without_nul
+from loadstone.contract.days import ISO
 from loadstone.contract.staging import Staging
 from loadstone.ports.arrays import trimmed
 from loadstone.ports.staged import GROUP_ROWS
+from loadstone.sources.formats import delimited
 from loadstone.spec.columns import Column
 
 
@@ -25,16 +28,68 @@ def outcome(converted):
 
 
 @pytest.mark.parametrize("mark", ".,")
-@pytest.mark.parametrize(("precision", "scale"), [(18, 2), (4, 1), (3, 0)])
-def test_money_is_read_as_any_other_number(mark, precision, scale):
-    column = Column(type="decimal", precision=precision, scale=scale)
-    short = ("".join(each) for size in range(1, 6) for each in itertools.product("-.,/07", repeat=size))
-    taken = 0
-    for value in [*short, "9" * 16, "9" * 17, "-" + "9" * 16, "1" + "0" * 45, f"1{mark}{'0' * 45}"]:
-        if quick := numbers._read_money(pa.array([value]), column, mark):
-            taken += 1
-            assert outcome(quick) == outcome(numbers._read_any(pa.array([value]), column, mark)), value
-    assert taken > 20
+@pytest.mark.parametrize(
+    "column",
+    [
+        Column(type="integer"),
+        Column(type="float"),
+        Column(type="decimal", precision=18, scale=2),
+        Column(type="decimal", precision=4, scale=3),
+        Column(type="decimal", precision=3, scale=0),
+    ],
+)
+def test_bare_digits_are_read_as_any_other_number(mark, column):
+    short = ["".join(each) for size in range(1, 4) for each in itertools.product("-.,07", repeat=size)]
+    long = [sign + "9" * digits for sign in ("", "-") for digits in (7, 8, 16, 17, 18, 19)]
+    for value in [*short, *long, "7.000", "7,000", "0.707", "-7.07", "7,00", "0x7", "٧"]:
+        values = pa.array([value])
+        assert outcome(numbers.read_numbers(values, column, mark)) == outcome(numbers._read_any(values, column, mark))
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+def test_iso_times_and_dates_alone_are_read_as_any_other(monkeypatch, kind):
+    days = ["2026-03-25", "2026-02-30", "2026-3-5"]
+    clocks = ["", " 09", "T09Z", " 09:30", "T09:30:15", " 09:30:15.25", " 09:30:15Z", " 09:30:15+01:00", " 24:00:00"]
+    values = [pa.array([day + clock]) for day in days for clock in clocks]
+    assert any(times._cast_iso(each, kind) is not None for each in values)
+
+    def read():
+        return [outcome(times.read_times(each, kind, ISO, "Europe/London", pinned=False)) for each in values]
+
+    quick = read()
+    monkeypatch.setattr(times, "_cast_iso", lambda *_: None)
+    monkeypatch.setattr(times, "all_between", lambda *_: False)
+    assert quick == read()
+
+
+@pytest.mark.parametrize("kind", ["integer", "decimal"])
+@pytest.mark.parametrize(("value", "rejected"), [("0", 1), ("1", 0), ("9", 0), ("10", 1), ("", 0)])
+def test_the_query_for_a_range_is_skipped_only_where_it_would_find_nothing(load, monkeypatch, kind, value, rejected):
+    content, columns = f"id,n\n1,5\n2,{value}\n", {"id": "text", "n": {"type": kind, "min": 1, "max": 9}}
+    assert load(content, columns).report.rejected == rejected
+    monkeypatch.setattr(rules, "_surely_in_range", lambda *_: False)
+    assert load(content, columns).report.rejected == rejected
+
+
+@pytest.mark.parametrize("place", [0, 1, 3, 4])
+def test_the_search_for_nul_is_skipped_only_where_there_is_none(place):
+    values = ["é", "a", None, "", "b"]
+    values[place] = "a\0"
+    for array in (pa.array(values), pa.array(values)[1:4]):
+        faults = _without_nul(array).faults
+        found = [False] * len(array) if faults is None else faults.is_valid().to_pylist()
+        assert found == [each == "a\0" for each in array.to_pylist()]
+
+
+@pytest.mark.parametrize("row", ['2,"a, ""b"""', '2,"a\r\nb"', '2,5" disk', "2,", '2, "a"', "2,a\\", "2", "\n2,a\r3,b"])
+def test_a_small_file_is_split_as_arrow_splits_it(load, monkeypatch, row):
+    def read():
+        loaded = load(f"id,name\n1,first\n{row}\n9,last\n", {"id": "text", "name": "text"})
+        return loaded.rows, loaded.lines, loaded.report.rejected
+
+    quick = read()
+    monkeypatch.setattr(delimited, "_SMALL", 0)
+    assert quick == read()
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.column import OWN_NUMBERS, OWN_TIMES
-from loadstone.contract.converted import Converted, Fit, in_groups
+from loadstone.contract.converted import Converted, in_groups
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import COMMA, POINT, plain_numbers, read_numbers
 from loadstone.contract.own_types import Digits
@@ -27,8 +27,6 @@ _MONEY_NAME = re.compile(r"(^|_)(amount|price|cost|revenue|sales|profit|fee|tax|
 _DATE_NAME = re.compile(r"date|datum|fecha|(^|_)(day|dt|dob|on|at|time|timestamp|created|updated)$")
 _CODE = r"-?0\d.*|\+\d{7,}|\+.* .*|\d+[eE]\d+|[A-Za-z]+\d+|\d+( \d+){2,}|\d{3}( \d+)+"
 """Spellings that a number would lose: leading zeros, phone numbers, and codes like 12E3."""
-_BARE = r"-?(0|[1-9]\d{0,8})(\.(\d\d?|\d{4,6}))?"
-_ISO_SECONDS = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d"
 _BOOLEANS = r"(?i:true|false|yes|no)|t|f"
 _LONGEST_DECIMAL_SCALE = 9
 _FIRST_VALUES = 256
@@ -107,9 +105,6 @@ class Guess:
             self._traits.add(trait)
 
     def _as_numbers(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
-        if (bare := matches(values, _BARE)).true_count == len(values) - values.null_count:
-            self._as_bare_numbers(values, own, parts)
-            return bare
         whole = matches(values, r"-?\d+")
         self._mark("unmarked", whole)
         self._mark("cents", matches(values, r".*[.,]\d\d\D*"))
@@ -135,21 +130,7 @@ class Guess:
         self.marks.count(readings[POINT].votes, values, parts)
         return pc.or_(*(pc.is_valid(each.values) for each in readings.values()))
 
-    def _as_bare_numbers(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> None:
-        """The quick way for values that are no codes, that any float keeps, and that only one mark can read."""
-        pointed = holds(pc.match_substring(values, POINT))
-        self._mark("unmarked", pc.and_not(pc.is_valid(values), pointed))
-        if pointed.true_count and "cents" not in self._traits:
-            self._mark("cents", matches(values, r".*\.\d\d"))
-        written = pc.and_not(pointed, own)
-        self._digits[POINT].widen(values)
-        self._digits[COMMA].widen(only(pc.invert(written), values))
-        self.marks.count([(Fit((POINT,)), written)], values, parts)
-
     def _as_times(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
-        if not own.true_count and matches(values, _ISO_SECONDS).true_count == len(values) - values.null_count:
-            self._traits |= {"local", "clock"}
-            values = pc.binary_slice(values.view(pa.binary()), 0, 10).view(pa.string())
         written = only(pc.invert(own), values)
         self._date_cells.note(values.filter(own))
         votes = plain_times(written, ISO, pinned=False).votes

@@ -2,7 +2,6 @@
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import lru_cache
@@ -45,8 +44,6 @@ def read_numbers(values: pa.Array, column: Column, mark: str) -> Converted:
     """Most values are bare digits that surely fit the type. Only the others are taken apart."""
     if column.type == "integer" and _are_short_digits(values):
         return Converted(values.cast(pa.int64()))
-    if column.type == "decimal" and column.scale <= 2 and (money := _read_money(values, column, mark)):
-        return money
     bare = matches(values, _bare_pattern(column, mark))
     if bare.true_count == len(values) - values.null_count:
         return _read_bare(values, column, mark)
@@ -58,22 +55,6 @@ def read_numbers(values: pa.Array, column: Column, mark: str) -> Converted:
 def _are_short_digits(values: pa.Array) -> bool:
     digits = all_between(as_octets(bytes_of(values)), ord("0"), ord("9")) or not pc.ascii_is_decimal(values).false_count
     return digits and all_between(pc.binary_length(values), 1, 18)
-
-
-def _read_money(values: pa.Array, column: Column, mark: str) -> Converted | None:
-    """Spares the regular expression where all is digits, minuses and this mark. Arrow's cast sees to their order."""
-    data, other_mark = bytes_of(values), b"." if mark == COMMA else b","
-    if not all_between(as_octets(data), ord(COMMA), ord("9")) or other_mark in data.to_pybytes():
-        return None
-    lengths, places = pc.binary_length(values), pc.find_substring(values, mark)
-    marked = holds(pc.greater_equal(places, integer(0)))
-    before = pc.if_else(marked, places, lengths) if marked.false_count else places
-    behind = pc.subtract(lengths, before)
-    if all_between(before, 1, column.precision - column.scale) and all_between(behind, 0, column.scale + 1):
-        with suppress(pa.ArrowInvalid):
-            plain = values if mark == POINT else _with_points(values)
-            return Converted(plain.cast(arrow_type(column)), votes=[(Fit((mark,)), marked)])
-    return None
 
 
 def _with_points(values: pa.Array) -> pa.Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import all_between, holds, only, text, texts, trimmed
+from loadstone.ports.arrays import holds, only, text, texts, trimmed
 from loadstone.ports.cells import CELLS, Kind, all_of_kind, cells_of
 
 _TYPES = pa.types
@@ -69,10 +69,7 @@ def as_cells(values: pa.Array) -> pa.Array:
 def cleaned(values: pa.Array, nulls: list[str]) -> pa.Array:
     """Text without the space around it, and with null for what is empty or listed."""
     values = trimmed(values)
-    lengths = pc.binary_length(values)
-    if not nulls and all_between(lengths, 1, None):
-        return values
-    filled = lengths.cast(pa.bool_())
+    filled = pc.binary_length(values).cast(pa.bool_())
     if nulls:
         filled = pc.and_not(filled, pc.is_in(values, value_set=texts([each.strip() for each in nulls])))
     return only(holds(filled), values) if filled.false_count else values

@@ -17,7 +17,6 @@ from loadstone.spec.columns import COUNTED_FORMATS, Column
 ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}
 _DAY = r"[^:]*\d"
 _HOURS = r"([01]\d|2[0-3])"
-_SECONDS = rf"{_HOURS}:[0-5]\d:[0-5]\d"
 _ISO_CLOCK = rf"{_HOURS}:[0-5]\d(:[0-5]\d(\.\d{{1,6}})?)?( ?(Z|[+-]{_HOURS}(:?[0-5]\d)?))?"
 _DAY_AND_CLOCK = r"^(?P<day>[^:]*?)(?:(?:[ ,]+(?:at )?|T)(?P<clock>\d\d?:.*))?$"
 _EPOCH_SCALES = {"epoch": 6, "%s": 6, "epoch_ms": 3, "epoch_us": 0}
@@ -122,18 +121,6 @@ def _split(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     """The text of each day, and its time of day as ISO 8601 writes it, unless no value has one."""
     if not pc.match_substring(values, ":").true_count:
         return values, None
-    usual = matches(values, rf"{_DAY}[ T]{_SECONDS}")
-    if usual.true_count:
-        raw = only(usual, values).view(pa.binary()) if usual.false_count else values.view(pa.binary())
-        day_texts, clocks = (pc.binary_slice(raw, *ends).view(pa.string()) for ends in ((0, -9), (-8, 1 << 30)))
-        if usual.true_count == len(values) - values.null_count:
-            return day_texts, clocks
-        other_days, other_clocks = _split_any(only(pc.invert(usual), values))
-        return pc.coalesce(day_texts, other_days), pc.coalesce(clocks, other_clocks)
-    return _split_any(values)
-
-
-def _split_any(values: pa.Array) -> tuple[pa.Array, pa.Array]:
     day_texts, clocks = pc.extract_regex(values, _DAY_AND_CLOCK).flatten()
     clocks = pc.if_else(pc.equal(clocks, text("")), text("00:00"), clocks)
     iso = matches(clocks, _ISO_CLOCK)
@@ -159,18 +146,10 @@ def _from_plain(plain: pa.Array, kind: str, timezone: str) -> Converted:
         reason = f"has an offset, which a {kind} would lose: use timestamptz"
         return Converted(pa.nulls(len(some), ARROW_TYPES[kind])).refusing(pc.is_valid(some), reason)
 
-    lengths = pc.min_max(pc.binary_length(plain)).as_py()
-    # At 19 characters, a colon before the seconds leaves no room for an offset.
-    to_the_second = lengths["min"] == lengths["max"] == 19 and _all_have(plain, ":", 16)
-    if lengths["max"] in (None, 10) or to_the_second:
+    if all_between(pc.binary_length(plain), 10, 10):  # dates alone
         return local(plain)
     zoned = holds(pc.match_substring_regex(plain, r"(Z|:\d\d(\.\d+)?[+-][\d:]+)$"))
     return in_groups(plain, [(pc.invert(zoned), local), (zoned, with_offset)])
-
-
-def _all_have(values: pa.Array, character: str, place: int) -> bool:
-    there = pc.binary_slice(values.view(pa.binary()), place, place + 1).view(pa.string())
-    return not pc.equal(there, text(character)).false_count
 
 
 def _from_clocks(clocks: pa.Array, kind: str, timezone: str) -> Converted:
