@@ -94,6 +94,7 @@ def test_a_missing_file_is_not_found(place, tmp_path):
     with pytest.raises(FileNotFoundError):
         place.files.get((place / "none").path, tmp_path)
     place.files.remove((place / "none").path)
+    assert place.files.find(place.path) == []
 
 
 def test_a_file_that_changes_during_its_download_is_not_used(remote, place, tmp_path, monkeypatch):

@@ -59,6 +59,8 @@ class BucketFiles(RemoteFiles):
         return f"{self.scheme}://{path}"
 
     def _list(self, folder: str, prefix: str = "") -> Iterator[FileInfo | str]:
+        if not folder:  # an address that names a bucket and no more
+            return iter(())
         try:
             entries = self._ls(folder, prefix)
         except FileNotFoundError:
