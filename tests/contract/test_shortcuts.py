@@ -145,7 +145,7 @@ def test_times_to_the_second_are_read_as_any_other(monkeypatch, kind):
     assert quick == read()
 
 
-def test_a_large_file_is_sorted_as_a_small_one(load):
+def test_a_large_file_is_read_as_a_small_one(load):
     """Its blocks are split, and its columns converted, by several threads."""
     columns = {
         "id": {"type": "integer", "min": 0},

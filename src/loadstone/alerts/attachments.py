@@ -4,9 +4,10 @@ import csv
 import io
 from collections.abc import Sequence
 
-from loadstone import engine, spreadsheet
+from loadstone import engine
 from loadstone.alerts.message import Attached, Table
 from loadstone.errors import counted
+from loadstone.formula_escaping import escape_formula
 from loadstone.masking import mask
 from loadstone.records import RunRecord
 from loadstone.report.words import one_line
@@ -62,12 +63,12 @@ def _csv(result: engine.Session, columns: dict[str, str], room: int) -> bytes | 
     """With a byte order mark, without which Excel misreads UTF-8."""
     content = io.BytesIO()
     writer = csv.writer(text := io.TextIOWrapper(content, "utf-8-sig", newline="", write_through=True))
-    writer.writerow(map(spreadsheet.as_text, columns))
+    writer.writerow(map(escape_formula, columns))
     while rows := result.fetchmany(_FETCHED_ROWS):
         together = "\n".join(value for row in rows for value in row if value)
         if mask(together) != together:  # far quicker than masking each value
             rows = [tuple(value and mask(value) for value in row) for row in rows]
-        writer.writerows([value and spreadsheet.as_text(value) for value in row] for row in rows)
+        writer.writerows([value and escape_formula(value) for value in row] for row in rows)
         if content.tell() > room:
             return None
     return text.detach().getvalue()

@@ -11,7 +11,7 @@ import typer
 
 from loadstone.cli.common import AsJson, PipelineName, connections_of, console
 from loadstone.errors import Invalid, counted, suggest
-from loadstone.spreadsheet import as_text
+from loadstone.formula_escaping import escape_formula
 
 if TYPE_CHECKING:
     from loadstone.engine import Session
@@ -105,8 +105,8 @@ def _export(files: list[Path], target: Path) -> None:
         headers |= {} if isinstance(row["record"], str) else dict.fromkeys(row["record"])
     with target.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*map(as_text, headers), *(f"reject_{each}" for each in (*_ABOUT, "text"))])
+        writer.writerow([*map(escape_formula, headers), *(f"reject_{each}" for each in (*_ABOUT, "text"))])
         for row in _rows(files):
             record, text = ({}, row["record"]) if isinstance(row["record"], str) else (row["record"], "")
             values = [*map(record.get, headers), *(row[each] for each in _ABOUT), text]
-            writer.writerow([as_text(value) if isinstance(value, str) else value for value in values])
+            writer.writerow([escape_formula(value) if isinstance(value, str) else value for value in values])

@@ -1,14 +1,14 @@
-"""The contract: every value of a source is converted exactly, or its row is rejected."""
+"""The contract: each value of a source is converted exactly, or its row is rejected. `extract` calls this."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
-from loadstone.contract.batches import Batcher
+from loadstone.contract.bundles import Bundler
 from loadstone.contract.column import ColumnReader
+from loadstone.contract.evidence import evidence_of
 from loadstone.contract.own_types import own_columns
-from loadstone.contract.precedents import precedents
 from loadstone.contract.replay import Replay
-from loadstone.contract.sorting import Sorting
+from loadstone.contract.row_pass import RowPass
 from loadstone.contract.spelling import decide_dates, decide_marks
 from loadstone.contract.sql import Sql
 from loadstone.contract.totals import Totals
@@ -23,7 +23,7 @@ __all__ = ["apply_contract"]
 
 
 def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) -> Typed:
-    """Types and sorts the rows of some parts. They are passed over again only if late values change a spelling."""
+    """Accepts, rejects or filters each row. The parts are read again only if late values change a spelling."""
     mark, nulls = (spec.decimal_mark, spec.nulls) if isinstance(spec, FileSource | HttpSource) else (None, [])
     with ExitStack() as resources:
         sql = Sql(reading.name, reading.run.window, resources)
@@ -31,35 +31,35 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, totals, nulls)
         readers = {name: ColumnReader(name, column, mark, nulls, sql) for name, column in columns.items()}
 
-        def one_pass() -> tuple[Batcher, Sorting]:
-            batcher = Batcher(reading.name, parts, columns, totals, declared=bool(spec.columns))
-            sorting = Sorting(readers, untouched, spec.where, parts, sql, reading.scratch)
-            sorting.run(batcher.batches())
-            return batcher, sorting
+        def one_pass() -> tuple[Bundler, RowPass]:
+            bundler = Bundler(reading.name, parts, columns, totals, declared=bool(spec.columns))
+            row_pass = RowPass(readers, untouched, spec.where, parts, sql, reading.scratch)
+            row_pass.run(bundler.bundles())
+            return bundler, row_pass
 
-        batcher, sorting = one_pass()
-        if _settle(readers, parts, batcher.local):
-            sorting.path.unlink()
-            batcher, sorting = one_pass()
-    if sorting.accepted and not columns:
+        bundler, row_pass = one_pass()
+        if _settle(readers, parts, bundler.local):
+            row_pass.path.unlink()
+            bundler, row_pass = one_pass()
+    if row_pass.accepted and not columns:
         raise Blocked("The records have no fields.", hint="Check the data.", where=f"source {reading.name}")
-    sorting.read.update(totals.filtered)
-    rejects = sorting.rejects
+    row_pass.read.update(totals.filtered)
+    rejects = row_pass.rejects
     report = SourceReport(
-        read=sorting.read.total(),
-        accepted=sorting.accepted.total(),
+        read=row_pass.read.total(),
+        accepted=row_pass.accepted.total(),
         rejected=rejects.count,
-        filtered=sorting.filtered + sum(totals.filtered.values()),
+        filtered=row_pass.filtered + sum(totals.filtered.values()),
         parts=[
-            PartReport(name=part.name, read=sorting.read[index], accepted=sorting.accepted[index])
+            PartReport(name=part.name, read=row_pass.read[index], accepted=row_pass.accepted[index])
             for index, part in enumerate(parts)
         ],
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )
-    accepted, rejected = sorting.path if columns else None, rejects.path if rejects.count else None
-    found = precedents(readers, batcher.local, None if spec.columns else untouched)
-    return Typed(report, accepted, rejected, batcher.warnings, found)
+    accepted, rejected = row_pass.path if columns else None, rejects.path if rejects.count else None
+    found = evidence_of(readers, bundler.local, None if spec.columns else untouched)
+    return Typed(report, accepted, rejected, bundler.warnings, found)
 
 
 def _settle(readers: Mapping[str, ColumnReader], parts: Sequence[Part], local: Sequence[bool]) -> bool:

@@ -1,4 +1,4 @@
-"""Converts one column of a source, batch after batch."""
+"""Converts one column of a source to its declared type. `row_pass` calls it for each bundle of rows."""
 
 import json
 from collections import Counter

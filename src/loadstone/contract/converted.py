@@ -1,4 +1,4 @@
-"""The result of converting one column."""
+"""What the converters in `numbers`, `times` and `column` return: values, faults and votes for a spelling."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

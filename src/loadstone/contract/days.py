@@ -1,4 +1,4 @@
-"""The spellings of a date and of a time of day, one value at a time."""
+"""Parses one date or time of day in its everyday spellings. `times` calls it for each distinct value."""
 
 import re
 from datetime import date, datetime, time

@@ -1,4 +1,4 @@
-"""The narrowest type that loses nothing of a column's text."""
+"""Guesses the narrowest type that loses nothing of a column's text. `profile` calls it for `loadstone add`."""
 
 import re
 from dataclasses import dataclass, field
@@ -51,6 +51,8 @@ class _Trial:
 
 @dataclass
 class Guess:
+    """Gathers what a column's values show, by `add`, and then proposes its type, by `column`."""
+
     name: str
     seen: int = 0
     errors: set[str] = field(default_factory=set)
@@ -65,6 +67,7 @@ class Guess:
     _digits: dict[str, Digits] = field(default_factory=lambda: {POINT: Digits(), COMMA: Digits()})
     _currencies: set[str] = field(default_factory=set)
     _traits: set[str] = field(default_factory=set)
+    """What at least one value has shown."""
 
     def add(self, given: Raw, parts: pa.Array | int) -> None:
         """A few first values rule out most types, so that the rest need not be tried."""
@@ -78,7 +81,7 @@ class Guess:
             broken = is_kind(given.kinds, Kind.SHEET_ERROR)
             self.errors.update(pc.unique(values.filter(broken)).to_pylist())
             values = only(pc.invert(broken), values)
-            self._mark("long", is_kind(given.kinds, Kind.LONG_NUMBER))
+            self._mark("long number", is_kind(given.kinds, Kind.LONG_NUMBER))
             self._mark("float", is_kind(given.kinds, Kind.FLOAT))
         if all(trial.given_up for trial in (self._boolean, self._number, self._time)) and given.kinds is None:
             return
@@ -90,8 +93,8 @@ class Guess:
         self.seen += len(values) - values.null_count
         if not self._boolean.given_up:
             self._boolean.note(values, matches(values, _BOOLEANS), self.seen)
-            self._mark("not Norway", pc.and_not(pc.is_valid(values), matches(values, "NO|f|t")))
-            self._mark("not female", matches(values, "t"))
+            # A column of NO alone may be Norway, and one of f alone may be female.
+            self._mark("surely boolean", pc.and_not(pc.is_valid(values), matches(values, "NO|f")))
         for trial, attempt, kinds in (
             (self._number, self._as_numbers, OWN_NUMBERS),
             (self._time, self._as_times, OWN_TIMES),
@@ -106,7 +109,7 @@ class Guess:
 
     def _as_numbers(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
         whole = matches(values, r"-?\d+")
-        self._mark("unmarked", whole)
+        self._mark("whole number", whole)
         self._mark("cents", matches(values, r".*[.,]\d\d\D*"))
         self._mark("code", pc.and_not(matches(values, _CODE), own))
         self._mark("comma", holds(pc.match_substring(values, COMMA)))
@@ -140,7 +143,7 @@ class Guess:
         self._mark("zoned", zoned)
         self._mark("local", pc.and_not(pc.is_valid(values), zoned))
         self._mark("clock", timed)
-        self._traits.update("short" for fit, rows in votes if "%y" in fit.spellings[0] and rows.true_count)
+        self._traits.update("two-digit year" for fit, rows in votes if "%y" in fit.spellings[0] and rows.true_count)
         fitting = own
         for _, rows in votes:
             fitting = pc.or_(fitting, rows)
@@ -151,7 +154,9 @@ class Guess:
         compact = not self._number.misfits
         mixed = {"zoned", "local"} <= self._traits
         # 1.20.10 may be a version, and 20-10-11 a sort code.
-        unlikely = not self._has_a_date_name and (compact or ("short" in self._traits and _CODE_NAME.search(self.name)))
+        unlikely = not self._has_a_date_name and (
+            compact or ("two-digit year" in self._traits and _CODE_NAME.search(self.name))
+        )
         return bool(self.seen) and not self._time.misfits and not mixed and not unlikely
 
     @property
@@ -162,7 +167,7 @@ class Guess:
     @property
     def may_be_whole(self) -> bool:
         """Beside 12, a 1,234 is more likely a count than a number with three places."""
-        return "unmarked" in self._traits
+        return "whole number" in self._traits
 
     @property
     def _has_a_date_name(self) -> bool:
@@ -182,7 +187,7 @@ class Guess:
         # In a comma-separated file, 192.168.100.200 is no number.
         if self.is_number and (mark == POINT or local or "comma" in self._traits):
             return self._numeric(mark)
-        if self.seen and not self._boolean.misfits and self._traits & {"not Norway", "not female"}:
+        if self.seen and not self._boolean.misfits and "surely boolean" in self._traits:
             return Column(type="boolean"), ""
         if len(self._currencies) > 1 and not self._number.misfits:
             return Column(), f"amounts in several currencies: {' '.join(sorted(self._currencies))}"
@@ -195,7 +200,7 @@ class Guess:
     def _numeric(self, mark: str) -> tuple[Column, str]:
         digits = self._digits[mark]
         money = bool(self._currencies or _MONEY_NAME.search(self.name))
-        if "long" in self._traits:
+        if "long number" in self._traits:
             return Column(type="float"), "the sheet keeps only 15 digits of these"
         if not digits.scale and not money and not self._traits & {"cents", "float"}:
             counts_time = self._has_a_date_name and digits.whole in (5, 10, 13)

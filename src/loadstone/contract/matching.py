@@ -1,4 +1,4 @@
-"""Which of a chunk's columns each column of the contract is read from."""
+"""Matches a file's headers to the contract's columns, for `bundles`, and follows dotted paths into JSON."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,8 +18,11 @@ _MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
-class Origin:
+class Lookup:
+    """Where in a chunk the values of a declared column are."""
+
     place: int
+    """The index of the chunk's column."""
     path: str = ""
     """The dotted path inside the values there."""
 
@@ -29,26 +32,26 @@ def named(headers: Sequence[str]) -> list[str]:
     return [header or numbered(place) for place, header in enumerate(headers)]
 
 
-def match(headers: Sequence[str], columns: Mapping[str, Column], *, by_order: bool) -> dict[str, Origin]:
-    """The origin of each column that these headers have. Raises Blocked if a column has two."""
+def match(headers: Sequence[str], columns: Mapping[str, Column], *, by_order: bool) -> dict[str, Lookup]:
+    """Where each column is, of those that these headers have. Raises Blocked if a column has two."""
     if by_order and not any(column.from_ for column in columns.values()):
         if len(columns) != len(headers):
             message = f"The rows have {len(headers)} fields and no header, but `columns` has {len(columns)}."
             raise Blocked(message, hint="Declare them all in order, or give each a `from` like column_2.")
-        return {name: Origin(place) for place, name in enumerate(columns)}
+        return {name: Lookup(place) for place, name in enumerate(columns)}
     names = named(headers)
     places = defaultdict(list)
     for place, header in enumerate(names):
         places[header_key(header)].append(place)
-    found = {name: _origin(name, column, names, places) for name, column in columns.items()}
-    return {name: origin for name, origin in found.items() if origin}
+    found = {name: _lookup(name, column, names, places) for name, column in columns.items()}
+    return {name: lookup for name, lookup in found.items() if lookup}
 
 
-def _origin(name: str, column: Column, headers: Sequence[str], places: Mapping[str, list[int]]) -> Origin | None:
+def _lookup(name: str, column: Column, headers: Sequence[str], places: Mapping[str, list[int]]) -> Lookup | None:
     wanted = column.from_ or name
     stem, count = nth(wanted)
     if count and wanted not in headers and len(repeats := places.get(header_key(stem), [])) >= count:
-        return Origin(repeats[count - 1])
+        return Lookup(repeats[count - 1])
     dots = [place for place, each in enumerate(wanted) if each == "."]
     for end in [len(wanted), *reversed(dots)]:
         header, path = wanted[:end], wanted[end + 1 :]
@@ -57,7 +60,7 @@ def _origin(name: str, column: Column, headers: Sequence[str], places: Mapping[s
         if len(chosen := exact or candidates) > 1:
             raise collision([headers[place] for place in chosen], name)
         if chosen:
-            return Origin(chosen[0], path)
+            return Lookup(chosen[0], path)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Numbers in their everyday spellings, converted exactly or not at all."""
+"""Converts numbers in their everyday spellings, exactly or not at all, for `column` and `guess`."""
 
 import math
 import re

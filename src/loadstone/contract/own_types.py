@@ -1,4 +1,4 @@
-"""The contract of a source that declares none: every column, under a snake_case name, with its own type."""
+"""Makes the contract of a source that declares none, for `apply_contract`: snake_case names, and its own types."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from itertools import count
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.batches import has_values
+from loadstone.contract.bundles import has_values
 from loadstone.contract.matching import collision, named
 from loadstone.contract.numbers import POINT, digits_of, plain_numbers
 from loadstone.contract.raw import as_cells, cleaned, is_json, simplified

@@ -1,4 +1,4 @@
-"""Reads all of some parts, and proposes the contract that loses nothing of them."""
+"""Reads all of a source and proposes a contract that loses nothing of it, for `loadstone add`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from loadstone.contract.batches import Batcher
+from loadstone.contract.bundles import Bundler
 from loadstone.contract.days import ISO
 from loadstone.contract.guess import Guess
 from loadstone.contract.numbers import POINT
@@ -21,7 +21,7 @@ from loadstone.ports.reading import Part
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
 Settle = Callable[[Doubt], str]
-"""Gives one of a doubt's choices, or raises."""
+"""Asks the user how an ambiguous column is spelt. Gives one of the doubt's choices, or raises."""
 
 
 @dataclass
@@ -39,12 +39,12 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
         found, untouched = own_columns(parts, totals, [], renaming=True)
         as_text = {name for name, column in found.items() if column.type != "json" and name not in untouched}
         guesses = {name: Guess(name) for name in found if name in as_text}
-        batcher = Batcher(source, parts, found, totals, declared=False)
-        for batch in (each for each in batcher.batches() if each.filled):
+        bundler = Bundler(source, parts, found, totals, declared=False)
+        for bundle in (each for each in bundler.bundles() if each.filled):
             for name, guess in guesses.items():
-                guess.add(raw(batch.column(name)), batch.one_part_or_each)
-    marks = _marks(guesses, batcher.local, settle, mark)
-    result = Profile(warnings=batcher.titles[:1])
+                guess.add(raw(bundle.column(name)), bundle.one_part_or_each)
+    marks = _marks(guesses, bundler.local, settle, mark)
+    result = Profile(warnings=bundler.titles[:1])
     for name, own in found.items():
         column, note = own, ""
         options: dict[str, object] = {}
@@ -52,7 +52,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
             column = _of_arrow_type(untouched[name])
         elif name in guesses:
             guess = guesses[name]
-            column, note = guess.column(marks.get(name) or POINT, local=any(batcher.local))
+            column, note = guess.column(marks.get(name) or POINT, local=any(bundler.local))
             options["nulls"] = (nulls := guess.nulls(column)) or None
             note = note or (f"{', '.join(nulls)} is read as null" if nulls else "")
             if column.type in NUMERIC:
@@ -60,7 +60,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
             if column.type in TEMPORAL:
                 options["format"] = _format(name, guess.days, settle)
         options["from_"] = own.from_ if _needs_from(name, own, found) else None
-        options["default"] = "" if name in batcher.sometimes_absent else None
+        options["default"] = "" if name in bundler.sometimes_absent else None
         given = column.model_dump(exclude_defaults=True, exclude={"from_"})
         result.columns[name] = Column.model_validate(given | {k: v for k, v in options.items() if v is not None})
         result.notes |= {name: note} if note else {}

@@ -1,4 +1,4 @@
-"""A source's values as text, whatever their own types."""
+"""Turns values of any Arrow type into trimmed text, which is what `column` and `guess` work on."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Writes a source's rejects, and keeps only their counts and a few examples in memory."""
+"""Writes the rows that `row_pass` rejects, and keeps only their counts and a few examples in memory."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from loadstone.contract.batches import Batch
+from loadstone.contract.bundles import Bundle
 from loadstone.contract.matching import named
 from loadstone.contract.raw import raw, simplified
 from loadstone.contract.sql import ROWS, Sql
@@ -66,10 +66,10 @@ class Rejects(Tally):
         if self._writer:
             self._writer.close()
 
-    def add(self, batch: Batch, faults: Mapping[str, pa.Array], rejected: pa.Array | None) -> None:
-        """Adds a batch's malformed records, and each rejected row with the first of its faults."""
-        tables = [] if rejected is None else [self._of_rows(batch, faults, rejected)]
-        if malformed := [(piece.part, each) for piece in batch.pieces for each in piece.chunk.malformed]:
+    def add(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array | None) -> None:
+        """Adds a bundle's malformed records, and each rejected row with the first of its faults."""
+        tables = [] if rejected is None else [self._of_rows(bundle, faults, rejected)]
+        if malformed := [(piece.part, each) for piece in bundle.pieces for each in piece.chunk.malformed]:
             nothing = pa.nulls(len(malformed), pa.string())
             found = {
                 "part": integers(part for part, _ in malformed),
@@ -90,25 +90,25 @@ class Rejects(Tally):
         self._writer.write_table(table)
         self.tally(table)
 
-    def _of_rows(self, batch: Batch, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
+    def _of_rows(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
         reasons = {name: each.filter(rejected) for name, each in faults.items()}
         failing = {name: pc.is_valid(each) for name, each in reasons.items()}
         names = pc.coalesce(*(only(mask, text(name)) for name, mask in failing.items()))
-        values = (only(pc.equal(names, text(name)), raw(batch.column(name).filter(rejected)).text) for name in reasons)
+        values = (only(pc.equal(names, text(name)), raw(bundle.column(name).filter(rejected)).text) for name in reasons)
         found = {
-            "part": batch.parts.filter(rejected),
-            "line": batch.lines.filter(rejected),
+            "part": bundle.parts.filter(rejected),
+            "line": bundle.lines.filter(rejected),
             "column": names,
             "value": pc.coalesce(*values),
             "reason": pc.coalesce(*reasons.values()),
-            "record": self._records(batch, rejected),
+            "record": self._records(bundle, rejected),
         }
         return pa.Table.from_arrays(list(found.values()), names=list(found))
 
-    def _records(self, batch: Batch, rejected: pa.Array) -> pa.Array:
+    def _records(self, bundle: Bundle, rejected: pa.Array) -> pa.Array:
         """Each rejected row as JSON, under its own file's headers."""
         records, start = [], 0
-        for _, run in groupby((piece.chunk.rows for piece in batch.filled), key=lambda rows: rows.schema):
+        for _, run in groupby((piece.chunk.rows for piece in bundle.filled), key=lambda rows: rows.schema):
             rows = pa.concat_tables(run)
             mask, start = rejected.slice(start, len(rows)), start + len(rows)
             if mask.true_count:

@@ -1,4 +1,4 @@
-"""Lets parts be read more than once: a column's spelling, and a total, are known only at the end."""
+"""Lets the contract read a source's parts again, since spellings and totals are known only at the end."""
 
 import uuid
 from collections import defaultdict
@@ -19,7 +19,7 @@ _MALFORMED_BYTES = 200
 @dataclass(frozen=True)
 class _Spilled:
     chunk: Chunk
-    """Without its rows."""
+    """The chunk without its rows, which are on disk."""
     offset: int
     size: int
 

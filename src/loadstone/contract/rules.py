@@ -1,4 +1,4 @@
-"""The rules that a converted value must meet."""
+"""Checks `required`, `pattern`, `min`, `max` and `allowed` on the values that `column` has converted."""
 
 from decimal import Decimal
 
@@ -32,7 +32,7 @@ def judged(converted: Converted, text: pa.Array | None, name: str, column: Colum
 
 
 def _surely_in_range(values: pa.Array, column: Column) -> bool:
-    """The least and the greatest of some exact numbers spare most batches the query."""
+    """The least and the greatest of some exact numbers spare most bundles the query."""
     if column.type not in ("integer", "decimal") or column.allowed is not None:
         return False
     return all_between(

@@ -1,4 +1,7 @@
-"""Decides how a column is spelt, from all of its values in a file."""
+"""Decides a column's date format or decimal mark: each value votes for those that fit it.
+
+`column` counts the votes as it converts. `apply_contract` and `profile` ask for the decision at the end.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""The parts of a contract that are SQL."""
+"""Runs the parts of a contract that are SQL in DuckDB: `parse`, `where`, and the tests that `rules` writes."""
 
 from contextlib import ExitStack
 from functools import cached_property
@@ -65,7 +65,7 @@ class Sql:
 
         bound = f"({sqltext.bind(expression, self.window.parameters)})"
         table = pa.Table.from_arrays([values], names=["value"])
-        # In a `where` clause, aggregates and window functions are refused. They would see one batch alone.
+        # In a `where` clause, aggregates and window functions are refused. They would see one bundle alone.
         self._try(f"select 1 from {ROWS} where {bound} is null", table[:0], f"`parse` of `{column}`")
         try:
             return Converted(simplified(self.each(bound, values)))
@@ -92,4 +92,4 @@ class Sql:
             wrong = isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException)
             kind = Invalid if wrong or not len(table) else Failed
             message = f"The {what} fails: {cause(error).replace(ROWS, self.source)}"
-            raise kind(message, hint="Mend its SQL.", where=f"source {self.source}") from None
+            raise kind(message, hint="Fix its SQL.", where=f"source {self.source}") from None

@@ -1,4 +1,4 @@
-"""Writes the accepted rows as Parquet that is quick to write and quick to load."""
+"""Writes the rows that `row_pass` accepts as Parquet that is quick to write and quick to load."""
 
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class Staging:
 
 
 def _options(sample: pa.Table) -> dict[str, Any]:
-    """Counts shrink by their differences. Compressing takes as long as all checks, so it must have more to gain."""
+    """Integers are stored as differences. Compression costs as much as all checks, so it is used only for much text."""
     counts = [field.name for field in sample.schema if _is_a_count(field.type)]
     return {
         "compression": "none" if 2 * sample.select(counts).nbytes > sample.nbytes else "snappy",

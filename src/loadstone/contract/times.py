@@ -1,4 +1,4 @@
-"""Dates and times in their everyday spellings, converted exactly or not at all."""
+"""Converts dates and times in their everyday spellings, exactly or not at all, for `column` and `guess`."""
 
 from contextlib import suppress
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Tells a totals row from the rows that it sums."""
+"""Filters the totals rows at the end of a file, before `bundles` gathers its rows."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -48,7 +48,7 @@ class Totals:
         self._replay, self._nulls = replay, nulls
         self._verdicts: dict[int, dict[_Candidate, bool | None]] = {}
         self.filtered: dict[int, int] = {}
-        """How many rows each part has lost."""
+        """How many totals rows were filtered from each part."""
         self.warnings: list[Problem] = []
 
     def chunks(self, index: int) -> Iterator[Chunk]:

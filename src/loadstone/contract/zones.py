@@ -1,4 +1,4 @@
-"""Between wall clocks and instants, both as microseconds from 1970."""
+"""Converts between wall clocks and instants, both as microseconds from 1970, for `times`."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta

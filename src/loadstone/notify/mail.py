@@ -1,4 +1,4 @@
-"""Sends mail through an Airflow SMTP connection, with the fields and extras of Airflow's SMTP provider."""
+"""Sends the mail of `alerts` through an SMTP connection, with the fields and extras of Airflow's SMTP provider."""
 
 import re
 import smtplib

@@ -15,7 +15,7 @@ GROUP_ROWS = 122_880
 
 
 @dataclass(frozen=True)
-class Precedent:
+class Evidence:
     """What some parts show about a question that is decided over all parts, such as how a column spells its dates."""
 
     shown: frozenset[str]
@@ -34,5 +34,5 @@ class Typed:
     rejects: Path | None
     """Parquet with the fields of `records.Reject`, with `record` as JSON text. None if there are none."""
     warnings: list[Problem]
-    precedents: dict[str, Precedent]
-    """By their questions."""
+    evidence: dict[str, Evidence]
+    """Keyed by the question, such as "the spelling of `day`"."""

@@ -53,7 +53,7 @@ def read_share(run: Run, name: str, index: int) -> Shared:
             else:
                 typed = stage(attempt, opened, [*[_ELSEWHERE] * before, *parts])
                 typed.report.parts = typed.report.parts[before:]
-                attempt.manifest.sources[name], attempt.manifest.precedents = typed.report, typed.precedents
+                attempt.manifest.sources[name], attempt.manifest.precedents = typed.report, typed.evidence
         except Blocked as error:  # the other files may show what these leave open
             attempt.manifest.unsettled = error.problems[0].message.rstrip(".")
     return attempt.manifest

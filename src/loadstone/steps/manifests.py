@@ -7,7 +7,7 @@ from pydantic import Field
 from loadstone.errors import Problem
 from loadstone.ledger import Entry
 from loadstone.modes.intake import Intake
-from loadstone.ports.staged import Precedent
+from loadstone.ports.staged import Evidence
 from loadstone.records import OutputReport, Position, SourceReport, Stored
 from loadstone.steps.relation import Relation
 from loadstone.windows import Window
@@ -81,7 +81,7 @@ class Split(Manifest):
 class Shared(Extracted):
     """What one share of a source's files gave."""
 
-    precedents: dict[str, Precedent] = {}
+    precedents: dict[str, Evidence] = {}
     unsettled: str | None = None
     """Why these files cannot be read apart from the others."""
 

@@ -1,4 +1,4 @@
-"""Files on disk, in buckets and on SFTP servers, behind one small face."""
+"""Files on disk, in buckets and on SFTP servers. File sources, file outputs and the store start at `locate`."""
 
 import os
 import re

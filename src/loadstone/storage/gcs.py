@@ -1,4 +1,4 @@
-"""Google Cloud Storage, through gcsfs."""
+"""`Files` for gs:// addresses, through gcsfs."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Google credentials from the fields of Airflow's Google Cloud connection."""
+"""Google credentials from the fields of Airflow's Google Cloud connection, for buckets and BigQuery."""
 
 import json
 from typing import Any

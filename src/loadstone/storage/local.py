@@ -1,4 +1,4 @@
-"""Files on this machine."""
+"""`Files` on this machine's disk, which `locate` gives for a plain path."""
 
 import glob
 import os

@@ -1,4 +1,4 @@
-"""What every file system offers, and a place in one."""
+"""`Files`, the protocol that each file system implements, and `Location`, a path in one."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

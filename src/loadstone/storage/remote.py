@@ -1,4 +1,4 @@
-"""What buckets and SFTP servers share: globs, downloads, errors, and one client for each process."""
+"""The base of `bucket.py` and `sftp.py`: globs, downloads, error messages, and one client for each process."""
 
 import json
 import os

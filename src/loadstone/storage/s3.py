@@ -1,4 +1,4 @@
-"""Amazon S3, and servers that speak its protocol, through s3fs."""
+"""`Files` for s3:// addresses, through s3fs: Amazon S3, and servers that speak its protocol."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

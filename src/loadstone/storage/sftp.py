@@ -1,4 +1,4 @@
-"""Files on an SFTP server. A path starts with `/`, or with `/~/` for the user's home."""
+"""`Files` for sftp:// addresses. A path starts with `/`, or with `/~/` for the user's home."""
 
 import io
 import posixpath

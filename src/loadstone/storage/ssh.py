@@ -1,4 +1,4 @@
-"""Logs in to an SFTP server whose key is known. This uses paramiko itself, because fsspec would trust any server."""
+"""The login that `sftp.py` uses. It checks the server's key against the connection's `host_key` or known_hosts."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""CSV and its kin. Arrow splits the fields, once `quotes` has made sure where each record ends."""
+"""Reads CSV and its kin for `read_file`. Arrow splits the fields, once `quotes` has found where records end."""
 
 import csv as python_csv
 import io
@@ -14,7 +14,7 @@ from pyarrow import csv
 from loadstone.errors import Blocked, counted
 from loadstone.ports.arrays import counting, flags, integers, texts, whole
 from loadstone.ports.reading import Chunk, Layout, Malformed
-from loadstone.sources.formats.dialect import LONGEST_RECORD, NO_SEPARATOR, Dialect, sniff
+from loadstone.sources.formats.csv_shape import LONGEST_RECORD, NO_SEPARATOR, CsvShape, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
@@ -29,16 +29,16 @@ def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
     """The rows of CSV or TSV, as text. If there is a header, there is at least one chunk."""
     blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
     head = b"".join(islice(blocks, 2))
-    dialect = sniff(head.decode(), spec)
-    if dialect is None:
+    shape = sniff(head.decode(), spec)
+    if shape is None:
         if next(blocks, None):
             raise Blocked("The file starts with megabytes of blank rows.", hint="Remove them.")
         if not spec.allow_empty:
             raise Blocked("The file has no header and no rows.", hint="Ask for it again, or set `allow_empty: true`.")
         return
-    reader = _Reader(dialect, spec)
+    reader = _Reader(shape, spec)
     line = 1
-    if header := dialect.header:
+    if header := shape.header:
         lines = _first_lines(head, header.last_line)
         reader.records(b"".join(lines[header.line - 1 : header.last_line]), header.line, final=True)
         line, head = header.last_line + 1, head[sum(map(len, lines[: header.last_line])) :]
@@ -54,13 +54,13 @@ def _first_lines(head: bytes, count: int) -> list[bytes]:
 
 @dataclass(frozen=True)
 class _Reader:
-    dialect: Dialect
+    shape: CsvShape
     spec: FileSource
 
     def records(self, data: bytes, line: int, *, final: bool) -> Records:
         if self.spec.quotes == "none" or b'"' not in data:
             return Records(data, len(data))
-        quoting = Quoting(self.dialect.separator.encode(), self.dialect.fields, self.spec.quotes == "multiline")
+        quoting = Quoting(self.shape.separator.encode(), self.shape.fields, self.spec.quotes == "multiline")
         return quoting.records(data, line, final=final)
 
     def stretches(self, head: bytes, blocks: Iterator[bytes], line: int) -> Iterator[tuple[Records, bytes, int, int]]:
@@ -79,25 +79,25 @@ class _Reader:
         self.records(pending, line, final=True)
 
     def chunk(self, records: Records, original: bytes, first_line: int, line_total: int) -> Chunk:
-        dialect, width = self.dialect, len(self.dialect.headers)
-        columns, uneven = self._split(records.data, dialect.fields)
+        shape, width = self.shape, len(self.shape.headers)
+        columns, uneven = self._split(records.data, shape.fields)
         lines = first_line
         malformed: list[Malformed] = []
-        if len(columns[0]) != line_total or records.broken or dialect.fields > width:
+        if len(columns[0]) != line_total or records.broken or shape.fields > width:
             columns, lines, malformed = self._sort_out(columns, uneven, records, original, first_line)
-        keep, copies = data_rows(columns, dialect.headers)
+        keep, copies = data_rows(columns, shape.headers)
         if keep is not None:
             lines = (counting(lines, len(keep)) if isinstance(lines, int) else lines).filter(keep)
             columns = [column.filter(keep) for column in columns]
-        separator = None if dialect.separator == NO_SEPARATOR else dialect.separator
-        layout = Layout(separator, dialect.titles, dialect.header.line if dialect.header else 0)
-        return Chunk(pa.Table.from_arrays(columns, names=dialect.headers), lines, malformed, layout, copies)
+        separator = None if shape.separator == NO_SEPARATOR else shape.separator
+        layout = Layout(separator, shape.titles, shape.header.line if shape.header else 0)
+        return Chunk(pa.Table.from_arrays(columns, names=shape.headers), lines, malformed, layout, copies)
 
     def _split(self, data: bytes, fields: int) -> tuple[list[pa.Array], dict[int, tuple[int, str]]]:
         """The records that have this many fields; and the count and text of the others, by their index."""
         if len(data) < _SMALL and self.spec.quotes != "none":
             # Starting Arrow's reader takes longer than all else that a file of a few rows needs.
-            rows = list(python_csv.reader(io.StringIO(data.decode(), newline=""), delimiter=self.dialect.separator))
+            rows = list(python_csv.reader(io.StringIO(data.decode(), newline=""), delimiter=self.shape.separator))
             if rows and all(len(row) == fields for row in rows):
                 return [texts(column) for column in zip(*rows, strict=True)], {}
         uneven: dict[int, tuple[int, str]] = {}
@@ -111,7 +111,7 @@ class _Reader:
             pa.BufferReader(data or b"\n"),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
             csv.ParseOptions(
-                delimiter=self.dialect.separator,
+                delimiter=self.shape.separator,
                 quote_char=self.spec.quotes != "none" and '"',
                 newlines_in_values=True,
                 invalid_row_handler=note,
@@ -124,21 +124,21 @@ class _Reader:
         self, columns: list[pa.Array], uneven: dict[int, tuple[int, str]], records: Records, original: bytes, first: int
     ) -> tuple[list[pa.Array], pa.Array, list[Malformed]]:
         """Gives each record its line, and sets aside those that do not have the header's fields."""
-        dialect, width = self.dialect, len(self.dialect.headers)
+        shape, width = self.shape, len(self.shape.headers)
         written = original[: records.used].splitlines()
         starts = [line for line, text in enumerate(written) if text and line not in records.continued]
         faults = dict.fromkeys(records.broken, "has a quote inside a quoted value that is not doubled")
-        groups = {dialect.fields: (columns, [line for index, line in enumerate(starts) if index not in uneven])}
+        groups = {shape.fields: (columns, [line for index, line in enumerate(starts) if index not in uneven])}
         padded: dict[int, list[int]] = {}
         for index, (count, text) in uneven.items():
-            if not text.replace(dialect.separator, "").replace('""', "").strip():
+            if not text.replace(shape.separator, "").replace('""', "").strip():
                 continue
             # Where rows end with a separator, one that is a field short has just as many as the header.
-            short = count == width < dialect.fields and text.rstrip().endswith(dialect.separator)
-            if width <= count <= dialect.most_fields and not short:
+            short = count == width < shape.fields and text.rstrip().endswith(shape.separator)
+            if width <= count <= shape.most_fields and not short:
                 padded.setdefault(count, []).append(index)
             else:
-                faults.setdefault(starts[index], _uneven(count - (dialect.fields - width if short else 0), width))
+                faults.setdefault(starts[index], _uneven(count - (shape.fields - width if short else 0), width))
         for count, indexes in padded.items():
             data = "".join(uneven[index][1] + "\n" for index in indexes).encode()
             groups[count] = (self._split(data, count)[0], [starts[index] for index in indexes])

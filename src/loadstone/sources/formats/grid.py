@@ -1,4 +1,4 @@
-"""Finds the table in a grid of text, as in a CSV file or a sheet: its header, and the rows that are no data."""
+"""Finds the header of a table, and the rows that are no data, for the readers of CSV and of sheets."""
 
 import re
 from collections import Counter
@@ -33,7 +33,7 @@ _TITLE = re.compile(
 
 class EmptySheet(Blocked):
     sheets: list[str]
-    """All of the workbook's."""
+    """The names of all sheets in the workbook."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Row:
 
     line: int
     fields: list[str]
-    """Trimmed."""
+    """Without the space around them."""
     last_line: int
 
     @property

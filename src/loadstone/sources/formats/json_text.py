@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, read record by record."""
+"""Reads JSON and JSON Lines for `read_file`, record by record."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from loadstone.errors import Blocked
 from loadstone.ports.cells import EXACT_JSON, too_deep
 from loadstone.ports.headers import header_key
 from loadstone.ports.reading import Chunk, Malformed
-from loadstone.sources.formats.dialect import LONGEST_RECORD
+from loadstone.sources.formats.csv_shape import LONGEST_RECORD
 from loadstone.sources.formats.text import utf8_blocks, whole_lines
 from loadstone.sources.records import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
 from loadstone.spec.sources import FileSource
@@ -106,7 +106,7 @@ def _at(scanner: "_Scanner", path: str, whole_path: str) -> Iterator[Any]:
             if path != key and not path.startswith(f"{key}."):
                 choices += tables_in({key: scanner.value()}, whole_path.removesuffix(path))
             elif found:
-                raise Blocked(f"The JSON has the key `{key}` twice.", hint="Mend it where it is made.")
+                raise Blocked(f"The JSON has the key `{key}` twice.", hint="Fix it where it is made.")
             else:
                 found = True
                 yield from _at(scanner, path[len(key) + 1 :], whole_path)

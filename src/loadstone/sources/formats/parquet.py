@@ -1,4 +1,4 @@
-"""Parquet files, with their own types."""
+"""Reads Parquet for `read_file`. The columns keep their own types."""
 
 from collections.abc import Iterator
 from pathlib import Path

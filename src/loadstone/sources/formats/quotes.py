@@ -1,4 +1,4 @@
-"""Finds where the records of delimited text end, and brings their quotes into the one form that Arrow reads rightly."""
+"""Finds where CSV records end, for `delimited`, and rewrites their quotes in the one form that Arrow reads."""
 
 import re
 from dataclasses import dataclass, field
@@ -55,13 +55,13 @@ class Quoting:
                 if breaks and self._swallows_rows(data, start, quote, quoted.end()):
                     raise _swallowed(first_line + here, first_line + here + breaks)
                 found.continued.update(range(here + 1, here + breaks + 1))
-                position, mended = quoted.end(), quoted[0]
+                position, requoted = quoted.end(), quoted[0]
             elif escaped and b'\\"' in escaped[1] and field_end.match(data, escaped.end()):
-                position, mended = escaped.end(), _in_quotes(re.sub(rb'\\(["\\])', rb"\1", escaped[1]))
+                position, requoted = escaped.end(), _in_quotes(re.sub(rb'\\(["\\])', rb"\1", escaped[1]))
             elif quoted and not breaks:
                 # `"Big" box` is text as it stands, but `"a "b" c"` has lost the doubling of its quotes.
                 position = _end(bare, data, quoted.end())
-                mended = _in_quotes(data[quote:position])
+                requoted = _in_quotes(data[quote:position])
                 if self.separator in quoted[1] or data[quote:position].rstrip().endswith(b'"'):
                     found.broken.add(line)
             elif quoted or final:
@@ -69,8 +69,8 @@ class Quoting:
             else:
                 found.used = start
                 break
-            if mended != data[opening:position]:
-                edits.append((opening, position, mended))
+            if requoted != data[opening:position]:
+                edits.append((opening, position, requoted))
         found.data = _edited(data[: found.used], [edit for edit in edits if edit[0] < found.used])
         return found
 

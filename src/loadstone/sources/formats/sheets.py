@@ -1,4 +1,4 @@
-"""Workbooks: xlsx, xls and ods. Each cell keeps its own type, whatever its display format."""
+"""Reads xlsx, xls and ods for `read_file`. Each cell keeps its own type, whatever its display format."""
 
 import re
 import zipfile

@@ -1,4 +1,4 @@
-"""What must be known about a zipped workbook before calamine opens it, since calamine does not tell."""
+"""Checks a zipped workbook for `sheets`: calamine tells neither of a huge sheet nor of uncalculated formulas."""
 
 import posixpath
 import re

@@ -23,7 +23,7 @@ import tenacity
 from loadstone.errors import Failed, counted
 from loadstone.masking import mask
 from loadstone.ports.reading import Reading
-from loadstone.sources.http.requests import WEB, Request, shown, with_params, without_params
+from loadstone.sources.http.requests import WEB, FirstPage, shown, with_params, without_params
 from loadstone.spec.sources import HttpSource
 
 LARGEST_BODY = 4 << 30
@@ -58,7 +58,7 @@ class Client(Protocol):
 
 
 @contextmanager
-def open_client(request: Request, spec: HttpSource, reading: Reading) -> Iterator[Client]:
+def open_client(request: FirstPage, spec: HttpSource, reading: Reading) -> Iterator[Client]:
     if request.url.scheme == "file":
         yield _Recorded()
         return
@@ -107,7 +107,7 @@ class _PassingError(Exception):
 @dataclass(frozen=True)
 class _Web:
     client: httpx.Client
-    first: Request
+    first: FirstPage
     spec: HttpSource
     file: Path
 

@@ -1,4 +1,4 @@
-"""One page: its records, and what else it says."""
+"""Turns one answer of an API into a page of records, which `paging` then asks for the way to the next."""
 
 import codecs
 import hashlib

@@ -1,4 +1,4 @@
-"""What is asked first, with which credentials, and how an address may be shown."""
+"""Builds an `http` source's first requests with their credentials, and masks addresses for messages."""
 
 import re
 from base64 import b64encode
@@ -31,8 +31,8 @@ _OPTIONS |= {"trust_env", "verify", "verify_ssl", "headers", "params"}
 
 
 @dataclass(frozen=True, repr=False)
-class Request:
-    """A first page. The headers and the secret parameters go to `home` alone."""
+class FirstPage:
+    """How to ask for a first page. The headers and the secret parameters go to `home` alone."""
 
     url: URL
     home: URL
@@ -50,7 +50,7 @@ def _is_secret(name: str, value: str) -> bool:
     return is_credential(name) and len(value) >= _SHORTEST_KEY
 
 
-def first_requests(spec: HttpSource, reading: Reading) -> list[Request]:
+def first_requests(spec: HttpSource, reading: Reading) -> list[FirstPage]:
     """One for each day of the window on which the address is another."""
     connection = reading.run.connections[spec.connection] if spec.connection else None
     window = reading.run.window
@@ -62,7 +62,7 @@ def first_requests(spec: HttpSource, reading: Reading) -> list[Request]:
         raise Invalid(message, hint="Check `http`, `headers` and the connection.") from None
 
 
-def _request(spec: HttpSource, connection: Connection | None, reading: Reading, day: date) -> Request:
+def _request(spec: HttpSource, connection: Connection | None, reading: Reading, day: date) -> FirstPage:
     def filled(template: str, escape: Callable[[str], str] = str) -> str:
         return templates.render(template, reading.run.window, day=day, escape=escape).strip()
 
@@ -94,15 +94,15 @@ def _request(spec: HttpSource, connection: Connection | None, reading: Reading, 
         secret_params.append((name, value))
         _remember(value)
     url = url.copy_with(userinfo=b"")
-    return Request(url, base or url, headers, secret_params, extra)
+    return FirstPage(url, base or url, headers, secret_params, extra)
 
 
-def _recorded(path: str, reading: Reading) -> Request:
+def _recorded(path: str, reading: Reading) -> FirstPage:
     file = reading.project.root / path
     if not file.is_file():
         hint = "Start `http` with https://, or add the `connection` whose path this is."
         raise Failed(f"{path.partition('?')[0]} is no URL, and the project has no such recorded page.", hint=hint)
-    return Request(URL(file.as_uri()), URL(reading.project.root.as_uri()))
+    return FirstPage(URL(file.as_uri()), URL(reading.project.root.as_uri()))
 
 
 def _base_of(connection: Connection) -> URL | None:

@@ -1,4 +1,4 @@
-"""How APIs commonly say that something went wrong, or that there is more."""
+"""Knows how APIs commonly report an error, or that there are more pages, for `page` and `paging`."""
 
 import re
 from collections.abc import Iterator, Mapping

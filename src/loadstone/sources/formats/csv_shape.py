@@ -1,4 +1,4 @@
-"""Learns from the head of delimited text how it is laid out."""
+"""Finds the separator, the header and the width of a CSV file from its first lines, for `delimited`."""
 
 import csv
 import re
@@ -18,7 +18,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvShape:
     separator: str
     headers: list[str]
     fields: int
@@ -27,10 +27,11 @@ class Dialect:
     """How many fields a row may have, if those beyond the headers are empty."""
     header: Row | None
     titles: int = 0
+    """How many rows stand above the header."""
 
 
-def sniff(head: str, spec: FileSource) -> Dialect | None:
-    """The dialect of a file that starts with these lines, unless they are all blank."""
+def sniff(head: str, spec: FileSource) -> CsvShape | None:
+    """The shape of a file that starts with these lines, unless they are all blank."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
     told = _SEP_LINE.match(head)
     if told:
@@ -47,7 +48,7 @@ def sniff(head: str, spec: FileSource) -> Dialect | None:
     if spec.header_row == 0:
         width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
         check_width(width)
-        return Dialect(separator, [""] * width, width, width, None)
+        return CsvShape(separator, [""] * width, width, width, None)
     width = header.extent
     if width < len(header.fields):
         # A separator behind the header starts a column only if the rows keep to it.
@@ -60,7 +61,7 @@ def sniff(head: str, spec: FileSource) -> Dialect | None:
     )
     fields = min(counts, key=lambda count: (-counts[count], count != len(header.fields), count), default=width)
     check_width(fields)
-    return Dialect(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
+    return CsvShape(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
 
 
 def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:

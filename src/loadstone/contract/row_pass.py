@@ -1,4 +1,4 @@
-"""One pass over a source, which sorts its rows into accepted, rejected and filtered."""
+"""One pass over a source, in which each row is accepted, rejected or filtered. `apply_contract` runs it."""
 
 import uuid
 from collections import Counter
@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.batches import Batch
+from loadstone.contract.bundles import Bundle
 from loadstone.contract.column import ColumnReader, arrow_type
 from loadstone.contract.converted import Converted
 from loadstone.contract.rejects import Rejects
@@ -26,7 +26,9 @@ _WORTH_THREADS = 5000
 """From so many rows on, the columns are converted side by side."""
 
 
-class Sorting:
+class RowPass:
+    """Writes the accepted rows to `path` and the rejected ones to `rejects`, and counts them part by part."""
+
     def __init__(
         self,
         readers: Mapping[str, ColumnReader],
@@ -48,45 +50,45 @@ class Sorting:
         hidden = [pa.field(PART, pa.int32(), nullable=False), pa.field(LINE, pa.int64(), nullable=False)]
         self._schema = pa.schema([*types, *hidden])
 
-    def run(self, batches: Iterable[Batch]) -> None:
+    def run(self, bundles: Iterable[Bundle]) -> None:
         """Reading, converting and writing overlap. Sources are read in the caller's thread, which some of them need."""
         try:
             with (
                 Staging(self.path, self._schema) as staging,
                 Stage[pa.Table](staging.add) as writing,
                 ThreadPoolExecutor(WORKERS) as pool,
-                Stage[Batch](lambda batch: self._sort(batch, pool, writing)) as converting,
+                Stage[Bundle](lambda bundle: self._convert(bundle, pool, writing)) as converting,
             ):
-                for batch in batches:
-                    converting.put(batch)
+                for bundle in bundles:
+                    converting.put(bundle)
         finally:
             self.rejects.close()
         pa.default_memory_pool().release_unused()  # the next steps take their memory from DuckDB
         if not self.accepted:
-            self._rehearse()
+            self._try_without_rows()
 
-    def _rehearse(self) -> None:
-        """Wrong SQL or a wrong pattern is told also when no row comes to it."""
+    def _try_without_rows(self) -> None:
+        """Raises for wrong SQL or a wrong pattern, which would else go unnoticed in a source with no rows."""
         for name, reader in self._readers.items():
             if name not in self._untouched:
                 reader.read(pa.nulls(1, pa.string()) if reader.column.pattern else pa.nulls(0, pa.string()), 0)
         if self._where and self._readers:
             self._sql.matching(self._where, pa.Table.from_batches([], self._schema).select(list(self._readers)))
 
-    def _sort(self, batch: Batch, pool: Executor, writing: Stage[pa.Table]) -> None:
-        for piece in batch.pieces:
+    def _convert(self, bundle: Bundle, pool: Executor, writing: Stage[pa.Table]) -> None:
+        for piece in bundle.pieces:
             self.read[piece.part] += len(piece.chunk.rows) + len(piece.chunk.malformed) + piece.chunk.repeated_headers
             self.filtered += piece.chunk.repeated_headers
-        if not batch.filled:
-            self.rejects.add(batch, {}, None)
+        if not bundle.filled:
+            self.rejects.add(bundle, {}, None)
             return
-        mapping = pool.map if len(batch.lines) >= _WORTH_THREADS else map
-        converted = dict(zip(self._readers, mapping(partial(self._column, batch), self._readers), strict=True))
+        mapping = pool.map if len(bundle.lines) >= _WORTH_THREADS else map
+        converted = dict(zip(self._readers, mapping(partial(self._column, bundle), self._readers), strict=True))
         columns = [each.values for each in converted.values()]
         faults = {name: each.faults for name, each in converted.items() if each.faults is not None}
-        rows = pa.Table.from_arrays([*columns, batch.parts.cast(pa.int32()), batch.lines], schema=self._schema)
+        rows = pa.Table.from_arrays([*columns, bundle.parts.cast(pa.int32()), bundle.lines], schema=self._schema)
         rejected = reduce(pc.or_, map(pc.is_valid, faults.values())) if faults else None
-        self.rejects.add(batch, faults, rejected)
+        self.rejects.add(bundle, faults, rejected)
         if rejected is not None:
             rows = rows.filter(pc.invert(rejected))
         if self._where and len(rows):
@@ -94,11 +96,11 @@ class Sorting:
             self.filtered += len(rows) - len(places)
             rows = rows.take(places) if len(places) < len(rows) else rows
         if len(rows):
-            part = batch.one_part_or_each
+            part = bundle.one_part_or_each
             self.accepted.update({part: len(rows)} if isinstance(part, int) else tally(whole(rows[PART])))
             writing.put(rows)
 
-    def _column(self, batch: Batch, name: str) -> Converted:
+    def _column(self, bundle: Bundle, name: str) -> Converted:
         if name in self._untouched:
-            return Converted(batch.own_column(name, self._untouched[name]))
-        return self._readers[name].read(batch.column(name), batch.one_part_or_each)
+            return Converted(bundle.own_column(name, self._untouched[name]))
+        return self._readers[name].read(bundle.column(name), bundle.one_part_or_each)

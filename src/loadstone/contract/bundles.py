@@ -1,4 +1,4 @@
-"""Gathers chunks, however small, into batches that are worth converting, and sees that no column is missing."""
+"""Gathers chunks into bundles worth converting, for `row_pass` and `profile`, and blocks if a column is missing."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.matching import Origin, documents_in, follow, listed, match, missing, named
+from loadstone.contract.matching import Lookup, documents_in, follow, listed, match, missing, named
 from loadstone.contract.raw import as_cells, cleaned, raw, simplified
 from loadstone.contract.totals import Totals, lines_of
 from loadstone.errors import Blocked, Problem, counted
@@ -23,11 +23,13 @@ _MOST_BYTES = 16 << 20
 _ENOUGH_ALONE = 2 << 20
 """Joining a chunk of so many bytes to others costs more than it saves."""
 _FIRST_ROWS = 2048
-"""A small first batch shows the spellings, so that little is converted twice."""
+"""A small first bundle shows the spellings, so that little is converted twice."""
 
 
 @dataclass(frozen=True)
 class Piece:
+    """One chunk in a bundle, with the index of the part that it came from."""
+
     part: int
     chunk: Chunk
     values: dict[str, pa.ChunkedArray | pa.Array]
@@ -35,7 +37,9 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Bundle:
+    """Chunks that are converted together. They may come from several files."""
+
     pieces: list[Piece]
 
     @cached_property
@@ -77,7 +81,7 @@ def _arrays(piece: Piece, name: str) -> list[pa.Array]:
 
 
 @dataclass
-class Batcher:
+class Bundler:
     source: str
     parts: Sequence[Part]
     columns: Mapping[str, Column]
@@ -90,9 +94,9 @@ class Batcher:
     sometimes_absent: set[str] = field(default_factory=set)
     _left_out: dict[str, None] = field(default_factory=dict)
     titles: list[Problem] = field(default_factory=list)
-    _origins: dict[tuple[str, ...], dict[str, Origin]] = field(default_factory=dict)
+    _lookups: dict[tuple[str, ...], dict[str, Lookup]] = field(default_factory=dict)
 
-    def batches(self) -> Iterator[Batch]:
+    def bundles(self) -> Iterator[Bundle]:
         pieces: list[Piece] = []
         rows = size = 0
         most = _FIRST_ROWS
@@ -101,10 +105,10 @@ class Batcher:
             rows += len(piece.chunk.rows) + len(piece.chunk.malformed)
             size += (own := piece.chunk.rows.get_total_buffer_size())
             if rows >= most or size >= _MOST_BYTES or own >= _ENOUGH_ALONE:
-                yield Batch(pieces)
+                yield Bundle(pieces)
                 pieces, rows, size, most = [], 0, 0, _MOST_ROWS
         if pieces:
-            yield Batch(pieces)
+            yield Bundle(pieces)
 
     @property
     def warnings(self) -> list[Problem]:
@@ -124,13 +128,13 @@ class Batcher:
         layout = None
         for chunk in self.totals.chunks(index):
             names, layout = chunk.rows.column_names, chunk.layout
-            origins = self._matched(names, chunk, where)
-            values, found = _values(chunk.rows, origins)
+            lookups = self._matched(names, chunk, where)
+            values, found = _values(chunk.rows, lookups)
             lacking = {name: None for name in lacking if name not in found}
             headers |= dict.fromkeys(named(names))
             if lacking and layout and self.declared:
                 break
-            self._note_the_rest(chunk, names, origins)
+            self._note_the_rest(chunk, names, lookups)
             yield from _in_slices(Piece(index, chunk, values))
         if lacking and headers and self.declared:
             raise Blocked(missing(list(lacking), self.columns, list(headers), where, layout.sheets if layout else ()))
@@ -140,18 +144,18 @@ class Batcher:
             message = f"The header is taken to be row {layout.header_line}, and what stands above it is left out."
             self.titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
 
-    def _matched(self, names: list[str], chunk: Chunk, where: str) -> dict[str, Origin]:
-        if (key := tuple(names)) not in self._origins:
+    def _matched(self, names: list[str], chunk: Chunk, where: str) -> dict[str, Lookup]:
+        if (key := tuple(names)) not in self._lookups:
             by_order = self.declared and bool(chunk.layout and not chunk.layout.header_line)
             try:
-                self._origins[key] = match(names, self.columns, by_order=by_order)
+                self._lookups[key] = match(names, self.columns, by_order=by_order)
             except Blocked as error:
                 raise Blocked(replace(error.problems[0], where=where)) from None
-        return self._origins[key]
+        return self._lookups[key]
 
-    def _note_the_rest(self, chunk: Chunk, names: list[str], origins: dict[str, Origin]) -> None:
+    def _note_the_rest(self, chunk: Chunk, names: list[str], lookups: dict[str, Lookup]) -> None:
         self.repeated_headers += chunk.repeated_headers
-        used = {origin.place for origin in origins.values()}
+        used = {lookup.place for lookup in lookups.values()}
         for place, header in enumerate(named(names)):
             unknown = place not in used and header not in self._left_out
             if unknown and (names[place] or has_values(chunk.rows.column(place))):
@@ -162,16 +166,16 @@ def has_values(column: pa.ChunkedArray) -> bool:
     return bool(pc.count(cleaned(raw(simplified(whole(column))).text, [])).as_py())
 
 
-def _values(rows: pa.Table, origins: dict[str, Origin]) -> tuple[dict[str, Any], set[str]]:
+def _values(rows: pa.Table, lookups: dict[str, Lookup]) -> tuple[dict[str, Any], set[str]]:
     """The values of each column, and the columns that are really there."""
     values, found = {}, set()
     documents: dict[int, list[Any]] = {}
-    for name, origin in origins.items():
-        values[name], exists = rows.column(origin.place), True
-        if origin.path:
-            if origin.place not in documents:
-                documents[origin.place] = documents_in(simplified(whole(values[name])))
-            values[name], exists = follow(documents[origin.place], origin.path)
+    for name, lookup in lookups.items():
+        values[name], exists = rows.column(lookup.place), True
+        if lookup.path:
+            if lookup.place not in documents:
+                documents[lookup.place] = documents_in(simplified(whole(values[name])))
+            values[name], exists = follow(documents[lookup.place], lookup.path)
         if exists:
             found.add(name)
     return values, found
