@@ -244,6 +244,13 @@ def test_add_does_not_propose_cp1252_for_another_script(project, encoding):
     project.call("add", "in.csv", "--encoding", encoding, says=["1 row"])
 
 
+def test_a_character_that_is_cut_off_at_the_end_of_a_block_blocks(load, monkeypatch):
+    content = "id,name\n1,Café".encode()[:-1]
+    monkeypatch.setattr(text, "BLOCK", len(content))
+    with pytest.raises(Blocked, match="Line 2 is not Unicode"):
+        load(content)
+
+
 def test_a_long_field_is_read(load):
     assert load(f'id,v\n1,"{"x" * 3_000_000}\ny"\n2,b\n').lines == [2, 4]
 

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from collections.abc import Iterator
 from itertools import islice
 from typing import IO
@@ -19,6 +20,7 @@ class NotUnicode(Blocked):
 
 def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
     """A seekable stream's text as UTF-8. Raises Blocked for text that cannot be decoded, or may be garbled."""
+    size = stream.seek(0, os.SEEK_END)
     encoding = _encoding_of(stream, declared and codecs.lookup(declared).name)
     decoder = codecs.getincrementaldecoder(encoding)()
     for number, block in enumerate(_blocks(stream)):
@@ -28,7 +30,7 @@ def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
             raise Blocked(message, hint="The file mixes encodings, or is damaged. Save all of it as UTF-8.")
         try:
             is_ready = encoding == "utf-8" and block.isascii()
-            yield block if is_ready else decoder.decode(block, final=len(block) < BLOCK).encode()
+            yield block if is_ready else decoder.decode(block, final=stream.tell() == size).encode()
         except UnicodeError as error:
             line = _line_at(stream, number, block[: getattr(error, "start", 0)], encoding)
             raise _undecodable(line, block, encoding, declared) from None
@@ -41,6 +43,7 @@ def preview(head: bytes) -> str:
 
 def _encoding_of(stream: IO[bytes], declared: str | None) -> str:
     """The form of Unicode that the first bytes show. Only plain UTF-8 has no mark, and so may be a code page."""
+    stream.seek(0)
     unicode = json.detect_encoding(stream.read(4))
     if unicode != "utf-8" or declared is None or declared.startswith("utf-8"):
         return unicode
