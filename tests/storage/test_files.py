@@ -94,6 +94,7 @@ def test_a_missing_file_is_not_found(place, tmp_path):
     with pytest.raises(FileNotFoundError):
         place.files.get((place / "none").path, tmp_path)
     place.files.remove((place / "none").path)
+    assert place.files.find(place.path) == []
 
 
 def test_a_file_that_changes_during_its_download_is_not_used(remote, place, tmp_path, monkeypatch):
@@ -115,6 +116,16 @@ def test_remove_leaves_siblings_with_the_same_prefix(remote, place):
     for name in ("run*", "run1", "x"):
         place.files.remove((place / name).path)
     assert remote.keys() == ["run1.json", "run10/a", "x2"]
+
+
+@pytest.mark.parametrize("remote", ["s3_bucket"], indirect=True)
+def test_the_marker_that_a_console_leaves_for_a_folder_is_no_file(remote, place):
+    for name in ("in/", "in/a.csv", "in/empty/"):
+        remote.write(name, b"")
+    assert found(place, "in/*") == found(place, "**") == ["in/a.csv"]
+    assert place.files.children((place / "in").path) == ["a.csv", "empty"]
+    place.files.remove((place / "in").path)
+    assert remote.keys() == []
 
 
 def test_a_second_conditional_write_loses(remote, place, request):

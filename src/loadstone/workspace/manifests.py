@@ -8,7 +8,7 @@ from loadstone.errors import Problem
 from loadstone.ledger import Entry
 from loadstone.ledger.intake import Intake
 from loadstone.modes.fitting import Staged
-from loadstone.ports.staged import Precedent
+from loadstone.ports.staged import Evidence
 from loadstone.records import OutputReport, Position, SourceReport, Stored
 from loadstone.relation import Relation
 from loadstone.windows import Window
@@ -86,7 +86,7 @@ class Split(Manifest):
 class Shared(Extracted):
     """What one share of a source's files gave."""
 
-    precedents: dict[str, Precedent] = {}
+    precedents: dict[str, Evidence] = {}
     unsettled: str | None = None
     """Why these files cannot be read apart from the others."""
 
