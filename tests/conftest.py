@@ -4,8 +4,9 @@ import os
 
 import pytest
 from support.postgres import PostgresServer
-from support.project import ScratchProject
 from support.standins import OFFLINE
+
+from loadstone.testing.project import ScratchProject
 
 pytest_plugins = [
     "support.api",

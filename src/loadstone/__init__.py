@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from loadstone.sources.http.spec import HttpSource as HttpSource
     from loadstone.sources.python.spec import PythonSource as PythonSource
     from loadstone.sources.query.spec import QuerySource as QuerySource
-    from loadstone.spec.after_load import FollowUp as FollowUp
-    from loadstone.spec.after_load import Notify as Notify
-    from loadstone.spec.after_load import Recipient as Recipient
     from loadstone.spec.columns import Column as Column
+    from loadstone.spec.notify import Notify as Notify
+    from loadstone.spec.notify import Recipient as Recipient
     from loadstone.spec.outputs import Check as Check
     from loadstone.spec.outputs import Output as Output
     from loadstone.spec.pipeline import After as After
     from loadstone.spec.pipeline import Pipeline as Pipeline
     from loadstone.spec.pipeline import Retries as Retries
+    from loadstone.spec.then import FollowUp as FollowUp
     from loadstone.user_code import RunContext as RunContext
 
 _NAMES = {
@@ -28,7 +28,8 @@ _NAMES = {
     "sources.http.spec": ["HttpSource"],
     "sources.python.spec": ["PythonSource"],
     "sources.query.spec": ["QuerySource"],
-    "spec.after_load": ["FollowUp", "Notify", "Recipient"],
+    "spec.notify": ["Notify", "Recipient"],
+    "spec.then": ["FollowUp"],
     "spec.columns": ["Column"],
     "spec.outputs": ["Check", "Output"],
     "spec.pipeline": ["After", "Pipeline", "Retries"],

@@ -7,18 +7,18 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from loadstone.errors import LoadstoneError
-from loadstone.history import History
 from loadstone.modes.targets import Target
-from loadstone.ports.publishing import TableState
+from loadstone.ports.publishing import TargetState
 from loadstone.records import RunRecord
+from loadstone.report.history import History
 from loadstone.spec import templates
 from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
 from loadstone.steps.begin import begin, opening_record
 from loadstone.steps.extract import extract
-from loadstone.steps.follow_up import follow_up
 from loadstone.steps.load import load_together
+from loadstone.steps.then import run_then
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
 from loadstone.windows import Window, joined
@@ -65,7 +65,7 @@ class Runner:
             records = load_together(runs)
             for index in range(0 if request.dry_run else len(self.job.pipeline.then)):
                 self.on_step(request.window, f"running `then` step {index + 1}")
-                records[-1] = follow_up(runs[-1], index)
+                records[-1] = run_then(runs[-1], index)
         except (LoadstoneError, OSError) as error:
             return [self._failure(runs, request, plainly(error))]
         return records
@@ -92,10 +92,10 @@ class Runner:
         for window in windows:
             places = [self.workspace.locate(templates.render(it.file or "", window), it.connection) for it in files]
             in_tables = all(any(stretch.covers(window) for stretch in stretches) for stretches in held)
-            if not (in_tables and all(place.files.find(place.path) for place in places)):
+            if not (in_tables and all(place.file_system.find(place.path) for place in places)):
                 yield window
 
-    def _tables(self) -> list[tuple[Target, TableState]]:
+    def _tables(self) -> list[tuple[Target, TargetState]]:
         if not (tables := self.workspace.tables):
             return []
         states = tables.destination.survey(tables.names)

@@ -8,12 +8,12 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.project import BLOCKED, FAILED, INVALID
 
 from loadstone.cli import add
-from loadstone.contract.profile import profile
 from loadstone.ports.reading import open_source
+from loadstone.scaffold.add.profile import profile
 from loadstone.sources.files.spec import FileSource
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
 
 AMBIGUOUS = "id,due\na,03/04/2026\nb,05/06/2026\n"
 

@@ -9,7 +9,8 @@ from support.airflow import Up
 from support.mail import MailCatcher, Webhook
 from support.postgres import PostgresServer
 from support.programs import require
-from support.project import ScratchProject
+
+from loadstone.testing.project import ScratchProject
 
 PATIENCE = 120_000
 

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 from support.airflow import private_environment
 from support.airflow_pipelines import snapshot
-from support.project import FAILED, ScratchProject
 
 import loadstone
+from loadstone.testing.project import FAILED, ScratchProject
 
 HOME = ".loadstone/airflow"
 

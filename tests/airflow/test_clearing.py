@@ -13,7 +13,7 @@ from loadstone.spec.project import Project
 from loadstone.workspace.store import Store
 
 TWELVE = HEADER + "1,0.10\n2,twelve\n"
-MENDED = HEADER + "1,0.10\n2,12\n3,1\n"
+FIXED = HEADER + "1,0.10\n2,12\n3,1\n"
 PATIENT = "retries: {count: 1, delay: 1h}"
 
 
@@ -40,7 +40,7 @@ def reaches(run, task, state):
     wait_until(lambda: run.states()[task] == state, f"`{task}` of {run.dag} to be {state}", 300)
 
 
-def test_clearing_the_red_task_loads_what_was_mended(up, mails, log_in):
+def test_clearing_the_red_task_loads_what_was_fixed(up, mails, log_in):
     project = up.project
     snapshot(project, "value", "then: [{shell: 'test -e ready'}]", rows=TWELVE)
     snapshot(project, "query", "retries: {count: 1, delay: 1s}", sql="select sum(amont) as total from sales")
@@ -63,18 +63,18 @@ def test_clearing_the_red_task_loads_what_was_mended(up, mails, log_in):
     page.goto(f"{up.url}/dags/value/runs/{value.id}/tasks/validate?log_level=error")
     expect(page.get_by_text('value.csv, line 3, where `amount` is "twelve"').first).to_be_visible()
     page.close()
-    project.write("value.csv", MENDED)
+    project.write("value.csv", FIXED)
     value.clear("validate")
 
     assert red(query) == ["transform"]
     assert (query.task("transform")["try_number"], statuses(up, "query")) == (2, ["failed"])
     assert "rows read" not in query.log("transform")
-    snapshot(project, "query", rows=MENDED)
+    snapshot(project, "query", rows=FIXED)
     query.clear("transform")
 
     assert red(group) == ["g.extract_more", "g.extract_sales"]
     project.write("shares.csv", GOOD)
-    project.write("shares/1.csv", MENDED)
+    project.write("shares/1.csv", FIXED)
     group.clear("g.extract_more", "g.extract_sales")
 
     assert red(value) == ["then_1"]
@@ -158,7 +158,7 @@ def test_a_run_by_hand_passes_those_that_wait(up, mails):
     reaches(first, "extract_sales", "up_for_retry")
     by_hand = up.api.trigger("line", date="2026-03-01")
     wait_until((project.root / "held").exists, "the transform")
-    project.write("overtaken.csv", MENDED)
+    project.write("overtaken.csv", FIXED)
     fast = up.api.trigger("overtaken")
     try:
         wait_until(lambda: by_hand.state == fast.state == "success", "the runs by hand")
@@ -192,7 +192,7 @@ def test_a_cleared_load_keeps_its_checked_rows_though_the_source_has_moved_on(up
 
     for gone in ("inbox/first.csv", "blocked"):
         (project.root / gone).unlink()
-    project.write("stock.csv", MENDED)
+    project.write("stock.csv", FIXED)
     kept.clear("load")
     stock.clear("load")
     assert (kept.ended(), stock.ended()) == ("success", "success")

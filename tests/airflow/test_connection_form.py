@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import loadstone
-from loadstone.airflow.connection_form import FORMS, tidy_extras, with_missing_types
+from loadstone.airflow.forms.connection_form import FORMS, tidy_extras, with_missing_types
 from loadstone.connections import Connection
 from loadstone.databases import DATABASES
 from loadstone.plugins import DESTINATIONS, registered

@@ -4,11 +4,11 @@ import runpy
 
 import pytest
 from support.airflow_pipelines import snapshot
-from support.project import INVALID
 
-from loadstone.airflow.dag_files import sync
 from loadstone.errors import Invalid
+from loadstone.local_airflow.dag_files import sync
 from loadstone.spec.project import Project
+from loadstone.testing.project import INVALID
 
 
 def synced(project):
@@ -58,5 +58,5 @@ def test_the_owner_of_a_table_runs_on_when_another_pipeline_claims_it(project, k
 
 
 def test_on_windows_up_points_to_compose_and_wsl(project, monkeypatch):
-    monkeypatch.setattr("loadstone.airflow.home.sys", type("sys", (), {"platform": "win32"}))
+    monkeypatch.setattr("loadstone.airflow_home.home.sys", type("sys", (), {"platform": "win32"}))
     project.call("up", code=INVALID, says=["deploy compose", "WSL"])

@@ -123,7 +123,7 @@ def test_a_run_by_hand_gets_the_window_that_was_meant(project):
         from loadstone.airflow import dag
         from loadstone.airflow.internals import read_trigger_request
         from loadstone.airflow.run_window import window_asked_for
-        from loadstone.airflow.trigger_request import labels_for
+        from loadstone.airflow.forms.trigger_request import labels_for
         from loadstone.windows import Calendar
 
         def labels(body, **options):

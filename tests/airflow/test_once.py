@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 from support.airflow_pipelines import BAD, GOOD, daily, snapshot
-from support.project import BLOCKED, FAILED
+
+from loadstone.testing.project import BLOCKED, FAILED
 
 
 def test_it_publishes_quietly_and_the_gate_holds(project, catcher, mails):

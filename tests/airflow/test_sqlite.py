@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import Column, Integer, MetaData, Table, create_engine, select
 from sqlalchemy.exc import OperationalError
 
-from loadstone.airflow.sqlite import with_our_dialect
+from loadstone.airflow_home.settings import with_our_dialect
 
 COUNTER = Table("counter", MetaData(), Column("n", Integer))
 FORK = multiprocessing.get_context("fork")

@@ -13,7 +13,8 @@ from playwright.sync_api import expect
 from support.airflow import DagRun, Up, is_alive
 from support.airflow_pipelines import BAD, GOOD, daily, days_ago, snapshot
 from support.programs import wait_until
-from support.project import FAILED
+
+from loadstone.testing.project import FAILED
 
 PAUSING = """
 import os, pathlib, time
@@ -79,23 +80,23 @@ def test_the_report_refuses_a_stranger(up, headers):
     assert "pipeline-private" in up.api.client.get("/loadstone/").text
 
 
-def test_a_broken_transform_is_retried_told_once_and_mended_by_clearing(up, mails):
+def test_a_broken_transform_is_retried_told_once_and_fixed_by_clearing(up, mails):
     retries = "retries: {count: 2, delay: 1s}"
-    snapshot(up.project, "mended", retries, sql="select sum(amont) as total from sales")
-    run = up.api.trigger("mended")
+    snapshot(up.project, "fixed", retries, sql="select sum(amont) as total from sales")
+    run = up.api.trigger("fixed")
     assert run.ended() == "failed"
     assert run.task("transform")["try_number"] == 3
     assert (run.task("load")["state"], run.task("load")["try_number"]) == ("upstream_failed", 0)
     assert "amont" in run.log("transform")
-    [mail] = mails("mended")
+    [mail] = mails("fixed")
     assert "amont" in mail.text
     assert f"{up.url}{run.path.replace('dagRuns', 'runs')}/tasks/transform" in mail.text
 
-    snapshot(up.project, "mended", retries)
+    snapshot(up.project, "fixed", retries)
     run.clear("transform")
     assert run.ended() == "success"
-    assert up.project.rows("mended", "total") == [("0.30",)]
-    assert len(mails("mended")) == 1
+    assert up.project.rows("fixed", "total") == [("0.30",)]
+    assert len(mails("fixed")) == 1
 
 
 def test_bad_data_goes_red_at_validate_without_a_retry(up, mails, webhook):
@@ -178,7 +179,7 @@ def test_pipelines_come_change_break_and_go(up):
     assert up.api.trigger("steady").ended() == "success"
 
     snapshot(up.project, "fickle")
-    wait_until(lambda: up.api.dag("fickle") and not up.api.import_errors(), "the mend")
+    wait_until(lambda: up.api.dag("fickle") and not up.api.import_errors(), "the fix")
     (up.project.root / "pipelines/fickle.yaml").unlink()
     wait_until(lambda: not up.api.dag("fickle"), "its removal")
 

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.programs import free_port
-from support.project import BLOCKED, FAILED, INVALID
 from support.runs import keep, latest_windows, made_up
 
 from loadstone.alerts import alert, attachments
 from loadstone.connections import Connections
 from loadstone.errors import Failed
 from loadstone.spec.project import Project
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
 from loadstone.workspace.run import Run
 from loadstone.workspace.workspace import Workspace
 

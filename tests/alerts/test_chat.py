@@ -6,10 +6,10 @@ import json
 import pytest
 from support.mail import Webhook
 
+from loadstone.alerts.chat import Chat, Post
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Invalid
 from loadstone.masking import mask
-from loadstone.notify.chat import Chat, Post
 
 MARKUP = "<!channel> <at>ann</at> *bold* [here](https://example.com/x) {{app_title}} {{DATE(2026-01-01T00:00:00Z)}}"
 LINK = ("Open the log", "https://airflow.example.com/dags/p/runs/a%2Bb?x=1&y=2")

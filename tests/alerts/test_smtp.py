@@ -9,9 +9,9 @@ import pytest
 from support.mail import SENDER, MailCatcher
 from support.programs import free_port
 
+from loadstone.alerts.mail import MailServer, bare_address, split_addresses
 from loadstone.connections import parse_connection
 from loadstone.errors import Invalid
-from loadstone.notify.mail import MailServer, bare_address, split_addresses
 
 ACCOUNT = ("robot", "s3cret-of-the-robot")
 ANN, BOB = "ann@example.com", "bob@example.com"

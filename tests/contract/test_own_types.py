@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from loadstone.errors import Blocked
-from loadstone.sources.records import chunks_of
+from loadstone.sources.formats.dicts import chunks_of
 
 MOMENT = datetime(2026, 3, 2, 8)
 

@@ -3,7 +3,8 @@
 import csv
 
 import pytest
-from support.project import INVALID
+
+from loadstone.testing.project import INVALID
 
 PIPELINE = """
     sources:
@@ -27,8 +28,8 @@ def test_they_are_grouped_by_reason_with_the_commonest_first(loaded):
 
 
 def test_the_export_keeps_formulas_as_text(loaded):
-    loaded.call("rejects", "p", "--csv", "mend.txt")
-    with (loaded.root / "mend.txt").open(encoding="utf-8-sig", newline="") as file:
+    loaded.call("rejects", "p", "--csv", "fix.txt")
+    with (loaded.root / "fix.txt").open(encoding="utf-8-sig", newline="") as file:
         rows = [(row["id"], row["n"], row["reject_line"], row["reject_text"]) for row in csv.DictReader(file)]
     assert rows == [
         ('\'=HYPERLINK("x")', "-2.5", "3", ""),

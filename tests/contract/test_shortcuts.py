@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from loadstone import engine
 from loadstone.contract import numbers, rules, times
 from loadstone.contract.column import _without_nul
 from loadstone.contract.days import ISO
 from loadstone.contract.staging import Staging
-from loadstone.ports.arrays import trimmed
-from loadstone.ports.staged import GROUP_ROWS
+from loadstone.rows import engine
+from loadstone.rows.arrays import trimmed
+from loadstone.rows.staged import GROUP_ROWS
 from loadstone.sources.formats import delimited
 from loadstone.spec.columns import Column
 

@@ -2,7 +2,8 @@ import pytest
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.nodes import ScalarNode
-from support.project import ScratchProject
+
+from loadstone.testing.project import ScratchProject
 
 
 class _WithFunctions(SafeConstructor):

@@ -17,7 +17,8 @@ from support.airflow import ENDED
 from support.celery_stack import HOST, ComposeProcesses
 from support.postgres import execute
 from support.programs import wait_until
-from support.project import ScratchProject
+
+from loadstone.testing.project import ScratchProject
 
 DAYS = int(os.environ.get("BACKFILL_DAYS", "3"))
 FIRST, FILES, ROWS = date(2026, 3, 1), 8, 50

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from dotenv import dotenv_values
 from support.celery_stack import read_compose
-from support.project import ScratchProject
 from support.standins import standin
 
 import loadstone
+from loadstone.testing.project import ScratchProject
 
 READS = "sources:\n  rows: {file: '%s'}\noutputs:\n  %s: {sql: from rows}\n"
 SERVICES = {"postgres", "mail", "init", "dag-files", "api-server", "scheduler", "dag-processor", "triggerer"}

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 from unittest.mock import patch
 
 import pytest
-from support.project import BLOCKED, OK, ScratchProject
 
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Refused
 from loadstone.spec.project import Project
 from loadstone.steps import fan_out
 from loadstone.steps.begin import begin
+from loadstone.testing.project import BLOCKED, OK, ScratchProject
 from loadstone.workspace.manifests import Request
 from loadstone.workspace.run import Run
 from loadstone.workspace.workspace import Workspace

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from loadstone.connections import Connections
+from loadstone.diagnostics.locality import on_one_disk
 from loadstone.errors import Invalid
 from loadstone.spec.project import Project
 from loadstone.spec.workers import MAX_SHARES, max_shares
-from loadstone.steps.locality import on_one_disk
 
 LOCAL = """
 sources:

@@ -4,13 +4,13 @@ import json
 from decimal import Decimal
 
 import pytest
-from support.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver, table
-from support.project import BLOCKED, FAILED
-from support.staging import staged_run
 
 from loadstone.destinations.bigquery.link import BigQueryLink
 from loadstone.destinations.bigquery.service import Service
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED
+from loadstone.testing.staging import staged_run
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@
 import os
 
 import duckdb
-from support.deliveries import define, deliver, table
-from support.project import FAILED
+
+from loadstone.testing.deliveries import define, deliver, table
+from loadstone.testing.project import FAILED
 
 
 def test_a_load_names_the_process_that_holds_the_file(project, monkeypatch):

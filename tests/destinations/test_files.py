@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import pyarrow.parquet as pq
 import pytest
-from support.deliveries import DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
-from support.project import BLOCKED, FAILED
-from support.staging import staged_run
 
 from loadstone.errors import Refused
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED
+from loadstone.testing.staging import staged_run
 
 QUERY = """select * from (values (2, 'say "é", twice', cast('12345678901234567.89' as decimal(20, 2))),
   (3, null, -0.5), (1, '', null)) as v(id, note, amount) order by id desc"""
@@ -103,7 +103,7 @@ def test_new_files_reach_exactly_one_output_file_despite_a_failed_write(project)
     assert table(project) == "a=1 b=2"
 
 
-def test_a_mended_path_gets_the_rows_that_never_reached_the_wrong_one(project):
+def test_a_fixed_path_gets_the_rows_that_never_reached_the_wrong_one(project):
     project.write("wrong", "a file where the folder should be")
     define(project, NEW_FILES, "file: 'wrong/{date}.csv'")
     project.run(*day(project, 1, "a=1"), code=FAILED)
@@ -119,9 +119,9 @@ def test_redo_rewrites_only_the_file_that_holds_the_rows(project):
     day(project, 1, "a=1")
     published = project.run("--date", "2026-03-02")
     project.run("--redo", blocked["id"], code=BLOCKED, says=["another file"])
-    day(project, 1, "mended=1")
+    day(project, 1, "fixed=1")
     project.run("--redo", published["id"])
-    assert [ids(path) for path in (project.root / "out").iterdir()] == [["mended"]]
+    assert [ids(path) for path in (project.root / "out").iterdir()] == [["fixed"]]
 
 
 def test_a_secret_in_a_path_stays_out_of_the_record(project):

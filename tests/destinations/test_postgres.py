@@ -4,17 +4,17 @@ import json
 from contextlib import suppress
 
 import pytest
-from support.deliveries import DAILY, MERGE, SNAPSHOT, day, define, deliver, table
 from support.postgres import execute
 from support.programs import free_port, wait_until
-from support.project import BLOCKED, FAILED, INVALID
-from support.staging import staged_run
 
 from loadstone.connections import parse_connection
 from loadstone.destinations.postgres import Postgres
 from loadstone.destinations.sql.database import Access
 from loadstone.errors import LoadstoneError
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import DAILY, MERGE, SNAPSHOT, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
+from loadstone.testing.staging import staged_run
 
 
 @pytest.fixture

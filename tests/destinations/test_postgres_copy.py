@@ -8,7 +8,7 @@ import pytest
 
 from loadstone.destinations.postgres.link import PostgresLink
 from loadstone.destinations.sql.dialect import Table
-from loadstone.ports.publishing import Rows
+from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal
 
 MOMENTS = ["2000-01-01", "1999-12-31 23:59:59.999999", "0001-01-01", "9999-12-31 23:59:59", "infinity", "-infinity"]

@@ -4,12 +4,12 @@ import threading
 
 import psycopg
 import pytest
-from support.deliveries import APPEND, NEW_FILES, define, deliver, table
 from support.programs import wait_until
-from support.project import BLOCKED, INVALID
-from support.staging import staged_run
 
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, NEW_FILES, define, deliver, table
+from loadstone.testing.project import BLOCKED, INVALID
+from loadstone.testing.staging import staged_run
 
 
 def output(project, sql, more=""):

@@ -11,9 +11,9 @@ import pytest
 from support.mail import Certificate, MailCatcher, Webhook
 from support.postgres import execute
 from support.programs import free_port
-from support.project import FAILED, OK
 
-from loadstone import doctor
+from loadstone.diagnostics import doctor
+from loadstone.testing.project import FAILED, OK
 
 ONE_TABLE = "outputs: {t: {sql: select 1 as n}}"
 

@@ -12,7 +12,8 @@ from support.airflow import private_environment
 from support.api import Reply
 from support.mail import MailCatcher
 from support.postgres import execute
-from support.project import BLOCKED, COMMAND
+
+from loadstone.testing.project import BLOCKED, COMMAND
 
 PICTURE = Reply(b"\x89PNG picture", headers={"Content-Type": "image/png"})
 

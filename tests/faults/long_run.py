@@ -15,10 +15,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from support.deliveries import APPEND, MERGE, NEW_FILES, define, deliver
 from support.postgres import PostgresServer, execute
 from support.programs import wait_until
-from support.project import FAILED
+
+from loadstone.testing.deliveries import APPEND, MERGE, NEW_FILES, define, deliver
+from loadstone.testing.project import FAILED
 
 KILLS, RACES, RACERS, RESTARTS = 200, 50, 4, 5
 OTHER_OUTPUTS = f"""latest: {{sql: from s, {MERGE}}}

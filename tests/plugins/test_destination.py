@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from loadstone.plugins import registered
-from loadstone.testing import Conformance, ScratchProject, Warehouse
+from loadstone.testing import Conformance, ScratchProject, WarehouseUnderTest
 from loadstone.testing.deliveries import define, deliver
 from loadstone.testing.project import INVALID
 
@@ -23,7 +23,7 @@ def warehouse(tmp_path):
     execute("select 1")  # makes the file
     project = ScratchProject(tmp_path)
     project.connect("warehouse", {"conn_type": "pond", "host": "pond.db"})
-    return Warehouse(project, execute)
+    return WarehouseUnderTest(project, execute)
 
 
 class TestPond(Conformance):

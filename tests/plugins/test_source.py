@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from support.project import BLOCKED, INVALID
+from loadstone.testing.project import BLOCKED, INVALID
 
 DISTRIBUTION = Path(__file__).with_name("tally")
 PIPELINE = """

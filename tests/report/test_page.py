@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
-from support.project import BLOCKED, INVALID
 from support.runs import keep, latest_windows, made_up
 
 from loadstone.connections import Connections
 from loadstone.report.page import render_report
 from loadstone.spec.project import Project
+from loadstone.testing.project import BLOCKED, INVALID
 
 HOSTILE = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
 expect.set_options(timeout=60_000)

@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from support.runs import latest_windows, made_up
 
-from loadstone.history import History
 from loadstone.report.calendar import Grid, standing_runs
 from loadstone.report.chart import Chart
+from loadstone.report.history import History
 from loadstone.report.state import State
 from loadstone.spec.project import Project
 from loadstone.windows import joined
@@ -69,7 +69,7 @@ def test_a_good_backfill_does_not_hide_that_the_newest_window_failed(project):
     assert judged(job, [*runs(job, "pf"), backfill])[0].word == "failed"
 
 
-def test_a_rerun_mends_a_failure_but_one_with_nothing_new_leaves_the_rejects(project):
+def test_a_rerun_fixes_a_failure_but_one_with_nothing_new_leaves_the_rejects(project):
     job = job_of(project)
     window, later = job.calendar.latest_closed(NOW), timedelta(hours=1)
     assert judged(job, [*runs(job, "pf"), made_up(job, window, late=later)])[0].word == "fresh"

@@ -1,8 +1,6 @@
 """`load` trusts manifests, whatever state someone gives the tasks before it."""
 
 import pytest
-from support.deliveries import SNAPSHOT, define, deliver, table
-from support.staging import begun_run, staged_run
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Refused
@@ -11,6 +9,8 @@ from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
+from loadstone.testing.deliveries import SNAPSHOT, define, deliver, table
+from loadstone.testing.staging import begun_run, staged_run
 from loadstone.workspace.run import Run
 from loadstone.workspace.workspace import Workspace
 

@@ -5,15 +5,15 @@ import signal
 import time
 from datetime import UTC, datetime, timedelta
 
-from support.deliveries import APPEND, DAILY, day, define, deliver, table
 from support.programs import wait_until
-from support.project import BLOCKED, FAILED, INVALID
-from support.staging import staged_run
 
 from loadstone.connections import Connections
-from loadstone.history import History
+from loadstone.report.history import History
 from loadstone.spec.project import Project
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, DAILY, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
+from loadstone.testing.staging import staged_run
 from loadstone.workspace.store import Store
 
 WEEK = ("--from", "2026-03-01", "--to", "2026-03-05")

@@ -6,11 +6,11 @@ import sys
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from support.deliveries import SNAPSHOT, define, deliver, table
-from support.project import BLOCKED, FAILED, INVALID
 
 import loadstone
 from loadstone.errors import Invalid
+from loadstone.testing.deliveries import SNAPSHOT, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
 
 
 @pytest.fixture
@@ -85,8 +85,8 @@ def test_repeats_in_a_unique_column_are_shown_with_their_lines(project):
 
 def test_source_reads_another_file_under_the_same_contract(project):
     define(project)
-    deliver(project, "mended/{copy} [1].csv", "z,2026-03-01,9")
-    project.run("--source", "s=mended/{copy} [1].csv")
+    deliver(project, "fixed/{copy} [1].csv", "z,2026-03-01,9")
+    project.run("--source", "s=fixed/{copy} [1].csv")
     assert table(project) == "z=9"
     project.call("run", "p", "--source", "ss=x.csv", code=INVALID, says=["`s`"])
 

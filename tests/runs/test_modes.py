@@ -3,12 +3,12 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.deliveries import APPEND, DAILY, MERGE, SNAPSHOT, WINDOW, day, define, deliver, table
-from support.project import BLOCKED, FAILED, INVALID
-from support.staging import staged_run
 
 from loadstone.errors import Refused
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, DAILY, MERGE, SNAPSHOT, WINDOW, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
+from loadstone.testing.staging import staged_run
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 """An `only_new` source knows its files by their content."""
 
 import pytest
-from support.deliveries import APPEND, MERGE, NEW_FILES, define, deliver, table
-from support.project import BLOCKED, FAILED
-from support.staging import staged_run
 
 from loadstone.errors import Refused
 from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, MERGE, NEW_FILES, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED
+from loadstone.testing.staging import staged_run
 
 CORRECTIONS = NEW_FILES + ", on_change: correction"
 
@@ -91,7 +91,7 @@ def test_each_table_has_its_own_position(project):
     assert table(project) == table(project, "u") == "a=1 b=2"
 
 
-def test_redo_loads_a_runs_files_again_under_the_mended_contract(project):
+def test_redo_loads_a_runs_files_again_under_the_fixed_contract(project):
     define(project, NEW_FILES + ", max_rejected: 1", APPEND)
     drop(project, "one", "a=1", "b=n/a")
     first = project.run()["id"]

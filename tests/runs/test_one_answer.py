@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from support.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver
-from support.project import FAILED
 
 from loadstone.spec.queries import query_facts
+from loadstone.testing.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver
+from loadstone.testing.project import FAILED
 
 
 def test_a_stand_in_for_an_api_is_read_with_the_apis_options(project):

@@ -1,8 +1,9 @@
 """Checks, conditions, Python outputs and `then` steps."""
 
 import pytest
-from support.deliveries import APPEND, DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
-from support.project import BLOCKED, FAILED, INVALID
+
+from loadstone.testing.deliveries import APPEND, DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, INVALID
 
 FUNCTIONS = """
 import pandas as pd

@@ -4,8 +4,9 @@ import json
 
 import duckdb
 import pytest
-from support.deliveries import APPEND, MERGE, SNAPSHOT, WINDOW, define, deliver, table
-from support.project import BLOCKED, INVALID
+
+from loadstone.testing.deliveries import APPEND, MERGE, SNAPSHOT, WINDOW, define, deliver, table
+from loadstone.testing.project import BLOCKED, INVALID
 
 ROWS = ("a,2026-03-01,1", "b,2026-03-02,2", "c,2026-03-03,3", "d,2026-03-04,4")
 PICKS = {

@@ -43,7 +43,7 @@ def first(project):
     return run
 
 
-def test_the_new_run_reads_the_mended_file_and_the_blocked_one_keeps_its_rejects(project, first):
+def test_the_new_run_reads_the_fixed_file_and_the_blocked_one_keeps_its_rejects(project, first):
     project.write("p.csv", BAD)
     with pytest.raises(Blocked):
         finish(first)
@@ -94,4 +94,4 @@ def test_a_retry_on_the_next_day_does_not_replace_the_newer_window(project, firs
 )
 def test_one_line_names_the_row(row, says):
     remember_secret("quiet horse")
-    assert problem_in_one_line(Problem("It is wrong.", "Mend it.", rows=[row])).endswith(f"{says} Mend it.")
+    assert problem_in_one_line(Problem("It is wrong.", "Fix it.", rows=[row])).endswith(f"{says} Fix it.")

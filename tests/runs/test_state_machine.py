@@ -21,10 +21,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from support import plain_models as models
-from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define, deliver
 from support.plain_models import PUBLISHED, REFUSED, UNCHANGED
-from support.project import ScratchProject
-from support.staging import begun_run
 
 from loadstone.destinations.files import FileDestination
 from loadstone.destinations.files.ledger import Versions
@@ -36,6 +33,9 @@ from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
+from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define, deliver
+from loadstone.testing.project import ScratchProject
+from loadstone.testing.staging import begun_run
 from loadstone.workspace.run import Attempt
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support.deliveries import table
-from support.project import INVALID
+
+from loadstone.testing.deliveries import table
+from loadstone.testing.project import INVALID
 
 SAMPLES = sorted(Path(__file__).with_name("stored").glob("*.json"))
 

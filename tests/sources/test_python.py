@@ -1,7 +1,8 @@
 from textwrap import dedent, indent
 
 import pytest
-from support.project import BLOCKED, FAILED
+
+from loadstone.testing.project import BLOCKED, FAILED
 
 ROWS = "[{'id': 1, 'name': 'a'}, {'id': 2, 'name': None}]"
 

@@ -5,11 +5,11 @@ import json
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
-from support.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define
-from support.project import INVALID
 
 from loadstone.scaffold.project import example_names
 from loadstone.scaffold.schema import pipeline_schema
+from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, define
+from loadstone.testing.project import INVALID
 
 SUMS = "select id, sum(n) as n from s group by id"
 
@@ -43,9 +43,9 @@ def test_all_mistakes_are_told_at_once(project):
         (12, "5m"),
     ]
     assert len(told) == len(expected)
-    for problem, (line, mend) in zip(told, expected, strict=True):
+    for problem, (line, fix) in zip(told, expected, strict=True):
         assert problem.startswith(f"{line}: ")
-        assert mend in problem
+        assert fix in problem
 
 
 @pytest.mark.parametrize(

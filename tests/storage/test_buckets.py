@@ -77,7 +77,7 @@ def s3_error(status, code, message="no"):
 def test_s3_tries_a_conditional_write_again_after_a_conflict(server, connect):
     connect("aws_default", aws(server))
     server.answers += [s3_error(409, "ConditionalRequestConflict"), (200, "")]
-    at("s3://bucket").files.write("bucket/key", b"x", only_if_absent=True)
+    at("s3://bucket").file_system.write("bucket/key", b"x", only_if_absent=True)
     assert [(each.method, each.headers["If-None-Match"]) for each in server.seen] == [("PUT", "*")] * 2
 
 
@@ -85,7 +85,7 @@ def test_a_conditional_write_whose_answer_was_lost_has_still_won(server, connect
     connect("aws_default", aws(server))
     mark = "x-amz-meta-loadstone-writer"
     server.answers += [s3_error(412, "PreconditionFailed"), lambda seen: (200, "", (mark, seen[0].headers[mark]))]
-    at("s3://bucket").files.write("bucket/key", b"x", only_if_absent=True)
+    at("s3://bucket").file_system.write("bucket/key", b"x", only_if_absent=True)
     assert [each.method for each in server.seen] == ["PUT", "HEAD"]
 
 
@@ -98,7 +98,7 @@ def test_a_key_that_s3_did_not_delete_is_a_failure(server, connect):
         s3_error(403, "AccessDenied", "Access Denied"),
     ]
     with pytest.raises(Failed, match="s3://bucket/run cannot be removed: Access Denied"):
-        at("s3://bucket").files.remove("bucket/run")
+        at("s3://bucket").file_system.remove("bucket/run")
 
 
 @pytest.mark.parametrize("pattern", ["*.csv", "a*.csv", "**/a.csv"])
@@ -106,14 +106,14 @@ def test_a_refused_listing_is_not_taken_for_an_empty_one(server, connect, patter
     connect("aws_default", aws(server))
     server.answers += [(404, ""), s3_error(403, "AccessDenied", "Access Denied")]
     with pytest.raises(Failed, match="cannot be listed: Access Denied"):
-        at("s3://bucket").files.find(f"bucket/in/{pattern}")
+        at("s3://bucket").file_system.find(f"bucket/in/{pattern}")
 
 
 def test_a_refusal_names_the_file_and_the_cause_but_no_secret(server, connect):
     connect("lake", aws(server, aws_session_token="session-token"))
     server.answers += [s3_error(400, "ExpiredToken", f"The token session-token of {SECRET} has expired")]
     with pytest.raises(Failed) as refusal:
-        at("s3://bucket", "lake").files.read("bucket/key")
+        at("s3://bucket", "lake").file_system.read("bucket/key")
     assert "s3://bucket/key cannot be read: The token *** of *** has expired." in str(refusal.value)
     assert server.seen[0].headers["X-Amz-Security-Token"] == "session-token"
     assert "KEYID" in server.seen[0].headers["Authorization"]
@@ -124,7 +124,7 @@ def test_a_role_is_assumed(server, s3_server, connect):
     sts = {"sts": {"endpoint_url": s3_server.endpoint}}
     connect("aws_default", aws(server, role_arn="arn:aws:iam::123456789012:role/loader", service_config=sts))
     server.answers += [(200, "content")]
-    assert at("s3://bucket").files.read("bucket/key") == b"content"
+    assert at("s3://bucket").file_system.read("bucket/key") == b"content"
     assert "Credential=ASIA" in server.seen[0].headers["Authorization"]
 
 
@@ -133,7 +133,7 @@ def test_without_a_connection_the_sdk_finds_the_login(server, monkeypatch):
     for name, value in settings.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     server.answers += [(200, "content")]
-    assert at("s3://bucket").files.read("bucket/key") == b"content"
+    assert at("s3://bucket").file_system.read("bucket/key") == b"content"
     assert "FROMENV" in server.seen[0].headers["Authorization"]
 
 
@@ -144,7 +144,7 @@ def test_gcs_listings_follow_every_page(server, connect):
         (200, {"kind": "storage#objects", "nextPageToken": "three"}),
         (200, {"kind": "storage#objects", "prefixes": ["in/b/"]}),
     ]
-    assert at("gs://bucket").files.children("bucket/in") == ["a", "b"]
+    assert at("gs://bucket").file_system.children("bucket/in") == ["a", "b"]
     assert [each.query.get("pageToken") for each in server.seen] == [None, "two", "three"]
 
 
@@ -152,7 +152,7 @@ def test_gcs_is_given_the_precondition(server, connect):
     connect("google_cloud_default", google(server, is_anonymous=True))
     server.answers += [(412, ""), (200, {"metadata": {"loadstone-writer": "another"}})]
     with pytest.raises(FileExistsError):
-        at("gs://bucket").files.write("bucket/key", b"x", only_if_absent=True)
+        at("gs://bucket").file_system.write("bucket/key", b"x", only_if_absent=True)
     assert server.seen[0].query["ifGenerationMatch"] == "0"
 
 
@@ -171,7 +171,7 @@ def test_a_service_accounts_key_logs_in(server, connect, tmp_path, field, monkey
     (tmp_path / "key.json").write_text(key)
     connect("google_cloud_default", google(server, **{field: key if "dict" in field else str(tmp_path / "key.json")}))
     server.answers += [(200, {"access_token": "granted", "expires_in": 3600}), (200, "content")]
-    assert at("gs://bucket").files.read("bucket/key") == b"content"
+    assert at("gs://bucket").file_system.read("bucket/key") == b"content"
     claims = dict(parse_qsl(server.seen[0].body.decode()))["assertion"].split(".")[1]
     assert json.loads(base64.urlsafe_b64decode(claims + "=="))["iss"] == "loader@example.com"
     assert server.seen[1].headers["Authorization"] == "Bearer granted"
@@ -180,7 +180,7 @@ def test_a_service_accounts_key_logs_in(server, connect, tmp_path, field, monkey
 def test_a_broken_google_key_is_not_shown(server, connect):
     connect("google_cloud_default", google(server, keyfile_dict='{"private_key": "very secret'))
     with pytest.raises(Failed, match="cannot log in to Google") as refusal:
-        at("gs://bucket").files.read("bucket/key")
+        at("gs://bucket").file_system.read("bucket/key")
     assert "very secret" not in str(refusal.value)
 
 
@@ -189,7 +189,7 @@ def test_a_missing_bucket_is_not_taken_for_an_empty_one(request, connect, fixtur
     bucket = request.getfixturevalue(fixture)
     connect(name, bucket.connection)
     place = at(f"{bucket.url}-typo/a.csv")
-    for use in (place.files.find, place.files.children, lambda path: place.files.write(path, b"x")):
+    for use in (place.file_system.find, place.file_system.children, lambda path: place.file_system.write(path, b"x")):
         with pytest.raises(Failed, match=f"There is no bucket {bucket.url}-typo"):
             use(place.path)
 

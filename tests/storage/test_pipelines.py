@@ -3,7 +3,8 @@
 import sys
 
 import pytest
-from support.project import BLOCKED, INVALID
+
+from loadstone.testing.project import BLOCKED, INVALID
 
 DEFAULTS = {"s3_bucket": "aws_default", "gcs_bucket": "google_cloud_default", "sftp_folder": "sftp_default"}
 

@@ -30,7 +30,7 @@ def reach(sftp_folder, connect, tmp_path, monkeypatch):
 
 
 def names(place):
-    return place.files.children(place.path)
+    return place.file_system.children(place.path)
 
 
 def test_an_unknown_key_is_refused_with_how_to_add_it(reach):
@@ -77,9 +77,11 @@ def test_a_login_goes_only_to_its_own_server(reach, address, says):
 
 def test_an_address_can_leave_out_the_host_and_start_at_home(reach, sftp_server):
     place = reach("sftp:///~/out/a.csv")
-    place.files.write(place.path, b"x")
+    place.file_system.write(place.path, b"x")
     assert (sftp_server.folder / "out/a.csv").read_bytes() == b"x"
-    assert [place.files.label(each.path) for each in place.files.find("/~/out/*")] == ["sftp:///~/out/a.csv"]
+    assert [place.file_system.label(each.path) for each in place.file_system.find("/~/out/*")] == [
+        "sftp:///~/out/a.csv"
+    ]
 
 
 def test_a_write_that_breaks_off_leaves_the_old_file(reach, sftp_folder, monkeypatch):
@@ -91,7 +93,7 @@ def test_a_write_that_breaks_off_leaves_the_old_file(reach, sftp_folder, monkeyp
 
     monkeypatch.setattr(paramiko.SFTPClient, "putfo", broken)
     with pytest.raises(Failed, match=re.escape(f"{place} cannot be written")):
-        place.files.write(place.path, b"new")
+        place.file_system.write(place.path, b"new")
     assert (sftp_folder.keys(), sftp_folder.read("a.csv")) == (["a.csv"], b"old")
 
 
@@ -100,7 +102,7 @@ def test_one_of_several_racing_logins_wins(reach, sftp_folder):
 
     def wins(number):
         try:
-            places[number].files.write(places[number].path, str(number).encode(), only_if_absent=True)
+            places[number].file_system.write(places[number].path, str(number).encode(), only_if_absent=True)
         except FileExistsError:
             return False
         return True
@@ -113,7 +115,7 @@ def test_one_of_several_racing_logins_wins(reach, sftp_folder):
 
 def test_a_closed_session_is_opened_again(reach):
     place = reach()
-    with shared_client(SftpSession, place.files.connection).held() as sftp:
+    with shared_client(SftpSession, place.file_system.connection).held() as sftp:
         sftp.get_channel().get_transport().close()
     assert names(place) == ["a.csv"]
 
@@ -123,5 +125,5 @@ def test_remove_does_not_follow_a_link(reach, sftp_folder):
     sftp_folder.write("run/b", b"x")
     (sftp_folder.path / "run/link").symlink_to(sftp_folder.path / "kept")
     place = reach() / "run"
-    place.files.remove(place.path)
+    place.file_system.remove(place.path)
     assert sftp_folder.keys() == ["a.csv", "kept/a"]

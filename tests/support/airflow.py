@@ -14,8 +14,8 @@ from urllib.parse import quote
 import httpx
 import psutil
 
+from loadstone.testing.project import PLAIN
 from support.programs import free_port, wait_until
-from support.project import PLAIN
 
 ENDED = ("success", "failed")
 

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from loadstone.connections import Connections
 from loadstone.contract import apply_contract
 from loadstone.ports.reading import Chunk, Part, Reading, open_source
-from loadstone.ports.staged import LINE, PART, Typed
+from loadstone.ports.staged import Typed
+from loadstone.rows.staged import LINE, PART
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec.project import Project
 from loadstone.user_code import RunContext

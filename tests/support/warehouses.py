@@ -5,7 +5,7 @@ A kind is enrolled by its entry point, and needs a function under its module's n
 
 import duckdb
 
-from loadstone.testing import Warehouse
+from loadstone.testing import WarehouseUnderTest
 from support import postgres
 
 
@@ -18,23 +18,25 @@ def _duckdb(request):
         ) as session:
             return session.execute(sql).fetchall()
 
-    return Warehouse(project, execute)
+    return WarehouseUnderTest(project, execute)
 
 
 def _postgres(request):
     url = request.getfixturevalue("postgres_url")
-    return Warehouse(request.getfixturevalue("postgres_project"), lambda sql: postgres.execute(url, sql))
+    return WarehouseUnderTest(request.getfixturevalue("postgres_project"), lambda sql: postgres.execute(url, sql))
 
 
 def _bigquery(request):
     project, dataset = request.getfixturevalue("project"), request.getfixturevalue("bigquery_dataset")
     project.connect("warehouse", dataset.connection)
     sized = "test_a_users_column_never_rounds_or_cuts[bigquery-decimal(10,2)-1.500-1.005]"
-    return Warehouse(project, dataset.execute, {sized: "the emulator does not tell a column's precision and scale"})
+    return WarehouseUnderTest(
+        project, dataset.execute, {sized: "the emulator does not tell a column's precision and scale"}
+    )
 
 
 def _redshift(request):
-    return Warehouse(request.getfixturevalue("project"), request.getfixturevalue("redshift").execute)
+    return WarehouseUnderTest(request.getfixturevalue("project"), request.getfixturevalue("redshift").execute)
 
 
 WAREHOUSES = {"bigquery": _bigquery, "duckdb": _duckdb, "postgres": _postgres, "redshift": _redshift}

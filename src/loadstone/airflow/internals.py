@@ -1,12 +1,19 @@
-"""All that Loadstone's forms use of Airflow's private names. Check it whenever the supported Airflow changes.
+"""What tasks and forms use of Airflow's private names. Check it whenever the supported Airflow changes.
 
 Airflow is imported only inside the functions, since most callers need just one of them.
 """
 
+import json
+import os
 import sys
 import traceback
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+
+from loadstone.connections import Connection, parse_connection, variable_for
+from loadstone.errors import Failed
 
 if TYPE_CHECKING:
     from fastapi import Request
@@ -54,3 +61,70 @@ async def dag_to_trigger(request: "Request", dag_id: str) -> Any:
         return await run_in_threadpool(find, await get_user(request, None, await bearer_scheme(request)))
     except HTTPException:
         return None
+
+
+def dag_run(dag_id: str, run_id: str) -> Any:
+    """From inside a task: another run, with its `run_type` and `state`."""
+    from airflow.sdk.execution_time.comms import GetDagRun
+
+    return _ask_supervisor(GetDagRun(dag_id=dag_id, run_id=run_id))
+
+
+def start_run(dag_id: str, run_id: str, conf: Mapping[str, str]) -> None:
+    from airflow.sdk.execution_time.comms import TriggerDagRun
+
+    _ask_supervisor(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf=dict(conf), run_after=datetime.now(UTC)))
+
+
+def set_xcom(instance: Any, task_id: str, key: str, value: Any) -> None:
+    """For another task of the same run."""
+    from airflow.sdk.execution_time.xcom import XCom
+
+    XCom.set(key, value, dag_id=instance.dag_id, task_id=task_id, run_id=instance.run_id)
+
+
+def skipped_by(instance: Any, branch: Any) -> set[str]:
+    """The ids of the tasks that a branch or a short circuit in the same run has chosen to skip."""
+    from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_FOLLOWED, XCOM_SKIPMIXIN_KEY, XCOM_SKIPMIXIN_SKIPPED
+
+    choice = instance.xcom_pull(task_ids=branch.task_id, key=XCOM_SKIPMIXIN_KEY)
+    if not isinstance(choice, dict):
+        return set()
+    followed = choice.get(XCOM_SKIPMIXIN_FOLLOWED, branch.downstream_task_ids)
+    return {*choice.get(XCOM_SKIPMIXIN_SKIPPED, ()), *(branch.downstream_task_ids - {*followed})}
+
+
+def find_connection(name: str) -> Connection | None:
+    """From inside a task, in Airflow's order. Its own search takes a backend that fails for one that lacks
+    the connection, and a load would then go to the embedded warehouse."""
+    from airflow.sdk.execution_time.secrets.execution_api import ExecutionAPISecretsBackend
+    from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
+
+    for backend in ensure_secrets_backend_loaded():
+        if isinstance(backend, ExecutionAPISecretsBackend):
+            return _ask_database(name)
+        if type(backend).__name__ == "EnvironmentVariablesBackend":
+            text = os.environ.get(variable_for(name))
+        else:
+            text = (found := backend.get_connection(conn_id=name)) and found.as_json()
+        if text:
+            return parse_connection(name, text)
+    return None
+
+
+def _ask_database(name: str) -> Connection | None:
+    from airflow.sdk.exceptions import ErrorType
+    from airflow.sdk.execution_time.comms import ErrorResponse, GetConnection
+
+    answer = _ask_supervisor(GetConnection(conn_id=name))
+    if not isinstance(answer, ErrorResponse):
+        return parse_connection(name, json.dumps(answer.model_dump(by_alias=True)))
+    if answer.error is ErrorType.CONNECTION_NOT_FOUND:
+        return None
+    raise Failed(f"Airflow could not be asked for the connection `{name}`: {answer.error.value}.")
+
+
+def _ask_supervisor(message: Any) -> Any:
+    from airflow.sdk.execution_time import task_runner
+
+    return task_runner.SUPERVISOR_COMMS.send(message)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
@@ -43,9 +44,8 @@ class StepOperator(BaseOperator):
         self.setup, self.step, self.subject = setup, step, subject
 
     def execute(self, context: Context) -> Any:
-        from loadstone.airflow.tasks import perform
-
-        return perform(self, context)
+        """What the tasks do builds on this module and on the data libraries, so only a worker imports it, by name."""
+        return resolve_name("loadstone.airflow.tasks:perform")(self, context)
 
     def siblings(self) -> dict[str, "StepOperator"]:
         """The pipeline's tasks in their order, by their ids within it."""

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
-from loadstone.airflow import run_listener, sqlite
+from loadstone.airflow import run_listener
 from loadstone.airflow.priority import BackfillsLast
 from loadstone.airflow.timetable import WindowTimetable
+from loadstone.airflow_home import settings
 
 _PREFIX = "/loadstone"
 _PAGE = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + _PREFIX
@@ -22,14 +23,14 @@ class _Report:
 
 
 def _form_middleware(app: Any) -> Any:
-    from loadstone.airflow.form_middleware import FormMiddleware
+    from loadstone.airflow.forms.middleware import FormMiddleware
 
     return FormMiddleware(app)
 
 
 def _for_sqlite() -> list[dict[str, Any]]:
     """Sets up what its one writer needs, and gives the middleware for it."""
-    if sqlite.OPTION not in conf.get("database", "sql_alchemy_conn"):
+    if settings.SQLITE_OPTION not in conf.get("database", "sql_alchemy_conn"):
         return []
     from loadstone.airflow.sqlite.backfills import limit_backfills
     from loadstone.airflow.sqlite.middleware import OneChangeAtATime

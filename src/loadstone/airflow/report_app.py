@@ -10,8 +10,8 @@ from airflow.models.dag import DagModel
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, PlainTextResponse, Response
 
-from loadstone.airflow import settings
 from loadstone.airflow.ask import find
+from loadstone.airflow_home import settings
 from loadstone.connections import Connections
 from loadstone.errors import Invalid
 from loadstone.report.page import render_report
@@ -36,7 +36,7 @@ def report(request: Request, user: GetUserDep, dag: str | None = None, run: str 
         project = Project.find(os.environ.get(settings.PROJECT) or conf.get("core", "dags_folder"))
     except Invalid:
         return PlainTextResponse(f"No Loadstone project was found. Name its folder in {settings.PROJECT}.", 404)
-    names = project.files()
+    names = project.pipeline_files()
     if dag and dag not in names:
         return PlainTextResponse(f"{dag} is not a pipeline of its own. The Data page in the menu shows them all.", 404)
     airflow_url = str(request.url.replace(query="")).rpartition("/loadstone")[0]

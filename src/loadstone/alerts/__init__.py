@@ -10,7 +10,7 @@ from loadstone.connections import Connections
 from loadstone.errors import Problem
 from loadstone.records import RunRecord, Status
 from loadstone.report.words import has_warnings
-from loadstone.spec.after_load import Notify, Recipient
+from loadstone.spec.notify import Notify, Recipient
 from loadstone.spec.project import Job
 from loadstone.workspace.run import Run, plainly
 

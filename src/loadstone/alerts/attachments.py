@@ -4,15 +4,15 @@ import csv
 import io
 from collections.abc import Sequence
 
-from loadstone import engine
 from loadstone.alerts.message import Attached, Table
 from loadstone.errors import counted
-from loadstone.formula_escaping import escape_formula
 from loadstone.masking import mask
 from loadstone.records import RunRecord
 from loadstone.report.words import one_line
+from loadstone.rows import engine
+from loadstone.rows.formula_escaping import escape_formula
 from loadstone.sqltext import quote
-from loadstone.steps.output_rows import output_rows
+from loadstone.workspace.output_rows import output_rows
 from loadstone.workspace.run import Run, plainly
 
 SHOWN_ROWS = 25

@@ -5,19 +5,19 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from loadstone.alerts.mail import MailServer, bare_address, split_addresses
 from loadstone.alerts.message import Attached, Message
 from loadstone.alerts.receipts import Receipts
 from loadstone.connections import Connections
 from loadstone.errors import Problem
 from loadstone.masking import mask
-from loadstone.notify.mail import MailServer, bare_address, split_addresses
 from loadstone.spec import templates
-from loadstone.spec.after_load import Recipient
+from loadstone.spec.notify import Recipient
 from loadstone.spec.project import Job
 from loadstone.workspace.run import plainly
 
 if TYPE_CHECKING:
-    from loadstone.notify.chat import Chat
+    from loadstone.alerts.chat import Chat
 
 Attach = Callable[[tuple[str, ...]], list[Attached]]
 
@@ -48,7 +48,7 @@ class Audience:
                         audience._add_mailbox(address, recipient)
             for service, reference in recipient.chats:
                 with audience._trying(f"{service} {reference}"):
-                    from loadstone.notify.chat import Chat
+                    from loadstone.alerts.chat import Chat
 
                     audience.chats.setdefault(Chat.find(service, reference, connections), f"{service} {reference}")
         named = {job.pipeline.to for job in jobs} | {

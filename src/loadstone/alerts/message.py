@@ -10,7 +10,7 @@ from loadstone.errors import Problem
 from loadstone.report.words import one_line
 
 if TYPE_CHECKING:
-    from loadstone.notify.chat import Post
+    from loadstone.alerts.chat import Post
 
 LONGEST_CELL = 120
 MOST_COLUMNS = 12
@@ -114,7 +114,7 @@ class Message:
         return mail
 
     def as_post(self) -> "Post":
-        from loadstone.notify.chat import Post
+        from loadstone.alerts.chat import Post
 
         fields = self.fields | {"url": self.link[1] if self.link else None}
         return Post(self.kind, self.subject, self.as_text(with_link=False), self.link, fields)

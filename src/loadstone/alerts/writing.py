@@ -7,9 +7,9 @@ from typing import Any, Literal
 from loadstone.alerts.message import Cause, Message, Table
 from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem, counted
-from loadstone.history import History
 from loadstone.masking import mask
 from loadstone.records import RunRecord, Status
+from loadstone.report.history import History
 from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
 from loadstone.spec.project import Job
 from loadstone.workspace.manifests import LOAD

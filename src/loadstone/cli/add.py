@@ -51,9 +51,9 @@ def add(
     """Read a file, a URL or a table, and write a pipeline that loads it. It never overwrites a pipeline."""
     from datetime import UTC, datetime
 
-    from loadstone.airflow.dag_files import sync
-    from loadstone.engine import scratch_folder
+    from loadstone.local_airflow.dag_files import sync
     from loadstone.ports.reading import Reading
+    from loadstone.rows.engine import scratch_folder
     from loadstone.scaffold.add.file import address_of, default_name
     from loadstone.scaffold.add.pipeline_file import check_name, name_from, source_name
     from loadstone.user_code import RunContext

@@ -13,11 +13,12 @@ _NEED_NO_DATABASE = {"--help", "-h", "version", "db", "config", "cheat-sheet", "
 
 def airflow(context: typer.Context) -> None:
     """Run Airflow's own command line, set up for this project, as in `loadstone airflow dags list`."""
-    from loadstone.airflow.home import Home, require_posix
+    from loadstone.airflow_home.home import Home, require_posix
     from loadstone.spec.project import Project
 
     require_posix("airflow")
-    from loadstone.airflow import backups, dag_files, database
+    from loadstone.airflow_home import backups
+    from loadstone.local_airflow import dag_files, database
     from loadstone.report.terminal import print_problems
 
     home, arguments = Home(Project.find()), context.args or ["--help"]

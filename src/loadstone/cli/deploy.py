@@ -21,10 +21,10 @@ def compose(
     celery: Annotated[bool, typer.Option("--celery", help="Run the tasks on Celery workers, with Redis.")] = False,
 ) -> None:
     """Write compose.yaml, a Dockerfile and new secrets, for `docker compose up`. Secrets and edited files are kept."""
-    from loadstone.airflow import dag_files
-    from loadstone.airflow.container.settings import ADMIN_PASSWORD, IN_CONTAINERS, WITH_CELERY
-    from loadstone.airflow.home import USER, new_keys
+    from loadstone.airflow_home.home import USER, new_keys
     from loadstone.deploy.compose import SECRETS, Compose
+    from loadstone.local_airflow import dag_files
+    from loadstone.local_airflow.container.settings import ADMIN_PASSWORD, IN_CONTAINERS, WITH_CELERY
     from loadstone.spec.project import Project
 
     project = Project.find()
@@ -42,9 +42,9 @@ def compose(
 @told_plainly
 def ecs() -> None:
     """Write a CloudFormation stack for AWS Fargate, a Dockerfile, and the script that deploys them."""
-    from loadstone.airflow import dag_files
-    from loadstone.airflow.container.settings import IN_CONTAINERS, WITH_CELERY
     from loadstone.deploy.ecs import SCRIPT, write_ecs
+    from loadstone.local_airflow import dag_files
+    from loadstone.local_airflow.container.settings import IN_CONTAINERS, WITH_CELERY
     from loadstone.spec.project import Project
 
     project = Project.find()

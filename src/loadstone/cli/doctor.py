@@ -13,7 +13,7 @@ from loadstone.errors import Failed, counted
 from loadstone.masking import mask, mask_all
 
 if TYPE_CHECKING:
-    from loadstone.doctor import Diagnosis
+    from loadstone.diagnostics.doctor import Diagnosis
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
 _INDENT = 9
@@ -25,7 +25,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Try the store, the settings and every connection that the pipelines name. Exits 1 if one has a fault."""
-    from loadstone.doctor import examine
+    from loadstone.diagnostics.doctor import examine
     from loadstone.spec.project import Project
 
     project, display = Project.find(), console()

@@ -15,7 +15,7 @@ def init(
     ] = None,
 ) -> None:
     """Make a project. It never overwrites a file of yours, so it can also add an example to one."""
-    from loadstone.airflow.dag_files import sync
+    from loadstone.local_airflow.dag_files import sync
     from loadstone.scaffold.project import make_project
     from loadstone.scaffold.schema import write_schema
     from loadstone.spec.project import Project

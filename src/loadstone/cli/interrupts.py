@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
-from loadstone import engine
+from loadstone.rows import engine
 
 
 @contextmanager

@@ -11,11 +11,11 @@ import typer
 
 from loadstone.cli.common import AsJson, PipelineName, connections_of, console
 from loadstone.errors import Invalid, counted, suggest
-from loadstone.formula_escaping import escape_formula
+from loadstone.rows.formula_escaping import escape_formula
 
 if TYPE_CHECKING:
-    from loadstone.engine import Session
     from loadstone.records import RunRecord
+    from loadstone.rows.engine import Session
 
 _MOST_REASONS = 20
 _ROWS_PER_REASON = 5
@@ -29,19 +29,19 @@ def rejects(
     ] = None,
     as_json: AsJson = False,
     csv_file: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write the whole records there, for a person to mend.")
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write the whole records there, for a person to fix.")
     ] = None,
 ) -> None:
     """Show the rows that a run rejected, grouped by reason."""
-    from loadstone import engine
     from loadstone.records import Status
+    from loadstone.rows import engine
     from loadstone.spec.project import Project
     from loadstone.workspace.store import Store
 
     project = Project.find()
     store = Store.of(project, name, connections_of(project))
-    if name not in project.files() and not store.runs.names():
-        raise Invalid(f"There is no pipeline `{name}`.", hint=suggest(name, project.files()))
+    if name not in project.pipeline_files() and not store.runs.names():
+        raise Invalid(f"There is no pipeline `{name}`.", hint=suggest(name, project.pipeline_files()))
     record = store.record(run)
     if run is None:
         # A run that found nothing new must not hide the rejects of the one before it.
@@ -83,8 +83,8 @@ def _json_lines(files: list[Path]) -> Iterator[str]:
 
 
 def _print_groups(session: "Session", rows: str) -> None:
-    from loadstone.engine import shown
     from loadstone.report.terminal import plain, print_rows
+    from loadstone.rows.engine import shown
 
     first = f"min([file, lpad(cast(line as varchar), 20, '0'), value, left(record, 300)], {_ROWS_PER_REASON})"
     sql = f'select source, "column", reason, count(*), {first} from {rows} group by all order by 4 desc, 1, 2, 3'

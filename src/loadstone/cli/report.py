@@ -23,8 +23,8 @@ def report(
     from loadstone.spec.project import PIPELINES, Project
 
     project = Project.find()
-    if name and name not in project.files():
-        raise Invalid(f"There is no pipeline `{name}` in {PIPELINES}/.", hint=suggest(name, project.files()))
+    if name and name not in project.pipeline_files():
+        raise Invalid(f"There is no pipeline `{name}` in {PIPELINES}/.", hint=suggest(name, project.pipeline_files()))
     page = render_report(project, connections_of(project), only=[name] if name else None)
     # It holds rejected rows, so by default it lies where git does not look.
     path = output or project.state_folder / "report.html"

@@ -29,9 +29,7 @@ def run(
     source: Annotated[
         list[str] | None, typer.Option(metavar="NAME=FILE", help="Read this file in place of a source.")
     ] = None,
-    redo: Annotated[
-        str | None, typer.Option(metavar="RUN", help="Load a run's deliveries again, after a mend.")
-    ] = None,
+    redo: Annotated[str | None, typer.Option(metavar="RUN", help="Load a run's deliveries again, after a fix.")] = None,
     adopt: Adopt = False,
     full_refresh: Annotated[
         bool,
@@ -41,7 +39,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a pipeline once, now, with no waiting and no retries."""
-    from loadstone import engine
+    from loadstone.rows import engine
     from loadstone.spec.project import Project
 
     if redo and (date or full_refresh):
@@ -74,7 +72,7 @@ def run(
     with progress(lambda window: f"{job.name}, {window}") as on_step:
         runner = Runner(workspace, on_step)
         if airflow:
-            from loadstone.airflow.once import run_through_airflow
+            from loadstone.local_airflow.once import run_through_airflow
 
             records = [run_through_airflow(job, request, connections, notify=notify, on_step=on_step)]
         else:

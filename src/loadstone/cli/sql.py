@@ -29,8 +29,8 @@ def sql(
 ) -> None:
     """Read from the warehouse. It cannot write."""
     from loadstone.destinations import open_destination
-    from loadstone.engine import shown
     from loadstone.report.terminal import print_rows
+    from loadstone.rows.engine import shown
     from loadstone.spec.project import Project
 
     project = Project.find()

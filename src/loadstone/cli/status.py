@@ -10,7 +10,7 @@ from loadstone.cli.common import AsJson, connections_of, console, print_json
 from loadstone.errors import Failed, Invalid, counted
 
 if TYPE_CHECKING:
-    from loadstone.history import History
+    from loadstone.report.history import History
     from loadstone.windows import Window
 
 _SHOWN_RUNS = 15
@@ -22,7 +22,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show each pipeline's last good run and its gaps. Exits 1 if one is overdue, and 2 if one is broken."""
-    from loadstone.history import History
+    from loadstone.report.history import History
     from loadstone.report.terminal import print_problems, print_rows
     from loadstone.spec.project import Project
     from loadstone.workspace.store import Store

@@ -13,12 +13,12 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port of the UI, on this machine only.")] = 8080,
 ) -> None:
     """Start Airflow and its UI for this project, and run the schedules until Ctrl-C."""
-    from loadstone.airflow.home import USER, Home, require_posix
+    from loadstone.airflow_home.home import USER, Home, require_posix
     from loadstone.report.terminal import print_problems
     from loadstone.spec.project import Project
 
     require_posix("up")
-    from loadstone.airflow.up.station import Station
+    from loadstone.local_airflow.up.launcher import Launcher
 
     project, out, errors = Project.find(), console(), console(errors=True)
 
@@ -43,5 +43,5 @@ def up(
             errors.print(text, soft_wrap=True)
 
     errors.print("Starting Airflow...")
-    Station(project, port, on_ready, on_problems, on_news).run()
+    Launcher(project, port, on_ready, on_problems, on_news).run()
     errors.print("Airflow has stopped.")

@@ -13,9 +13,9 @@ from loadstone.contract.matching import Lookup, documents_in, follow, listed, ma
 from loadstone.contract.raw import as_cells, cleaned, raw, simplified
 from loadstone.contract.totals import Totals, lines_of
 from loadstone.errors import Blocked, Problem, counted
-from loadstone.ports.arrays import integer, joined, whole
-from loadstone.ports.cells import CELLS, Kind, all_of_kind
 from loadstone.ports.reading import Chunk, Part
+from loadstone.rows.arrays import integer, joined, whole
+from loadstone.rows.cells import CELLS, Kind, all_of_kind
 from loadstone.spec.columns import Column
 
 _MOST_ROWS = 122_880

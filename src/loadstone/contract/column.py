@@ -18,7 +18,7 @@ from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.ports.arrays import (
+from loadstone.rows.arrays import (
     all_between,
     as_octets,
     bytes_of,
@@ -30,7 +30,7 @@ from loadstone.ports.arrays import (
     text,
     texts,
 )
-from loadstone.ports.cells import Kind, is_kind
+from loadstone.rows.cells import Kind, is_kind
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si", "sim")

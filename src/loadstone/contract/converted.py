@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import integer, only, text
+from loadstone.rows.arrays import integer, only, text
 
 
 class Fit(NamedTuple):

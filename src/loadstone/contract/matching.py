@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from loadstone.contract.raw import as_cells
 from loadstone.errors import Blocked, Problem
-from loadstone.ports.cells import EXACT_JSON, MISSING, Kind, Repeated, Unreadable, cells_of, dig
-from loadstone.ports.headers import header_key, nth, numbered
+from loadstone.rows.cells import EXACT_JSON, MISSING, Kind, Repeated, Unreadable, cells_of, dig
+from loadstone.rows.headers import header_key, nth, numbered
 from loadstone.spec.columns import Column
 
 _MOST_NAMED = 12

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from loadstone.contract.converted import Converted, Fit, combined, lost
 from loadstone.errors import counted
-from loadstone.ports.arrays import all_between, as_octets, bytes_of, each_distinct, holds, integer, matches, only, text
+from loadstone.rows.arrays import all_between, as_octets, bytes_of, each_distinct, holds, integer, matches, only, text
 from loadstone.spec.columns import Column
 
 POINT, COMMA = ".", ","

@@ -14,10 +14,10 @@ from loadstone.contract.numbers import POINT, digits_of, plain_numbers
 from loadstone.contract.raw import as_cells, cleaned, is_json, simplified
 from loadstone.contract.totals import Totals
 from loadstone.errors import Blocked
-from loadstone.ports.arrays import matches, whole
-from loadstone.ports.cells import CELLS, Kind, is_kind
-from loadstone.ports.headers import MOST_COLUMNS, header_key, numbered, snake_case
 from loadstone.ports.reading import Part
+from loadstone.rows.arrays import matches, whole
+from loadstone.rows.cells import CELLS, Kind, is_kind
+from loadstone.rows.headers import MOST_COLUMNS, header_key, numbered, snake_case
 from loadstone.spec.columns import Column
 
 _LEAST_PRECISION = 18

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import holds, only, text, texts, trimmed
-from loadstone.ports.cells import CELLS, Kind, all_of_kind, cells_of
+from loadstone.rows.arrays import holds, only, text, texts, trimmed
+from loadstone.rows.cells import CELLS, Kind, all_of_kind, cells_of
 
 _TYPES = pa.types
 

@@ -14,9 +14,9 @@ from loadstone.contract.bundles import Bundle
 from loadstone.contract.matching import named
 from loadstone.contract.raw import raw, simplified
 from loadstone.contract.sql import ROWS, Sql
-from loadstone.ports.arrays import integers, joined, only, text, texts, whole
 from loadstone.ports.reading import Part
 from loadstone.records import Reject, RejectGroup
+from loadstone.rows.arrays import integers, joined, only, text, texts, whole
 from loadstone.sqltext import literal
 
 _SCHEMA = pa.schema([(name, pa.int64() if name == "line" else pa.string()) for name in Reject.model_fields])

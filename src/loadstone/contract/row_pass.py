@@ -17,10 +17,10 @@ from loadstone.contract.rejects import Rejects
 from loadstone.contract.spelling import tally
 from loadstone.contract.sql import Sql
 from loadstone.contract.staging import Staging
-from loadstone.ports.arrays import whole
 from loadstone.ports.reading import Part
-from loadstone.ports.staged import LINE, PART
-from loadstone.threads import WORKERS, Stage
+from loadstone.rows.arrays import whole
+from loadstone.rows.staged import LINE, PART
+from loadstone.rows.threads import WORKERS, Stage
 
 _WORTH_THREADS = 5000
 """From so many rows on, the columns are converted side by side."""

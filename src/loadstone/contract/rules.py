@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from loadstone.contract.converted import Converted
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.ports.arrays import all_between, matches
+from loadstone.rows.arrays import all_between, matches
 from loadstone.spec.columns import TEMPORAL, Column, Value
 from loadstone.sqltext import literal
 

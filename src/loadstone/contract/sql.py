@@ -12,11 +12,11 @@ from loadstone import sqltext
 from loadstone.contract.converted import Converted
 from loadstone.contract.raw import simplified
 from loadstone.errors import Failed, Invalid
-from loadstone.ports.arrays import counting, integer, whole
+from loadstone.rows.arrays import counting, integer, whole
 from loadstone.windows import Window
 
 if TYPE_CHECKING:
-    from loadstone.engine import Session
+    from loadstone.rows.engine import Session
 
 ROWS = "_loadstone_rows"
 _PLACE = "_loadstone_place"
@@ -41,7 +41,7 @@ class Sql:
 
     @cached_property
     def _session(self) -> "Session":
-        from loadstone.engine import session
+        from loadstone.rows.engine import session
 
         return self._resources.enter_context(session(self.window.timezone))
 
@@ -84,7 +84,7 @@ class Sql:
     def _try(self, sql: str, table: pa.Table, what: str) -> pa.Table:
         import duckdb
 
-        from loadstone.engine import cause
+        from loadstone.rows.engine import cause
 
         try:
             return self.query(sql, table)

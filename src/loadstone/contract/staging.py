@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loadstone.ports.staged import GROUP_ROWS
+from loadstone.rows.staged import GROUP_ROWS
 
 _MOST_BYTES = 48 << 20
 

@@ -11,7 +11,7 @@ from loadstone.contract import days, zones
 from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.numbers import POINT, read_numbers
-from loadstone.ports.arrays import all_between, each_distinct, flags, holds, integer, matches, only, text, texts
+from loadstone.rows.arrays import all_between, each_distinct, flags, holds, integer, matches, only, text, texts
 from loadstone.spec.columns import COUNTED_FORMATS, Column
 
 ARROW_TYPES = {"date": pa.date32(), "timestamp": pa.timestamp("us"), "timestamptz": pa.timestamp("us", "UTC")}

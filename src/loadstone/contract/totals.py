@@ -13,9 +13,9 @@ from loadstone.contract.numbers import COMMA, POINT, read_numbers
 from loadstone.contract.raw import cleaned, raw
 from loadstone.contract.replay import Replay
 from loadstone.errors import Problem
-from loadstone.ports.arrays import counting, flags, integer, whole
-from loadstone.ports.cells import CELLS, Kind, is_kind
 from loadstone.ports.reading import Chunk, Malformed
+from loadstone.rows.arrays import counting, flags, integer, whole
+from loadstone.rows.cells import CELLS, Kind, is_kind
 from loadstone.spec.columns import Column
 
 _WORDS = (

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.converted import Converted
-from loadstone.ports.arrays import flags, holds, integer, integers, only
+from loadstone.rows.arrays import flags, holds, integer, integers, only
 
 DAY = 86_400_000_000
 _MICROSECOND = timedelta(microseconds=1)

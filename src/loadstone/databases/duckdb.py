@@ -9,8 +9,8 @@ from pathlib import Path
 
 import duckdb
 
-from loadstone import engine
 from loadstone.errors import Failed
+from loadstone.rows import engine
 
 WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
 _DEFAULT_WAIT_SECONDS = 120

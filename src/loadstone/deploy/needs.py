@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from loadstone.connections import EMBEDDED_WAREHOUSE, Connection, Connections
+from loadstone.diagnostics.locality import on_one_disk
 from loadstone.errors import Invalid, Problem
 from loadstone.spec import templates
 from loadstone.spec.project import Job
-from loadstone.steps.locality import on_one_disk
 
 _USED_UNNAMED = ("smtp_default", "aws_default", "google_cloud_default", "sftp_default")
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import duckdb
 
-from loadstone import engine
 from loadstone.connections import Connection, Connections
 from loadstone.databases import DATABASES
 from loadstone.databases.duckdb import connect
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.link import LiveLink
-from loadstone.ports.publishing import Result, Rows
+from loadstone.ports.publishing import Result
+from loadstone.rows import engine
+from loadstone.rows.staged import Rows
 from loadstone.sqltext import quote
 from loadstone.storage.local import LocalFiles
 

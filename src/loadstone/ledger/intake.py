@@ -119,7 +119,7 @@ def _changed(paths: list[str]) -> Problem:
 def _overwritten(path: str, twin: Delivery) -> Problem:
     return Problem(
         f"{path} changed after being loaded, and now holds the same as {twin.path}.",
-        "Mend the file. If its old rows are to go, rebuild the table with --full-refresh.",
+        "Fix the file. If its old rows are to go, rebuild the table with --full-refresh.",
     )
 
 

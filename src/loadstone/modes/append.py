@@ -6,7 +6,8 @@ from loadstone.ledger import Entry
 from loadstone.ledger.intake import Arrival
 from loadstone.modes.base import Load
 from loadstone.modes.tables import TableMode, overlapping
-from loadstone.ports.publishing import Deliveries, Erase, Rows
+from loadstone.ports.publishing import Deliveries, Erase
+from loadstone.rows.staged import Rows
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, ClassVar
 from loadstone.ledger import Entry
 from loadstone.ledger.intake import Arrival, Intake
 from loadstone.ledger.origin import Origin
-from loadstone.ports.publishing import Change, Rows, TableState
+from loadstone.ports.publishing import Change, TargetState
 from loadstone.records import Position
+from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
@@ -42,7 +43,7 @@ class Load:
 class Held:
     """A target while a commit is being planned."""
 
-    state: TableState
+    state: TargetState
     """As the destination showed it."""
     entry: Entry
     """Its part of the ledger, with the changes that are planned so far."""

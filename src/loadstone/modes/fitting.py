@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from loadstone import engine
-from loadstone.checks import SAMPLE_ROWS
 from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
 from loadstone.ledger.intake import Intake
 from loadstone.modes.targets import Target
 from loadstone.records import Position, Stored
-from loadstone.relation import Fetch, Relation, tag_of
+from loadstone.rows import engine
+from loadstone.rows.checks import SAMPLE_ROWS
+from loadstone.rows.relation import Fetch, Relation, tag_of
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.windows import Window

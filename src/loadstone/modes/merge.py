@@ -7,8 +7,8 @@ from loadstone.ledger.intake import Arrival
 from loadstone.modes.base import Load
 from loadstone.modes.replace import replaced_since
 from loadstone.modes.tables import TableMode, is_older
-from loadstone.ports.publishing import DELIVERY, Merge
-from loadstone.ports.staged import PART
+from loadstone.ports.publishing import Merge
+from loadstone.rows.staged import DELIVERY, PART
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed

@@ -7,12 +7,12 @@ from dataclasses import replace
 from loadstone.ledger import Amendment
 from loadstone.modes.base import Held, Load, Planned, Unchanged
 from loadstone.modes.targets import Target
-from loadstone.ports.publishing import Change, Publication, TableState
+from loadstone.ports.publishing import Change, Publication, TargetState
 
 
 class Plan:
     def __init__(
-        self, targets: Iterable[Target], states: Mapping[str, TableState], *, adopt: bool, full_refresh: bool
+        self, targets: Iterable[Target], states: Mapping[str, TargetState], *, adopt: bool, full_refresh: bool
     ) -> None:
         """Raises Blocked if the pipeline may not load one of the targets."""
         self._targets, self._states = {target.name: target for target in targets}, states

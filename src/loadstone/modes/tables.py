@@ -7,7 +7,8 @@ from loadstone.ledger import Delivery, Entry, Head
 from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.ports.publishing import Erase, Everything, Merge, Rows, Write
+from loadstone.ports.publishing import Erase, Everything, Merge, Write
+from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.outputs import Mode

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from loadstone.errors import Blocked, Invalid
 from loadstone.ledger import Entry
 from loadstone.modes.tables import lacks_windows
-from loadstone.ports.publishing import TableState
+from loadstone.ports.publishing import TargetState
 from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.reach import Feed
 
@@ -37,7 +37,7 @@ class Target:
         except Invalid:
             return None
 
-    def admit(self, state: TableState, *, adopt: bool, full_refresh: bool) -> Entry:
+    def admit(self, state: TargetState, *, adopt: bool, full_refresh: bool) -> Entry:
         """The part of the ledger's entry that still describes the table. Raises Blocked if loading could do harm."""
         head, leader, command = state.entry.head, self.leader, f"loadstone run {self.owner}"
         owner = head.owner if head else None
@@ -67,7 +67,7 @@ class Target:
             )
         return self.held(state)
 
-    def held(self, state: TableState) -> Entry:
+    def held(self, state: TargetState) -> Entry:
         """What the table has, by the ledger. A `replace` left only its last window, which matters to other modes."""
         head, deliveries = state.entry.head, state.entry.deliveries
         if state.lost_its_rows:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from loadstone import sqltext
-from loadstone.checks import Subject
 from loadstone.ledger import Entry, Head
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
 from loadstone.modes.tables import is_older, next_head
 from loadstone.ports.publishing import Derive, Write
+from loadstone.rows.checks import Subject
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job

@@ -7,7 +7,8 @@ from loadstone.errors import Blocked
 from loadstone.ledger import Entry
 from loadstone.modes.base import Load
 from loadstone.modes.tables import TableMode
-from loadstone.ports.publishing import Between, Erase, Rows
+from loadstone.ports.publishing import Between, Erase
+from loadstone.rows.staged import Rows
 from loadstone.spec.reach import Feed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window

@@ -9,14 +9,13 @@ from typing import Any, Protocol
 from loadstone.errors import Problem
 from loadstone.ledger import Amendment, Edition, Entry
 from loadstone.records import CheckReport
+from loadstone.rows.staged import Rows
 from loadstone.spec.outputs import Check
 from loadstone.windows import Window
 
-DELIVERY = "_delivery"
-
 
 @dataclass(frozen=True)
-class TableState:
+class TargetState:
     """A table as it is now, and what the ledger says of it."""
 
     entry: Entry
@@ -27,17 +26,6 @@ class TableState:
     def lost_its_rows(self) -> bool:
         """Whether someone has emptied or dropped it since the last load."""
         return self.entry.head is not None and self.entry.head.has_rows and not self.has_rows
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Staged rows."""
-
-    sql: str
-    """A DuckDB query over local Parquet files."""
-    columns: dict[str, str]
-    """Their DuckDB types, by name."""
-    count: int
 
 
 @dataclass(frozen=True)
@@ -126,7 +114,7 @@ Change = Write | Derive | PutFile
 class Publication:
     """Changes that are committed together with their ledger entries, or not at all."""
 
-    expected: Mapping[str, TableState]
+    expected: Mapping[str, TargetState]
     """The state of each table that the changes were planned for."""
     changes: Sequence[Change]
     ledger: Mapping[str, Amendment]
@@ -175,7 +163,7 @@ class Destination(Protocol):
     def staying_connected(self) -> AbstractContextManager[None]:
         """Calls in this block may share one login. No code of the user's may run in it, as that might fork."""
 
-    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         """`heads_only` leaves out the deliveries, which may be many."""
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:

@@ -6,13 +6,6 @@ from pathlib import Path
 from loadstone.errors import Problem
 from loadstone.records import SourceReport
 
-PART = "_loadstone_part"
-"""An INTEGER column of the accepted rows: the index of the row's part."""
-LINE = "_loadstone_line"
-"""A BIGINT column of the accepted rows: the line on which the record starts."""
-GROUP_ROWS = 122_880
-"""The rows in one of DuckDB's groups. From Parquet whose groups are a little larger, it writes a table twice."""
-
 
 @dataclass(frozen=True)
 class Evidence:

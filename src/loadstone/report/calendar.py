@@ -6,8 +6,8 @@ from datetime import date, datetime, timedelta
 from enum import Enum
 from zoneinfo import ZoneInfo
 
-from loadstone.history import History
 from loadstone.records import RunRecord, Status
+from loadstone.report.history import History
 from loadstone.report.words import has_warnings
 from loadstone.windows import Calendar, Window
 

@@ -12,11 +12,11 @@ from markupsafe import Markup
 
 from loadstone.connections import Connections
 from loadstone.errors import Invalid, LoadstoneError, Problem
-from loadstone.history import History
 from loadstone.records import RunRecord
 from loadstone.report import terminal, words
 from loadstone.report.calendar import MARKS, Grid, mark_of, standing_runs
 from loadstone.report.chart import Chart
+from loadstone.report.history import History
 from loadstone.report.html import render, source_of
 from loadstone.report.state import TONES, State
 from loadstone.spec.pipeline import After
@@ -76,7 +76,7 @@ def render_report(
     """
     now = datetime.now(UTC)
     jobs, broken = project.lint()
-    names = [name for name in project.files() if only is None or name in only]
+    names = [name for name in project.pipeline_files() if only is None or name in only]
     room = Room.for_each_of(len(names))
     sections = [
         _section(project, connections, name, jobs.get(name), broken.get(name, []), room, run, now) for name in names

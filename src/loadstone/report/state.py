@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from loadstone.errors import Problem, counted
-from loadstone.history import History
 from loadstone.records import RunRecord, Status
+from loadstone.report.history import History
 from loadstone.report.words import has_warnings, rerun_command
 from loadstone.windows import Window
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from loadstone import plugins
-from loadstone.spec.after_load import FollowUp, Notify
+from loadstone.spec.notify import Notify
 from loadstone.spec.outputs import Output
 from loadstone.spec.source import BaseSource
+from loadstone.spec.then import FollowUp
 from loadstone.spec.values import Duration, Model, Name, Names, Timezone, one_of
 from loadstone.windows import normal_cron
 

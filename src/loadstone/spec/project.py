@@ -83,7 +83,7 @@ class Project:
         document = read_document(self.root / SETTINGS, SETTINGS)
         return validate(Settings, document, document.data)
 
-    def files(self) -> dict[str, Path]:
+    def pipeline_files(self) -> dict[str, Path]:
         """The pipeline files, by name."""
         found = sorted(each for each in self.pipelines_folder.iterdir() if each.suffix.lower() in (".yaml", ".yml"))
         return {path.stem: path for path in found if not path.name.startswith((".", "~"))}
@@ -102,7 +102,7 @@ class Project:
         """The pipelines that are right, and the problems of the others."""
         jobs: dict[str, Job] = {}
         problems: dict[str, list[Problem]] = {}
-        for name in self.files():
+        for name in self.pipeline_files():
             try:
                 jobs[name] = self.job(name)
             except Invalid as error:
@@ -111,7 +111,7 @@ class Project:
         return {name: job for name, job in jobs.items() if name not in problems}, problems
 
     def _read(self, name: str) -> tuple[Pipeline, Document]:
-        files = self.files()
+        files = self.pipeline_files()
         path = files.get(name) or files.get(Path(name).stem if name.endswith((".yaml", ".yml")) else name)
         if path is None:
             hint = suggest(name, files) or "Make one with `loadstone add FILE`."

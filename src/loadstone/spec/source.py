@@ -53,7 +53,7 @@ class BaseSource(Model):
 
     @property
     def read_options(self) -> ReadOptions:
-        return self if isinstance(self, ReadOptions) else ReadOptions()
+        return ReadOptions()
 
     @property
     def path(self) -> str | None:
@@ -77,4 +77,12 @@ class BaseSource(Model):
 
     def with_code_known(self, folder: Path) -> Self:
         """The model, completed by what its functions show. `folder` holds the pipeline's Python files."""
+        return self
+
+
+class ParsedSource(ReadOptions, BaseSource):
+    """A source whose bytes go through `sources.formats`."""
+
+    @property
+    def read_options(self) -> ReadOptions:
         return self

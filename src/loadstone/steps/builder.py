@@ -10,12 +10,12 @@ from typing import Any
 
 import duckdb
 
-from loadstone import engine, sqltext
+from loadstone import sqltext
 from loadstone.destinations.files.formats import write_file
 from loadstone.errors import Failed
-from loadstone.ports.publishing import Rows
-from loadstone.ports.staged import PART
-from loadstone.relation import Relation, among, save
+from loadstone.rows import engine
+from loadstone.rows.relation import Relation, among, save
+from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
 from loadstone.spec.queries import whole_table
 from loadstone.sqltext import quote

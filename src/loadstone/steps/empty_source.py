@@ -1,8 +1,8 @@
 """Stands in for a source that gave no rows, and so did not show its columns."""
 
-from loadstone import engine
-from loadstone.ports.staged import LINE, PART
-from loadstone.relation import Relation, save
+from loadstone.rows import engine
+from loadstone.rows.relation import Relation, save
+from loadstone.rows.staged import LINE, PART
 from loadstone.sqltext import quote
 from loadstone.workspace.manifests import Extracted, extract_step
 from loadstone.workspace.run import Attempt, Run

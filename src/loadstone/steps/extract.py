@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from loadstone import engine
 from loadstone.contract import apply_contract
 from loadstone.ledger import Entry, intake
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
 from loadstone.ports.reading import Part, Reading, Source, open_source
-from loadstone.ports.staged import LINE, PART, Typed
+from loadstone.ports.staged import Typed
 from loadstone.records import Position, SourceReport
-from loadstone.relation import Relation, visible
+from loadstone.rows import engine
+from loadstone.rows.relation import Relation, visible
+from loadstone.rows.staged import LINE, PART
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec.reach import Feed
 from loadstone.spec.source import BaseSource

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from loadstone.dataframes import arrow_stream
+from loadstone.rows.dataframes import arrow_stream
 from loadstone.spec.lineage import RUN_PARAMETER
 from loadstone.user_code import RunContext
 

@@ -22,7 +22,7 @@ def current(first: Run) -> Run:
 
 
 def is_outdated(run: Run, times_cleared: int) -> bool:
-    """Whether a task was cleared after the run began. Whatever was mended before that, the run has not seen it."""
+    """Whether a task was cleared after the run began. Whatever was fixed before that, the run has not seen it."""
     begun = run.manifest(manifests.BEGIN, Begun)
     if not (begun and begun.request):
         return times_cleared > 0

@@ -5,15 +5,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from loadstone import checks, engine
 from loadstone.errors import Blocked, Invalid, Problem
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.modes.fitting import Fitting, Staged
 from loadstone.modes.targets import Target
-from loadstone.ports.publishing import DELIVERY
 from loadstone.records import PREVIEW_ROWS, OutputReport
-from loadstone.relation import Relation
+from loadstone.rows import checks, engine
+from loadstone.rows.relation import Relation
+from loadstone.rows.staged import DELIVERY
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from loadstone import engine
-from loadstone.checks import SAMPLE_ROWS
 from loadstone.errors import Blocked, Problem, counted
-from loadstone.ports.staged import LINE, PART
 from loadstone.records import SourceReport
+from loadstone.rows import engine
+from loadstone.rows.checks import SAMPLE_ROWS
+from loadstone.rows.staged import LINE, PART
 from loadstone.spec.project import Job
 from loadstone.spec.values import allowed_rows
 from loadstone.sqltext import quote
@@ -37,7 +37,7 @@ def _counts(job: Job, name: str, report: SourceReport) -> Iterator[Problem]:
         yield Problem(
             f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
             f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
-            f"See them with `loadstone rejects {job.name}`. Mend the data or the contract, or raise `max_rejected`.",
+            f"See them with `loadstone rejects {job.name}`. Fix the data or the contract, or raise `max_rejected`.",
             job.where("sources", name, "max_rejected"),
             [each.model_dump(exclude={"source", "record"}) for each in report.worst[:SAMPLE_ROWS]],
         )
@@ -61,7 +61,7 @@ def _repeats(attempt: Attempt[Manifest], name: str, extracted: Extracted) -> Ite
             found = engine.sample(session, f"from ({worst}) order by value, {PART}, {LINE}", 2 * SAMPLE_ROWS)
         yield Problem(
             f"`{column}` of `{name}` must be unique, but has {counted(count, 'value')} on several rows.",
-            "Mend the data. If later rows correct earlier ones, drop `unique` and merge with `latest_by`.",
+            "Fix the data. If later rows correct earlier ones, drop `unique` and merge with `latest_by`.",
             job.where("sources", name, "columns", column),
             [
                 {"file": parts[row[PART]].name, "line": row[LINE], "column": column, "value": row["value"]}

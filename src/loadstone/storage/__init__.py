@@ -8,9 +8,9 @@ from pathlib import Path
 from loadstone.connections import Connections
 from loadstone.errors import Invalid
 from loadstone.storage.local import LocalFiles
-from loadstone.storage.location import FileInfo, Files, Location
+from loadstone.storage.location import FileInfo, FileSystem, Location
 
-__all__ = ["FileInfo", "Files", "Location", "locate"]
+__all__ = ["FileInfo", "FileSystem", "Location", "locate"]
 
 _MODULES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "sftp": "sftp"}
 
@@ -23,6 +23,6 @@ def locate(address: str, root: Path, connections: Connections, connection: str |
     scheme = url[1].lower()
     if scheme not in _MODULES:
         hint = "Use a path, or an address that starts with s3://, gs:// or sftp://. To read a URL, use `http:`."
-        raise Invalid(f"Files cannot be reached by {scheme}://.", hint=hint)
+        raise Invalid(f"FileSystem cannot be reached by {scheme}://.", hint=hint)
     location: Location = import_module(f"{__name__}.{_MODULES[scheme]}").locate(url[2], connections, connection)
     return location

@@ -24,11 +24,11 @@ class Folder:
     @property
     def local_path(self) -> Path | None:
         """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
-        files = self.location.files
+        files = self.location.file_system
         return files.root / self.location.path if isinstance(files, LocalFiles) else None
 
     def names(self) -> list[str]:
-        return self.location.files.children(self.location.path)
+        return self.location.file_system.children(self.location.path)
 
     def read(self, name: str, model: type[S]) -> S | None:
         text = self.read_bytes(name)
@@ -36,22 +36,24 @@ class Folder:
 
     def read_bytes(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
-            return self.location.files.read(self._path(name))
+            return self.location.file_system.read(self._path(name))
         return None
 
     def write(self, name: str, value: Stored, *, only_if_absent: bool = False) -> None:
-        self.location.files.write(self._path(name), value.model_dump_json().encode(), only_if_absent=only_if_absent)
+        self.location.file_system.write(
+            self._path(name), value.model_dump_json().encode(), only_if_absent=only_if_absent
+        )
 
     def put(self, local: Path, name: str) -> str:
         """Move a local file in, and give its name back."""
-        self.location.files.put(local, self._path(name), move=True)
+        self.location.file_system.put(local, self._path(name), move=True)
         return name
 
     def get(self, name: str, scratch: Path) -> Path:
-        return self.location.files.get(self._path(name), scratch)
+        return self.location.file_system.get(self._path(name), scratch)
 
     def remove(self, name: str) -> None:
-        self.location.files.remove(self._path(name))
+        self.location.file_system.remove(self._path(name))
 
     def _path(self, name: str) -> str:
         return (self.location / name).path

@@ -13,7 +13,7 @@ class FileInfo:
     """Changes whenever the file is written: its time of change, or its ETag."""
 
 
-class Files(Protocol):
+class FileSystem(Protocol):
     """One file system. Paths are whole and use `/`. A missing file raises FileNotFoundError."""
 
     def find(self, pattern: str) -> list[FileInfo]:
@@ -42,11 +42,11 @@ class Files(Protocol):
 
 @dataclass(frozen=True)
 class Location:
-    files: Files
+    file_system: FileSystem
     path: str
 
     def __truediv__(self, name: str) -> "Location":
         return replace(self, path=f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
-        return self.files.label(self.path)
+        return self.file_system.label(self.path)

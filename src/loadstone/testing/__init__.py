@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite(f"{__name__}.conformance", f"{__name__}.project")
 
-from loadstone.testing.conformance import Conformance, Warehouse  # noqa: E402
+from loadstone.testing.conformance import Conformance, WarehouseUnderTest  # noqa: E402
 from loadstone.testing.project import ScratchProject  # noqa: E402
 
-__all__ = ["Conformance", "ScratchProject", "Warehouse"]
+__all__ = ["Conformance", "ScratchProject", "WarehouseUnderTest"]

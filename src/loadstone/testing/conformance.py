@@ -23,7 +23,7 @@ _TOTALS = """totals:
 
 
 @dataclass
-class Warehouse:
+class WarehouseUnderTest:
     project: ScratchProject
     """Its `warehouse` connection points at an empty destination."""
     execute: Callable[[str], object]
@@ -33,7 +33,7 @@ class Warehouse:
 
 
 class Conformance:
-    """A subclass needs a fixture `warehouse`, which gives a new `Warehouse` for each test."""
+    """A subclass needs a fixture `warehouse`, which gives a new `WarehouseUnderTest` for each test."""
 
     @pytest.fixture(autouse=True)
     def _without_own_connections(self) -> Iterator[None]:
@@ -44,12 +44,12 @@ class Conformance:
 
     @pytest.fixture(autouse=True)
     def _expecting_gaps(
-        self, request: pytest.FixtureRequest, _without_own_connections: None, warehouse: Warehouse
+        self, request: pytest.FixtureRequest, _without_own_connections: None, warehouse: WarehouseUnderTest
     ) -> None:
         if reason := warehouse.gaps.get(request.node.originalname) or warehouse.gaps.get(request.node.name):
             request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
 
-    def test_values_of_every_type_arrive_exactly(self, warehouse: Warehouse) -> None:
+    def test_values_of_every_type_arrive_exactly(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         project.pipeline(r"""
             timezone: Europe/Berlin
@@ -77,7 +77,7 @@ class Conformance:
             "wall": "2026-03-29T02:30:00.000001",
         }
 
-    def test_replace_swaps_the_rows_but_never_for_an_older_window(self, warehouse: Warehouse) -> None:
+    def test_replace_swaps_the_rows_but_never_for_an_older_window(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, "mode: replace")
         project.run(*day(project, 2, "a=1", "b=2"))
@@ -86,7 +86,7 @@ class Conformance:
         assert table(project) == "c=3"
 
     @pytest.mark.parametrize("mode", [APPEND, WINDOW])
-    def test_a_day_loaded_again_replaces_only_itself(self, warehouse: Warehouse, mode: str) -> None:
+    def test_a_day_loaded_again_replaces_only_itself(self, warehouse: WarehouseUnderTest, mode: str) -> None:
         project = warehouse.project
         define(project, DAILY, mode, top="timezone: America/New_York")
         project.run(*day(project, 8, "c=3"))
@@ -94,7 +94,7 @@ class Conformance:
         assert _changes(project.run(*day(project, 7, "a=10"))) == (1, 0, 2, 0)
         assert table(project) == "a=10 c=3"
 
-    def test_merge_lets_the_later_window_win_and_keeps_users_columns(self, warehouse: Warehouse) -> None:
+    def test_merge_lets_the_later_window_win_and_keeps_users_columns(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, MERGE)
         project.run(*day(project, 3, "a=3", "b=3"))
@@ -105,7 +105,7 @@ class Conformance:
         assert table(project) == "a=5 b=4 c=5 d=4"
         assert project.rows("t where remark = 7", "id") == [("a",)]
 
-    def test_latest_by_wins_against_stored_rows(self, warehouse: Warehouse) -> None:
+    def test_latest_by_wins_against_stored_rows(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, SNAPSHOT, MERGE + ", latest_by: day")
         deliver(project, "s.csv", "a,2026-03-02,2", "a,2026-03-01,1", "b,,1", "c,2026-03-02,1", "d,2026-03-02,1")
@@ -114,7 +114,9 @@ class Conformance:
         assert _changes(project.run()) == (0, 2, 0, 2)
         assert table(project) == "a=2 b=2 c=2 d=1"
 
-    def test_a_merge_counts_each_staged_row_once_though_a_stored_key_is_on_two_rows(self, warehouse: Warehouse) -> None:
+    def test_a_merge_counts_each_staged_row_once_though_a_stored_key_is_on_two_rows(
+        self, warehouse: WarehouseUnderTest
+    ) -> None:
         project = warehouse.project
         define(project, DAILY, MERGE)
         project.run(*day(project, 1, "a=1"))
@@ -133,7 +135,7 @@ class Conformance:
         assert [(it.inserted, it.updated, it.superseded) for it in effects] == [(1, 1, 1)]
         assert table(project) == "a=2 a=2 b=3 b=3 c=2"
 
-    def test_new_files_load_once_and_a_correction_replaces_its_own_rows(self, warehouse: Warehouse) -> None:
+    def test_new_files_load_once_and_a_correction_replaces_its_own_rows(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, NEW_FILES + ", on_change: correction", APPEND)
         deliver(project, "in/it's 100%.csv", "a,2026-03-01,1")
@@ -144,7 +146,7 @@ class Conformance:
         project.run()
         assert table(project) == "b=2 c=3"
 
-    def test_warehouse_sql_sees_the_new_rows_and_its_check_undoes_all(self, warehouse: Warehouse) -> None:
+    def test_warehouse_sql_sees_the_new_rows_and_its_check_undoes_all(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, MERGE, more=_TOTALS)
         project.run(*day(project, 1, "a=1000"))
@@ -154,7 +156,7 @@ class Conformance:
         assert table(project) == "a=1000 late=5"
         assert [(date, Decimal(n)) for date, n in project.rows("totals", "day", "n")] == [("2026-03-01", Decimal(1005))]
 
-    def test_a_failure_in_the_second_table_leaves_the_first_and_the_ledger(self, warehouse: Warehouse) -> None:
+    def test_a_failure_in_the_second_table_leaves_the_first_and_the_ledger(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, NEW_FILES, APPEND)
         deliver(project, "in/one.csv", "a,2026-03-01,1")
@@ -167,7 +169,7 @@ class Conformance:
         project.run()
         assert table(project) == "a=1 b=2"
 
-    def test_a_dry_run_tells_the_plan_and_changes_nothing(self, warehouse: Warehouse) -> None:
+    def test_a_dry_run_tells_the_plan_and_changes_nothing(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, MERGE)
         assert _changes(project.run(*day(project, 1, "a=1"), "--dry-run")) == (1, 0, 0, 0)
@@ -177,7 +179,7 @@ class Conformance:
         assert table(project) == "a=1"
         assert planned == _changes(project.run("--date", "2026-03-02")) == (1, 1, 0, 0)
 
-    def test_a_new_column_is_added(self, warehouse: Warehouse) -> None:
+    def test_a_new_column_is_added(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, APPEND, sql="select id, n from s")
         project.run(*day(project, 1, "a=1"))
@@ -185,7 +187,7 @@ class Conformance:
         project.run(*day(project, 2, "b=2"))
         assert project.rows("t", "id", "day") == [("a", None), ("b", "2026-03-02")]
 
-    def test_a_column_of_its_own_is_widened(self, warehouse: Warehouse) -> None:
+    def test_a_column_of_its_own_is_widened(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, APPEND, sql="select id, cast(n + 0.25 as decimal(5, 2)) as n from s")
         project.run(*day(project, 1, "a=1"))
@@ -201,7 +203,9 @@ class Conformance:
             ("date", "timestamp '2026-03-01 00:00:00'", "timestamp '2026-03-01 08:00:00'"),
         ],
     )
-    def test_a_users_column_never_rounds_or_cuts(self, warehouse: Warehouse, kind: str, fits: str, misfit: str) -> None:
+    def test_a_users_column_never_rounds_or_cuts(
+        self, warehouse: WarehouseUnderTest, kind: str, fits: str, misfit: str
+    ) -> None:
         project = warehouse.project
         warehouse.execute(f"create table t (v {kind})")
         project.pipeline(f"outputs:\n  t: {{sql: select {fits} as v}}")
@@ -211,7 +215,7 @@ class Conformance:
         project.run(code=BLOCKED, says=["`v`"])
         assert project.rows("t", "v") == before != []
 
-    def test_a_table_with_other_rows_needs_adopting(self, warehouse: Warehouse) -> None:
+    def test_a_table_with_other_rows_needs_adopting(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         warehouse.execute("create table t (n bigint)")
         warehouse.execute("insert into t (n) values (0)")
@@ -223,7 +227,7 @@ class Conformance:
         assert table(project) == "a=1 None=0"
 
     @pytest.mark.parametrize("damage", ["delete from t where true", "drop table t"])
-    def test_a_damaged_table_is_refilled_whole_or_not_at_all(self, warehouse: Warehouse, damage: str) -> None:
+    def test_a_damaged_table_is_refilled_whole_or_not_at_all(self, warehouse: WarehouseUnderTest, damage: str) -> None:
         project = warehouse.project
         define(project, DAILY, APPEND)
         project.run(*day(project, 1, "a=1"))
@@ -232,7 +236,7 @@ class Conformance:
         project.run("--full-refresh", "--date", "2026-03-02")
         assert table(project) == "a=1 b=2"
 
-    def test_a_batch_is_committed_once_and_a_stale_one_never(self, warehouse: Warehouse) -> None:
+    def test_a_batch_is_committed_once_and_a_stale_one_never(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, DAILY, APPEND)
         first = staged_run(project, day(project, 1, "a=1")[1])
@@ -244,7 +248,7 @@ class Conformance:
             status_of_load(slow)
         assert table(project) == "a=3"
 
-    def test_a_plan_for_an_earlier_state_is_not_applied(self, warehouse: Warehouse) -> None:
+    def test_a_plan_for_an_earlier_state_is_not_applied(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project, NEW_FILES, APPEND)
         deliver(project, "in/one.csv", "a,2026-03-01,1")
@@ -263,7 +267,7 @@ class Conformance:
             assert status_of_load(loser) == "unchanged"
         assert (len(refusals), table(project)) == (1, "a=1")
 
-    def test_sql_cannot_write(self, warehouse: Warehouse) -> None:
+    def test_sql_cannot_write(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
         define(project)
         deliver(project, "s.csv", "a,2026-03-01,1")

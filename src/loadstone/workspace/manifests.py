@@ -10,7 +10,7 @@ from loadstone.ledger.intake import Intake
 from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Evidence
 from loadstone.records import OutputReport, Position, SourceReport, Stored
-from loadstone.relation import Relation
+from loadstone.rows.relation import Relation
 from loadstone.windows import Window
 
 WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
@@ -24,7 +24,7 @@ def split_step(source: str) -> str:
     return f"split.{source}"
 
 
-def follow_up_step(index: int) -> str:
+def then_step(index: int) -> str:
     return f"then.{index + 1}"
 
 

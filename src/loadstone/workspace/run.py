@@ -9,11 +9,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
-from loadstone import engine
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.masking import mask_all
 from loadstone.records import RunRecord, Status
+from loadstone.rows import engine
 from loadstone.spec.project import Job
 from loadstone.spec.workers import is_many_files
 from loadstone.storage.folder import Folder
@@ -128,7 +128,7 @@ class Run:
             manifests.VALIDATE,
             manifests.TRANSFORM,
             manifests.LOAD,
-            *map(manifests.follow_up_step, range(len(pipeline.then))),
+            *map(manifests.then_step, range(len(pipeline.then))),
         ]
 
     def _store(self, step: str, manifest: Manifest) -> None:

@@ -16,7 +16,7 @@ from loadstone.workspace.store import Store
 
 def connections_of(project: Project) -> Connections:
     """Outside a task: those of the environment and .env, and then those that only Airflow has."""
-    from loadstone.airflow.connections import lookup
+    from loadstone.airflow_home.lookup import lookup
 
     return Connections(lookup(project))
 
@@ -63,7 +63,7 @@ class Workspace:
         return Outlet(self.warehouse, targets_of(self.job.name, flows, [name_of(it.table) for it in flows], name_of))
 
     @cached_property
-    def files(self) -> Outlet | None:
+    def file_outputs(self) -> Outlet | None:
         if not (flows := self.job.flows_of(Kind.FILE)):
             return None
         from loadstone.destinations.files import FileDestination
@@ -76,7 +76,7 @@ class Workspace:
     @property
     def outlets(self) -> list[Outlet]:
         """In the order of their commits."""
-        return [each for each in (self.tables, self.files) if each]
+        return [each for each in (self.tables, self.file_outputs) if each]
 
     def locate(self, path: str, connection: str | None) -> Location:
         return locate(path, self.job.project.root, self.connections, connection)

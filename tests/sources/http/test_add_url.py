@@ -2,7 +2,8 @@ from base64 import b64encode
 
 import pytest
 from support.api import Reply
-from support.project import FAILED
+
+from loadstone.testing.project import FAILED
 
 
 def written(project, name):

@@ -7,7 +7,8 @@ from urllib.parse import quote, urlsplit
 import pytest
 from support.api import Api, Reply
 from support.mail import Certificate
-from support.project import FAILED
+
+from loadstone.testing.project import FAILED
 
 SECRET = "quiet/horse42+&é"
 TOKEN = "quiet/horse42+&="

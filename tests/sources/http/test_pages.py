@@ -5,7 +5,8 @@ import threading
 import pytest
 from support.api import Reply
 from support.programs import free_port
-from support.project import BLOCKED, FAILED
+
+from loadstone.testing.project import BLOCKED, FAILED
 
 CSV = {"Content-Type": "text/csv"}
 ONE = [{"id": 1}]

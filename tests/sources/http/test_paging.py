@@ -1,6 +1,7 @@
 import pytest
 from support.api import Reply
-from support.project import FAILED, INVALID
+
+from loadstone.testing.project import FAILED, INVALID
 
 CSV = {"Content-Type": "text/csv"}
 

@@ -1,4 +1,4 @@
-from support.project import FAILED, INVALID
+from loadstone.testing.project import FAILED, INVALID
 
 
 def written(project, name):

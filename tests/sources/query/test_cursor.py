@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import product
 
 import pytest
-from support.project import FAILED, INVALID
+
+from loadstone.testing.project import FAILED, INVALID
 
 
 def add(shop, *rows):

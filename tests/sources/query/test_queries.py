@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.programs import free_port, wait_until
-from support.project import FAILED, INVALID
+
+from loadstone.testing.project import FAILED, INVALID
 
 IN_WINDOW = "select id from u where t >= $start and t < $end"
 

@@ -1,6 +1,7 @@
 import pytest
 from support.postgres import execute
-from support.project import BLOCKED
+
+from loadstone.testing.project import BLOCKED
 
 UUID = "12345678-1234-5678-1234-567812345678"
 INSTANT = "TIMESTAMP WITH TIME ZONE"

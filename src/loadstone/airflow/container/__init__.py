@@ -1,1 +1,1 @@
-"""Airflow's services for one project, each in a container."""
+"""The module that deployed files run."""

@@ -18,11 +18,11 @@ from airflow.sdk.exceptions import (
     AirflowTaskTimeout,
 )
 
-from loadstone.airflow.home import DAGS
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks import ending, other_runs, redoing, steps, stopping, turns, workers
 from loadstone.airflow.tasks.output import logged_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
+from loadstone.airflow_home.home import DAGS
 from loadstone.errors import Failed, LoadstoneError
 from loadstone.masking import mask, mask_all
 from loadstone.report.terminal import print_problems, problem_in_one_line
@@ -96,7 +96,7 @@ def _attempt(task: Task) -> Any:
 
 
 def _print_origin(task: Task, error: BaseException) -> None:
-    """The traceback of the error that started it, for whoever mends the code."""
+    """The traceback of the error that started it, for whoever fixes the code."""
     while isinstance(error, LoadstoneError) and error.__cause__:
         error = error.__cause__
     if not isinstance(error, LoadstoneError):

@@ -5,11 +5,11 @@ from typing import Any
 from urllib.parse import quote
 
 from airflow.sdk.exceptions import AirflowSkipException
-from airflow.sdk.execution_time.comms import GetDagRun
 
+from loadstone.airflow import internals
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks.stopping import stopped_at, stopped_by_hand
-from loadstone.airflow.tasks.task import ERROR, RUN, Task, ask_supervisor
+from loadstone.airflow.tasks.task import ERROR, RUN, Task
 from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
 from loadstone.records import RunRecord
 from loadstone.report.terminal import print_record
@@ -135,7 +135,7 @@ def _backfill_goes_on(task: Task, record: RunRecord) -> bool:
         states = instance.get_task_states(dag_id, task_ids=[instance.task_id], logical_dates=dates)
         for run_id, state in states.items():
             if run_id != instance.run_id and state[instance.task_id] not in ("success", "failed", "skipped"):
-                other = ask_supervisor(GetDagRun(dag_id=dag_id, run_id=run_id))
+                other = internals.dag_run(dag_id, run_id)
                 if other.run_type == "backfill" and other.state in ("queued", "running"):
                     return True
     return False

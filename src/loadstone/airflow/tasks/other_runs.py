@@ -1,16 +1,15 @@
 """Starts runs of the same DAG for windows that would otherwise get none."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import partial
 from itertools import islice
 
-from airflow.sdk.execution_time.comms import TriggerDagRun
-
-from loadstone.airflow.tasks.task import WINDOW, Task, ask_supervisor
+from loadstone.airflow import internals
+from loadstone.airflow.tasks.task import WINDOW, Task
 from loadstone.airflow.trigger_form import DATE
-from loadstone.history import History
 from loadstone.records import Status
+from loadstone.report.history import History
 from loadstone.windows import Window, parse_moment
 
 AFTER = "after__"
@@ -78,6 +77,5 @@ def _not_started(task: Task, runs: Iterator[tuple[str, str]]) -> Iterator[tuple[
 
 
 def _start(task: Task, run_id: str, window: str) -> None:
-    dag_id = task.instance.dag_id
-    ask_supervisor(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf={DATE: window}, run_after=datetime.now(UTC)))
+    internals.start_run(task.instance.dag_id, run_id, {DATE: window})
     task.say(f"Started the run {run_id}, for the window {window}.")

@@ -1,4 +1,4 @@
-"""Makes a cleared task work on what the user has mended.
+"""Makes a cleared task work on what the user has fixed.
 
 Airflow clears a task and those after it, but the rows were read by the tasks before it. So the first task that runs
 after any clearing starts a new run, and each task first does the earlier steps that this run lacks.

@@ -13,8 +13,8 @@ from loadstone.airflow.tasks.turns import wait_for_turn
 from loadstone.records import OutputReport
 from loadstone.report import terminal
 from loadstone.steps import begin as begin_step
-from loadstone.steps import follow_up
 from loadstone.steps import load as load_step
+from loadstone.steps import then as then_step
 from loadstone.steps import transform as transform_step
 from loadstone.steps import validate as validate_step
 from loadstone.workspace import manifests
@@ -107,7 +107,7 @@ def load(task: Task) -> dict[str, Any]:
 
 
 def then(task: Task) -> None:
-    follow_up.follow_up(task.run, int(task.operator.subject) - 1)
+    then_step.run_then(task.run, int(task.operator.subject) - 1)
 
 
 def _in_words(outputs: dict[str, OutputReport]) -> Iterator[str]:

@@ -7,9 +7,9 @@ does not set the run's state, and later takes the skipped tasks for a success.
 from typing import Any
 
 from airflow.sdk import TriggerRule
-from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_FOLLOWED, XCOM_SKIPMIXIN_KEY, XCOM_SKIPMIXIN_SKIPPED
 from airflow.sdk.exceptions import AirflowSkipException
 
+from loadstone.airflow import internals
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.tasks.task import GAVE_WAY, Task
 from loadstone.errors import Problem, Refused
@@ -66,10 +66,6 @@ def _is_skipped_by_outer_dag(task: Task, first_skipped: StepOperator) -> bool:
             has_run = bool(ended[outer.task_id]["duration"])
             maps_nothing = outer.get_needs_expansion() and {*map(state_of, outer.upstream_task_ids)} <= {"success"}
             return has_run or maps_nothing or outer.trigger_rule in _RULES_THAT_SKIP
-        choice = instance.xcom_pull(task_ids=outer.task_id, key=XCOM_SKIPMIXIN_KEY)
-        if not isinstance(choice, dict):
-            return False
-        followed = choice.get(XCOM_SKIPMIXIN_FOLLOWED, outer.downstream_task_ids)
-        return bool(path & {*choice.get(XCOM_SKIPMIXIN_SKIPPED, ()), *(outer.downstream_task_ids - {*followed})})
+        return bool(path & internals.skipped_by(instance, outer))
 
     return any(map(has_chosen, before))

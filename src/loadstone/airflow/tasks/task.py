@@ -1,24 +1,18 @@
 """One try of a task, and what Airflow can tell it."""
 
-import json
-import os
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import ErrorType
-from airflow.sdk.execution_time import comms, task_runner
-from airflow.sdk.execution_time.secrets.execution_api import ExecutionAPISecretsBackend
-from airflow.sdk.execution_time.supervisor import ensure_secrets_backend_loaded
-from airflow.sdk.execution_time.xcom import XCom
 from airflow.sdk.log import mask_secret
 from rich.console import Console
 
+from loadstone.airflow import internals
 from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.run_window import window_of_run
-from loadstone.connections import Connection, Connections, parse_connection, variable_for
-from loadstone.errors import Failed, Refused
+from loadstone.connections import Connection, Connections
+from loadstone.errors import Refused
 from loadstone.masking import known_secrets, mask, mask_all
 from loadstone.spec.project import Job
 from loadstone.steps import restart
@@ -126,11 +120,11 @@ class Task:
         elif (
             self._states_in_airflow().get(task_id) == "success" and self.run.id == restart.current(self.first_run()).id
         ):
-            XCom.set(key, value, dag_id=instance.dag_id, task_id=task_id, run_id=instance.run_id)
+            internals.set_xcom(instance, task_id, key, value)
 
     def give(self, result: Any) -> None:
         """Does for a stand-in what Airflow does with a task's result."""
-        self.push(XCom.XCOM_RETURN_KEY, mask_all(result))
+        self.push("return_value", mask_all(result))
 
     def sum_up(self, *lines: str) -> None:
         """Airflow's XCom page folds structured values away, but shows text."""
@@ -156,39 +150,11 @@ class Task:
 
     def _find_connection(self, name: str) -> Connection | None:
         fallback = self.operator.setup.lookup
-        found = _ask_airflow(name) or (fallback(name) if fallback else None)
+        found = internals.find_connection(name) or (fallback(name) if fallback else None)
         hand_secrets_to_airflow()
         return found
-
-
-def ask_supervisor(message: Any) -> Any:
-    return task_runner.SUPERVISOR_COMMS.send(message)
 
 
 def hand_secrets_to_airflow() -> None:
     if secrets := known_secrets():
         mask_secret([*secrets])
-
-
-def _ask_airflow(name: str) -> Connection | None:
-    """Searches in Airflow's order. Its own search takes a backend that fails for one that lacks the connection, and
-    a load would then go to the embedded warehouse."""
-    for backend in ensure_secrets_backend_loaded():
-        if isinstance(backend, ExecutionAPISecretsBackend):
-            return _ask_database(name)
-        if type(backend).__name__ == "EnvironmentVariablesBackend":
-            text = os.environ.get(variable_for(name))
-        else:
-            text = (found := backend.get_connection(conn_id=name)) and found.as_json()
-        if text:
-            return parse_connection(name, text)
-    return None
-
-
-def _ask_database(name: str) -> Connection | None:
-    answer = ask_supervisor(comms.GetConnection(conn_id=name))
-    if not isinstance(answer, comms.ErrorResponse):
-        return parse_connection(name, json.dumps(answer.model_dump(by_alias=True)))
-    if answer.error is ErrorType.CONNECTION_NOT_FOUND:
-        return None
-    raise Failed(f"Airflow could not be asked for the connection `{name}`: {answer.error.value}.")

@@ -5,13 +5,13 @@ from typing import Any
 from airflow.sdk.configuration import conf
 
 from loadstone.airflow.tasks.task import Task
+from loadstone.diagnostics.locality import on_one_disk
 from loadstone.errors import Invalid, counted
 from loadstone.report import terminal
 from loadstone.spec import templates
 from loadstone.spec.workers import max_shares, shared_folders
 from loadstone.steps import extract as extract_step
 from loadstone.steps import fan_out
-from loadstone.steps.locality import on_one_disk
 from loadstone.steps.restart import is_outdated
 from loadstone.workspace.manifests import Extracted, Manifest, split_step
 

@@ -12,7 +12,7 @@ from loadstone.destinations.bigquery.service import Service
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import StatementError
 from loadstone.errors import Invalid
-from loadstone.ports.publishing import Result, TableState
+from loadstone.ports.publishing import Result, TargetState
 
 
 def open_destination(connection: Connection, _: Connections, root: Path, timezone: str) -> "BigQuery":
@@ -37,7 +37,7 @@ class BigQuery(SqlDatabase):
         """The transaction itself is in the link's script."""
         return closing(BigQueryLink(self.service, is_dry_run=access is Access.DRY_RUN))
 
-    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         """Its queries share no snapshot, so it is repeated if a load committed between them."""
         while True:
             states = super().survey(tables, heads_only=heads_only)

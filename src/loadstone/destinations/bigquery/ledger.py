@@ -7,12 +7,13 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from loadstone import engine
 from loadstone.destinations.bigquery.dialect import literal
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.ledger_table import HEAD, body_of
 from loadstone.ledger import Amendment, Head
-from loadstone.ports.publishing import Rows, TableState
+from loadstone.ports.publishing import TargetState
+from loadstone.rows import engine
+from loadstone.rows.staged import Rows
 
 _LOCK_ROW = "target = '' and item = 'lock'"
 _MOST_INLINE_DELIVERIES = 100  # a script may be at most 1 MB long
@@ -31,7 +32,7 @@ def change_lock_row(ledger: str, revision: str) -> str:
     return f"update {ledger} set body = {literal(revision)} where {_LOCK_ROW}"
 
 
-def find_moves(ledger: str, expected: Mapping[Table, TableState], name: Callable[[Table], str]) -> str:
+def find_moves(ledger: str, expected: Mapping[Table, TargetState], name: Callable[[Table], str]) -> str:
     """A query that has a row if another load committed before the transaction began."""
     signs = [f"not exists ({find_lock_row(ledger)})"]
     for table, state in expected.items():

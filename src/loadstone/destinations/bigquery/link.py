@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from loadstone import engine, sqltext
+from loadstone import sqltext
 from loadstone.destinations.bigquery import ledger
 from loadstone.destinations.bigquery.dialect import DIALECT, literal, quote, types_for
 from loadstone.destinations.bigquery.drafts import on_drafts
@@ -21,7 +21,9 @@ from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Failed
 from loadstone.ledger import Amendment
-from loadstone.ports.publishing import LedgerMoved, Result, Rows
+from loadstone.ports.publishing import LedgerMoved, Result
+from loadstone.rows import engine
+from loadstone.rows.staged import Rows
 
 
 class BigQueryLink(Link):

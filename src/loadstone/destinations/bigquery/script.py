@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from loadstone import engine
+from loadstone.rows import engine
 
 _GO = "_loadstone_go"
 _LONGEST_SHOWN_ROW = 20_000  # a variable holds at most 1 MB

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from loadstone import engine
 from loadstone.destinations.files.ledger import FileLedger, Versions
 from loadstone.errors import Failed
 from loadstone.ledger import Edition
-from loadstone.ports.publishing import Effect, LedgerMoved, Publication, PutFile, TableState
+from loadstone.ports.publishing import Effect, LedgerMoved, Publication, PutFile, TargetState
+from loadstone.rows import engine
 from loadstone.spec import templates
 from loadstone.spec.outputs import Output
 from loadstone.storage import Location
@@ -31,7 +31,7 @@ class FileDestination:
     def staying_connected(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         return _states(self._ledger(), tables)
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
@@ -79,12 +79,12 @@ class FileDestination:
         target = self.locate(path, edition.connection)
         try:
             with engine.scratch_folder() as scratch:
-                target.files.put(self.runs.get(edition.staged, scratch), target.path)
+                target.file_system.put(self.runs.get(edition.staged, scratch), target.path)
         except OSError as error:
             hint = "Close any program that has it open, and check the folder's rights and free space."
             raise Failed(f"{target} cannot be written: {error.strerror or error}.", hint=hint) from error
 
 
-def _states(ledger: FileLedger, outputs: Sequence[str]) -> dict[str, TableState]:
+def _states(ledger: FileLedger, outputs: Sequence[str]) -> dict[str, TargetState]:
     """Whether a file is still there is not looked at: its reader may well have taken it away."""
-    return {name: TableState(ledger.entry(name), exists=False, has_rows=False) for name in outputs}
+    return {name: TargetState(ledger.entry(name), exists=False, has_rows=False) for name in outputs}

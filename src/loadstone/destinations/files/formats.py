@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from loadstone import engine
 from loadstone.errors import Blocked, counted
-from loadstone.ports.publishing import Rows
+from loadstone.rows import engine
+from loadstone.rows.staged import Rows
 from loadstone.spec.outputs import Output
 from loadstone.sqltext import literal, quote
 

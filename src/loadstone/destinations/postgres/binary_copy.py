@@ -15,11 +15,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone import engine
-from loadstone.ports.arrays import bytes_of, integer, text
-from loadstone.ports.publishing import Rows
+from loadstone.rows import engine
+from loadstone.rows.arrays import bytes_of, integer, text
+from loadstone.rows.staged import Rows
+from loadstone.rows.threads import worked_ahead
 from loadstone.sqltext import quote
-from loadstone.threads import worked_ahead
 
 _BATCH_ROWS = 8192
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"

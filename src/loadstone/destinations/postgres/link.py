@@ -17,7 +17,8 @@ from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.destinations.sql.steps import Answer, Upsert
 from loadstone.errors import Failed
-from loadstone.ports.publishing import Result, Rows
+from loadstone.ports.publishing import Result
+from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal, quote
 
 _TYPES = {

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from loadstone import engine
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Upsert
+from loadstone.rows import engine
 from loadstone.sqltext import literal, quote
 
 _JOIN_MEMORY = "'32MB'"

@@ -12,7 +12,7 @@ from typing import Any
 
 import psycopg
 
-from loadstone import engine, sqltext
+from loadstone import sqltext
 from loadstone.connections import Connection, Connections
 from loadstone.databases.postgres import connect
 from loadstone.destinations.postgres import Postgres
@@ -29,7 +29,9 @@ from loadstone.destinations.redshift.dialect import (
 from loadstone.destinations.sql.database import Access
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.errors import Blocked, Failed, Invalid
-from loadstone.ports.publishing import Result, Rows
+from loadstone.ports.publishing import Result
+from loadstone.rows import engine
+from loadstone.rows.staged import Rows
 from loadstone.sqltext import quote
 from loadstone.storage import Location, locate
 
@@ -140,7 +142,7 @@ class RedshiftLink(PsycopgLink):
             self.execute(f"set timezone to {literal(self._database.timezone)}")
         finally:
             try:
-                folder.files.remove(folder.path)
+                folder.file_system.remove(folder.path)
             except Failed as error:
                 logging.getLogger(__name__).warning("Staged rows are left in S3: %s", error)
         [(loaded,)] = self.query(f"select count(*) from {into}").rows
@@ -161,10 +163,10 @@ def _upload(rows: Rows, folder: Location) -> Location:
         )
         for file in sorted((scratch / "rows").iterdir()):
             place, size = folder / file.name, file.stat().st_size
-            place.files.put(file, place.path)
+            place.file_system.put(file, place.path)
             entries.append({"url": str(place), "mandatory": True, "meta": {"content_length": size}})
     manifest = folder / "manifest.json"
-    manifest.files.write(manifest.path, json.dumps({"entries": entries}).encode())
+    manifest.file_system.write(manifest.path, json.dumps({"entries": entries}).encode())
     return manifest
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from loadstone import checks
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Blocked, Failed, Problem, counted
-from loadstone.ports.publishing import DELIVERY, Derive, Effect, Erase, Everything, Merge, Write
+from loadstone.ports.publishing import Derive, Effect, Erase, Everything, Merge, Write
 from loadstone.records import PREVIEW_ROWS
+from loadstone.rows import checks
+from loadstone.rows.staged import DELIVERY
 
 
 @dataclass(frozen=True)

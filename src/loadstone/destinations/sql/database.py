@@ -13,7 +13,7 @@ from loadstone.destinations.sql.publisher import Publisher
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked, Failed
 from loadstone.ledger import Entry
-from loadstone.ports.publishing import Effect, LedgerMoved, Publication, Result, TableState
+from loadstone.ports.publishing import Effect, LedgerMoved, Publication, Result, TargetState
 
 
 class Access(Enum):
@@ -48,7 +48,7 @@ class SqlDatabase(ABC):
         with self.opened(Access.READ) as link:
             return f"select * from {link.name(self._table(table))}"
 
-    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TableState]:
+    def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         with self.opened(Access.READ) as link:
             return self._survey(link, tables, heads_only=heads_only)
 
@@ -84,9 +84,9 @@ class SqlDatabase(ABC):
     def _table(self, name: str) -> Table:
         return self.dialect.table(name, self.default_schema)
 
-    def _survey(self, link: Link, tables: Collection[str], *, heads_only: bool) -> dict[str, TableState]:
+    def _survey(self, link: Link, tables: Collection[str], *, heads_only: bool) -> dict[str, TargetState]:
         entries = self.entries(link, tables, heads_only=heads_only)
-        return {name: TableState(entries[name], *link.state(self._table(name))) for name in tables}
+        return {name: TargetState(entries[name], *link.state(self._table(name))) for name in tables}
 
     def _check_unmoved(self, link: Link, publication: Publication) -> None:
         for name, state in self._survey(link, publication.expected, heads_only=True).items():

@@ -10,9 +10,10 @@ from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Dialect, Table
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.steps import Answer, Answers, Step
-from loadstone.engine import shown_rows
 from loadstone.errors import Blocked
-from loadstone.ports.publishing import Result, Rows
+from loadstone.ports.publishing import Result
+from loadstone.rows.engine import shown_rows
+from loadstone.rows.staged import Rows
 
 
 class Link(ABC):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.shape import Shape
-from loadstone.ports.publishing import DELIVERY, Between, Deliveries, DeliveriesUpTo, Erase, Merge
+from loadstone.ports.publishing import Between, Deliveries, DeliveriesUpTo, Erase, Merge
+from loadstone.rows.staged import DELIVERY
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from loadstone.checks import SAMPLE_ROWS
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.statements import Statements
 from loadstone.ledger import Amendment
-from loadstone.ports.publishing import Merge, Rows, TableState
+from loadstone.ports.publishing import Merge, TargetState
+from loadstone.rows.checks import SAMPLE_ROWS
+from loadstone.rows.staged import Rows
 
 Explain = Callable[[StatementError], Exception | None]
 """Words a database's error for the user, or gives None to let it pass as it is."""
@@ -49,7 +50,7 @@ class Claim(Step):
     """The first step: no other load may change these tables before the commit."""
 
     ledger: Table
-    expected: Mapping[Table, TableState]
+    expected: Mapping[Table, TargetState]
     changed: Collection[Table]
 
 

@@ -9,10 +9,10 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from loadstone.contract.profile import Settle
 from loadstone.errors import Blocked, Failed, Problem
 from loadstone.ports.reading import Part, Reading, open_source
 from loadstone.scaffold.add.pipeline_file import name_from
+from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import EmptySheet

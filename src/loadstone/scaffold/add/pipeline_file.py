@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loadstone.errors import Invalid
-from loadstone.ports.headers import snake_case
+from loadstone.rows.headers import snake_case
 from loadstone.scaffold.add.proposal import Proposal
 from loadstone.scaffold.schema import MODELINE, write_schema
 from loadstone.spec.project import PIPELINES, Project
@@ -29,7 +29,7 @@ def check_name(project: Project, name: str) -> None:
         raise Invalid(
             f"`{name}` cannot name a table.", hint=f"Use letters, digits and _, as in --name {name_from(name)}."
         )
-    if taken := [path for each, path in project.files().items() if each.casefold() == name.casefold()]:
+    if taken := [path for each, path in project.pipeline_files().items() if each.casefold() == name.casefold()]:
         raise _taken(taken[0])
 
 

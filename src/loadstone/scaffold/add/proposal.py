@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from loadstone import engine
 from loadstone.contract import apply_contract
-from loadstone.contract.profile import Settle, profile
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport
+from loadstone.rows import engine
+from loadstone.scaffold.add.profile import Settle, profile
 from loadstone.spec.columns import Column
 from loadstone.spec.source import BaseSource
 from loadstone.sqltext import quote
@@ -77,7 +77,7 @@ def _about_rejects(report: SourceReport) -> list[Problem]:
         return []
     message = f"{counted(report.rejected, 'row')} cannot be read, and will block the run."
     rows = [each.model_dump(include={"file", "line", "column", "reason"}) for each in report.worst]
-    return [Problem(message, "Mend them, or allow for them with `max_rejected`.", rows=rows)]
+    return [Problem(message, "Fix them, or allow for them with `max_rejected`.", rows=rows)]
 
 
 def _summaries(typed: Typed, columns: dict[str, Column]) -> dict[str, Summary]:

@@ -2,11 +2,11 @@
 
 import re
 
-from loadstone.ports.headers import header_key, snake_case
 from loadstone.ports.reading import Reading
 from loadstone.records import SourceReport
+from loadstone.rows.headers import header_key, snake_case
 from loadstone.scaffold.add.proposal import Proposal
-from loadstone.sources.query.snapshot import INSTANT, TEXT, Columns
+from loadstone.sources.query.session import INSTANT, TEXT, Columns
 from loadstone.sources.query.source import describe_table
 from loadstone.sources.query.spec import QuerySource
 from loadstone.spec.columns import Column

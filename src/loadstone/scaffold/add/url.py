@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from loadstone.contract.profile import Settle
 from loadstone.contract.replay import Replay
 from loadstone.errors import Problem
 from loadstone.masking import remember_secret
-from loadstone.ports.headers import snake_case
 from loadstone.ports.reading import Part, Reading
+from loadstone.rows.headers import snake_case
 from loadstone.scaffold.add.file import Choose
+from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
 from loadstone.sources.formats.json_text import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode

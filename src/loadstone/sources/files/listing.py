@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from loadstone.ports.reading import Reading
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec import templates
-from loadstone.storage import FileInfo, Files, locate
+from loadstone.storage import FileInfo, FileSystem, locate
 
 _NOT_DATA = re.compile(
     r"(\.|~\$).*|_(SUCCESS|started_.*|committed_.*)|thumbs\.db|desktop\.ini|.*(~|\.(part|filepart|crdownload|tmp))",
@@ -21,19 +21,19 @@ def is_data(path: str) -> bool:
     return not _NOT_DATA.fullmatch(path.rpartition("/")[2])
 
 
-def located(spec: FileSource, reading: Reading) -> tuple[list[tuple[Files, FileInfo]], list[str]]:
+def located(spec: FileSource, reading: Reading) -> tuple[list[tuple[FileSystem, FileInfo]], list[str]]:
     """The data files that are there now, and the paths or globs that have none."""
-    found: dict[str, tuple[Files, FileInfo]] = {}
+    found: dict[str, tuple[FileSystem, FileInfo]] = {}
     missing = []
     for address in templates.render_each_day(spec.file, reading.run.window, escape=glob.escape):
         place = locate(address, reading.project.root, reading.run.connections, spec.connection)
-        infos = _find(place.files, place.path)
-        found |= {info.path: (place.files, info) for info in infos}
+        infos = _find(place.file_system, place.path)
+        found |= {info.path: (place.file_system, info) for info in infos}
         missing += [] if infos else [str(place)]
     return list(found.values()), missing
 
 
-def _find(files: Files, pattern: str) -> list[FileInfo]:
+def _find(files: FileSystem, pattern: str) -> list[FileInfo]:
     if not re.search(r"[*?]", pattern) and (exact := files.find(pattern)):
         return exact
     found = files.find(_EXTENSIONS.sub(_in_any_case, pattern))

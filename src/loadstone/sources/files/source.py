@@ -11,7 +11,7 @@ from loadstone.ports.reading import Chunk, Part, Presence, Reading, Source
 from loadstone.sources.files.listing import located
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec.reach import Feed
-from loadstone.storage import Files
+from loadstone.storage import FileSystem
 
 _MOST_NAMED = 5
 
@@ -48,7 +48,7 @@ class FileReader(Source[FileSource]):
 class _File:
     """One file, which must stay as it was when it was first opened."""
 
-    def __init__(self, files: Files, path: str, spec: FileSource, reading: Reading) -> None:
+    def __init__(self, files: FileSystem, path: str, spec: FileSource, reading: Reading) -> None:
         self.name = files.label(path)
         self.rereadable = path.lower().endswith((".csv", ".tsv", ".txt", ".parquet", ".gz", ".zip"))
         self._files, self._path, self._spec, self._reading = files, path, spec, reading

@@ -7,11 +7,11 @@ from pydantic import model_validator
 
 from loadstone.spec.reach import Feed
 from loadstone.spec.read_options import ReadOptions
-from loadstone.spec.source import BaseSource, OnChange
+from loadstone.spec.source import BaseSource, OnChange, ParsedSource
 from loadstone.spec.values import Duration, Template
 
 
-class FileSource(ReadOptions, BaseSource):
+class FileSource(ParsedSource):
     """Files on disk, in a bucket or on an SFTP server."""
 
     file: Template

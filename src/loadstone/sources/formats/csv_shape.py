@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from loadstone.errors import Blocked
-from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
+from loadstone.spec.source import ParsedSource
 
 LONGEST_RECORD = 16 << 20
 NO_SEPARATOR = "\x1f"
@@ -30,7 +30,7 @@ class CsvShape:
     """How many rows stand above the header."""
 
 
-def sniff(head: str, spec: FileSource) -> CsvShape | None:
+def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
     """The shape of a file that starts with these lines, unless they are all blank."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_RECORD))
     told = _SEP_LINE.match(head)
@@ -64,7 +64,7 @@ def sniff(head: str, spec: FileSource) -> CsvShape | None:
     return CsvShape(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
 
 
-def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:
+def _rows(head: str, separator: str, spec: ParsedSource) -> list[Row]:
     quote = None if spec.quotes == "none" else '"'
     lines = (found[0] for found in _LINE.finditer(head))
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=separator != " ")
@@ -79,7 +79,7 @@ def _rows(head: str, separator: str, spec: FileSource) -> list[Row]:
     return rows
 
 
-def _best_split(head: str, spec: FileSource) -> tuple[str, list[Row]]:
+def _best_split(head: str, spec: ParsedSource) -> tuple[str, list[Row]]:
     splits = {}
     for separator in (each for each in _SEPARATORS if each in head):
         splits[separator] = rows = _rows(head, separator, spec)
@@ -91,7 +91,7 @@ def _best_split(head: str, spec: FileSource) -> tuple[str, list[Row]]:
     return best, splits[best]
 
 
-def _merit(rows: list[Row], separator: str, spec: FileSource) -> tuple[float, ...]:
+def _merit(rows: list[Row], separator: str, spec: ParsedSource) -> tuple[float, ...]:
     """The right separator finds the contract's columns, splits the header, and gives the most rows as many fields."""
     if not rows:
         return True, True, 1
@@ -106,7 +106,7 @@ def _merit(rows: list[Row], separator: str, spec: FileSource) -> tuple[float, ..
     return declared is not None, width > 1, round(even / len(rows), 1), clean, even, separator in "\t;", width
 
 
-def _check_header(header: Row, separator: str, spec: FileSource) -> None:
+def _check_header(header: Row, separator: str, spec: ParsedSource) -> None:
     if any("\0" in name for name in header.fields):
         hint = "If it is UTF-16 text, set `encoding: utf-16-le`."
         raise Blocked("The header holds NUL characters, so this is no CSV file.", hint=hint)

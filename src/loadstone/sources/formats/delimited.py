@@ -12,20 +12,20 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from loadstone.errors import Blocked, counted
-from loadstone.ports.arrays import counting, flags, integers, texts, whole
 from loadstone.ports.reading import Chunk, Layout, Malformed
-from loadstone.sources.files.spec import FileSource
+from loadstone.rows.arrays import counting, flags, integers, texts, whole
+from loadstone.rows.threads import worked_ahead
 from loadstone.sources.formats.csv_shape import LONGEST_RECORD, NO_SEPARATOR, CsvShape, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
-from loadstone.threads import worked_ahead
+from loadstone.spec.source import ParsedSource
 
 _SMALL = 4096
 _BLOCKS_AT_ONCE = 4
 
 
-def read_delimited(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
+def read_delimited(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
     """The rows of CSV or TSV, as text. If there is a header, there is at least one chunk."""
     blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
     head = b"".join(islice(blocks, 2))
@@ -55,7 +55,7 @@ def _first_lines(head: bytes, count: int) -> list[bytes]:
 @dataclass(frozen=True)
 class _Reader:
     shape: CsvShape
-    spec: FileSource
+    spec: ParsedSource
 
     def records(self, data: bytes, line: int, *, final: bool) -> Records:
         if self.spec.quotes == "none" or b'"' not in data:

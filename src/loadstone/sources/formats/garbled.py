@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked
-from loadstone.ports.arrays import integers
+from loadstone.rows.arrays import integers
 
 # Patterns over bytes. A code page's own words can be valid UTF-8 by chance, as SPÓŁKA is in cp1250 and 学校 in GBK,
 # so a value counts as UTF-8 only if all of it is valid, and it holds one of the signs below.

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked
-from loadstone.ports.arrays import holds, text, trimmed
-from loadstone.ports.headers import MOST_COLUMNS, header_key, nth, snake_case
-from loadstone.sources.files.spec import FileSource
+from loadstone.rows.arrays import holds, text, trimmed
+from loadstone.rows.headers import MOST_COLUMNS, header_key, nth, snake_case
+from loadstone.spec.source import ParsedSource
 
 SAMPLED_ROWS = 200
 _MOST_DETAILS = 12
@@ -58,7 +58,7 @@ class Row:
         return "date" if _DATE.fullmatch(value) else "number" if _NUMBER.fullmatch(value) else value and "text"
 
 
-def declared_header(rows: Sequence[Row], spec: FileSource) -> int | None:
+def declared_header(rows: Sequence[Row], spec: ParsedSource) -> int | None:
     """The first row that names every column that the contract needs."""
     needed = [_keys(column.from_ or name) for name, column in spec.columns.items() if column.default is None]
     needed = [keys for keys in needed if keys]
@@ -77,7 +77,7 @@ def _keys(wanted: str) -> set[str]:
     return {header_key(each) for each in (wanted, nth(wanted)[0], wanted.partition(".")[0])}
 
 
-def find_header(rows: Sequence[Row], spec: FileSource) -> int:
+def find_header(rows: Sequence[Row], spec: ParsedSource) -> int:
     """The index of the header among a grid's first rows."""
     if spec.header_row is not None:
         found = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]

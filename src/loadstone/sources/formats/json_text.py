@@ -7,13 +7,13 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from loadstone.errors import Blocked
-from loadstone.ports.cells import EXACT_JSON, too_deep
-from loadstone.ports.headers import header_key
 from loadstone.ports.reading import Chunk, Malformed
-from loadstone.sources.files.spec import FileSource
+from loadstone.rows.cells import EXACT_JSON, too_deep
+from loadstone.rows.headers import header_key
 from loadstone.sources.formats.csv_shape import LONGEST_RECORD
+from loadstone.sources.formats.dicts import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
 from loadstone.sources.formats.text import utf8_blocks, whole_lines
-from loadstone.sources.records import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
+from loadstone.spec.source import ParsedSource
 
 LONGEST_VALUE = 256 << 20
 _SPACE = re.compile(r"\s*")
@@ -27,12 +27,12 @@ class RecordsElsewhere(Blocked):
     """Their dotted paths, and how many columns each has."""
 
 
-def read_json(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
+def read_json(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
     """The records of one JSON value, or of several in a row. They are numbered from 1."""
     return chunks_of(_records(_Scanner(utf8_blocks(stream, spec.encoding)), spec))
 
 
-def read_json_lines(stream: IO[bytes], spec: FileSource) -> Iterator[Chunk]:
+def read_json_lines(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
     """One record a line. A line that is no JSON is malformed."""
     blocks = whole_lines(utf8_blocks(stream, spec.encoding), LONGEST_RECORD)
     head = next(blocks, b"")
@@ -63,7 +63,7 @@ def _cause(error: Exception) -> str:
     return message[0].lower() + message[1:]
 
 
-def _records(scanner: "_Scanner", spec: FileSource) -> Iterator[Any]:
+def _records(scanner: "_Scanner", spec: ParsedSource) -> Iterator[Any]:
     first = True
     while scanner.peek():
         if spec.records or scanner.peek() == "[":
@@ -77,7 +77,7 @@ def _records(scanner: "_Scanner", spec: FileSource) -> Iterator[Any]:
         first = False
 
 
-def refuse_envelope(value: Any, spec: FileSource) -> None:
+def refuse_envelope(value: Any, spec: ParsedSource) -> None:
     if not (tables := tables_in(value)):
         return
     keys = set(map(header_key, value))

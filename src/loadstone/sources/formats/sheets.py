@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked, suggest
-from loadstone.ports.arrays import counting, each_distinct, holds, integer, matches, octets, only, texts
-from loadstone.ports.cells import Kind, cells
 from loadstone.ports.reading import Chunk, Layout
-from loadstone.sources.files.spec import FileSource
+from loadstone.rows.arrays import counting, each_distinct, holds, integer, matches, octets, only, texts
+from loadstone.rows.cells import Kind, cells
 from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, Row, check_width, data_rows, find_header
 from loadstone.sources.formats.workbook_checks import check_sheet, check_workbook
+from loadstone.spec.source import ParsedSource
 
 _ERRORS = {"Div0": "#DIV/0!", "NA": "#N/A", "Name": "#NAME?", "Null": "#NULL!", "Num": "#NUM!", "Ref": "#REF!"}
 _MOMENT = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?"
@@ -32,7 +32,7 @@ _DAY = 86_400_000
 _LONGEST_DURATION = 1000 * _DAY
 
 
-def read_sheet(path: Path, spec: FileSource) -> Iterator[Chunk]:
+def read_sheet(path: Path, spec: ParsedSource) -> Iterator[Chunk]:
     try:
         is_ods = check_workbook(path) == "ods"
         workbook = fastexcel.read_excel(path.read_bytes())

@@ -14,18 +14,18 @@ from typing import Any
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked, Failed, suggest
-from loadstone.ports.arrays import integer
 from loadstone.ports.reading import Chunk
+from loadstone.rows.arrays import integer
 from loadstone.sources.files.reader import read_file
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.files.unpack import unpacked
+from loadstone.sources.formats.dicts import MISSING, dig, parse_json, records_at, tables_in
 from loadstone.sources.formats.json_text import refuse_envelope
 from loadstone.sources.formats.text import preview, utf8_blocks
 from loadstone.sources.http.client import HEARD, Answer, quoted
 from loadstone.sources.http.requests import shown
 from loadstone.sources.http.signs import has_a_message, reports_an_error
 from loadstone.sources.http.spec import HttpSource
-from loadstone.sources.records import MISSING, dig, parse_json, records_at, tables_in
 
 LARGEST_JSON = 64 << 20
 _LINES = re.compile(r"nd-?json|jsonl|json-?lines")

@@ -9,12 +9,12 @@ from typing import Any
 from httpx import URL, InvalidURL
 
 from loadstone.errors import Failed, counted
+from loadstone.sources.formats.dicts import MISSING
 from loadstone.sources.http.client import Client
 from loadstone.sources.http.page import Page, fault, open_page
 from loadstone.sources.http.requests import shown, with_params
 from loadstone.sources.http.signs import is_true, sign_of_more
 from loadstone.sources.http.spec import HttpSource
-from loadstone.sources.records import MISSING
 
 _CHECK_PAGING = "Check the paging keys against the API's manual."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loadstone.ports.headers import header_key
+from loadstone.rows.headers import header_key
 from loadstone.sources.http.spec import HttpSource
 
 _ERROR = re.compile(r"errors?|err(or)?(message|msg|code|description)|exception|fault")

@@ -5,12 +5,12 @@ from contextlib import closing
 from itertools import groupby
 
 from loadstone.ports.reading import Chunk, Part, Source
+from loadstone.sources.formats.dicts import chunks_of
 from loadstone.sources.http.client import open_client
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import Listing
 from loadstone.sources.http.requests import first_requests, shown
 from loadstone.sources.http.spec import HttpSource
-from loadstone.sources.records import chunks_of
 
 
 class ApiReader(Source[HttpSource]):

@@ -5,8 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from loadstone.spec.read_options import ReadOptions
-from loadstone.spec.source import BaseSource
+from loadstone.spec.source import ParsedSource
 from loadstone.spec.values import Duration, Template, listed
 
 
@@ -29,7 +28,7 @@ Text = Annotated[Template, BeforeValidator(_as_text, json_schema_input_type=str 
 Texts = Annotated[list[Text], BeforeValidator(_as_texts, json_schema_input_type=list[Text] | Text)]
 
 
-class HttpSource(ReadOptions, BaseSource):
+class HttpSource(ParsedSource):
     """JSON or CSV from a URL, page after page."""
 
     http: Template

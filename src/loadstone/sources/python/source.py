@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from loadstone.dataframes import arrow_stream
 from loadstone.errors import Failed
 from loadstone.ports.reading import Chunk, Part, Source
+from loadstone.rows.dataframes import arrow_stream
+from loadstone.sources.formats.dicts import chunks_of, records_at
 from loadstone.sources.python.spec import PythonSource
-from loadstone.sources.records import chunks_of, records_at
 from loadstone.user_code import calling, try_import
 
 _CHUNK_ROWS = 65_536

@@ -11,7 +11,7 @@ import pyarrow as pa
 from loadstone.errors import Invalid, counted, suggest
 from loadstone.ports.reading import Reading
 from loadstone.records import Position
-from loadstone.sources.query.snapshot import INSTANT, TEXT, Columns, Snapshot
+from loadstone.sources.query.session import INSTANT, TEXT, Columns, ReadSession
 from loadstone.sources.query.spec import QuerySource
 
 Value = Decimal | datetime
@@ -63,15 +63,15 @@ class Cursor:
         self._check_lookback()
         self._start = None if self._greatest is None else self._looked_back(self._greatest)
 
-    def narrowed(self, sql: str, snapshot: Snapshot) -> str:
+    def narrowed(self, sql: str, session: ReadSession) -> str:
         start: Value | date | None = self._start
         if start is None or self._type == TEXT:
             return sql
         if isinstance(start, datetime) and self._type != INSTANT:
             clock = (start.astimezone(self._zone) if start.tzinfo else start).replace(tzinfo=None)
             start = clock.date() if self._type == "DATE" else clock
-        column = snapshot.quote(self._column)
-        return f"select * from ({sql}) as q where {column} >= {snapshot.literal(start)} or {column} is null\n"
+        column = session.quote(self._column)
+        return f"select * from ({sql}) as q where {column} >= {session.literal(start)} or {column} is null\n"
 
     def follow(self, rows: pa.Table) -> pa.Table:
         """The rows that this run reads, having noted how far they reach."""

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from loadstone import engine, sqltext
+from loadstone import sqltext
 from loadstone.connections import Connection
 from loadstone.databases.duckdb import connect
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.snapshot import TEXT, Columns, existing_file, query_failed
+from loadstone.rows import engine
+from loadstone.sources.query.session import TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
 
@@ -29,7 +30,7 @@ _LOST_IN_ARROW_OR_PARQUET = {
 
 
 @contextmanager
-def snapshot(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
+def open_session(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
     file, window = existing_file(connection, reading), reading.run.window
     try:
         with connect(file, window.timezone, read_only=True) as session:

@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.ports.arrays import counting, flags, texts, whole
-from loadstone.ports.cells import Kind, all_of_kind
 from loadstone.ports.reading import Chunk, Malformed
-from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, Columns
+from loadstone.rows.arrays import counting, flags, texts, whole
+from loadstone.rows.cells import Kind, all_of_kind
+from loadstone.sources.query.session import ANY_DECIMAL, INSTANT, Columns
 
 _CASTS = {
     "TINYINT": pa.int8(),

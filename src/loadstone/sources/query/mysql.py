@@ -15,7 +15,7 @@ from loadstone.databases.mysql import connect
 from loadstone.errors import Failed
 from loadstone.extras import require
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.snapshot import BATCH_ROWS, INSTANT, TEXT, Columns, decimal, query_failed
+from loadstone.sources.query.session import BATCH_ROWS, INSTANT, TEXT, Columns, decimal, query_failed
 from loadstone.sqltext import Scalar
 from loadstone.windows import Window
 
@@ -54,7 +54,7 @@ _SPELLINGS = {
 
 
 @contextmanager
-def snapshot(connection: Connection, reading: Reading) -> Iterator["MySql"]:
+def open_session(connection: Connection, reading: Reading) -> Iterator["MySql"]:
     with closing(connect(connection)) as session:
         try:
             yield MySql(session, reading.run.window)

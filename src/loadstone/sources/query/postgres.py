@@ -16,7 +16,7 @@ from loadstone.connections import Connection
 from loadstone.databases.postgres import begin, connect
 from loadstone.errors import Failed
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.snapshot import ANY_DECIMAL, INSTANT, TEXT, Columns, decimal, query_failed
+from loadstone.sources.query.session import ANY_DECIMAL, INSTANT, TEXT, Columns, decimal, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
 
@@ -57,7 +57,7 @@ _READ_BY_ARROW = {
 
 
 @contextmanager
-def snapshot(connection: Connection, reading: Reading) -> Iterator["Postgres"]:
+def open_session(connection: Connection, reading: Reading) -> Iterator["Postgres"]:
     window = reading.run.window
     try:
         with closing(connect(connection)) as session, selectors.DefaultSelector() as incoming:

@@ -11,15 +11,15 @@ from loadstone.ports.reading import Chunk, Part, Reading, Source
 from loadstone.records import Position
 from loadstone.sources.query.cursor import Cursor
 from loadstone.sources.query.exact import exact_chunks
-from loadstone.sources.query.snapshot import Columns, Snapshot
+from loadstone.sources.query.session import Columns, ReadSession
 from loadstone.sources.query.spec import QuerySource
 
 
 def describe_table(connection: str, table: str, reading: Reading) -> tuple[str, Columns]:
     """The query for all of `table` or `schema.table`, and its columns."""
-    with _snapshot(connection, reading) as snapshot:
-        query = f"select * from {'.'.join(map(snapshot.quote, table.split('.')))}"
-        return query, _columns(snapshot, query, connection)
+    with _session_on(connection, reading) as session:
+        query = f"select * from {'.'.join(map(session.quote, table.split('.')))}"
+        return query, _columns(session, query, connection)
 
 
 class QueryReader(Source[QuerySource]):
@@ -34,39 +34,39 @@ class QueryReader(Source[QuerySource]):
     def probe(self) -> str:
         """Has the database plan the query, and reads no row."""
         spec = self.spec
-        with _snapshot(spec.connection, self.reading) as snapshot:
-            columns = _columns(snapshot, f"select * from ({snapshot.bound(spec.query)}) as q limit 0", spec.connection)
+        with _session_on(spec.connection, self.reading) as session:
+            columns = _columns(session, f"select * from ({session.bound(spec.query)}) as q limit 0", spec.connection)
             if spec.cursor:
                 Cursor(spec, self.reading, columns)
         return "it answers"
 
     def _chunks(self) -> Iterator[Chunk]:
         spec, reading = self.spec, self.reading
-        with _snapshot(spec.connection, reading) as snapshot:
-            sql = snapshot.bound(spec.query)
-            columns = _columns(snapshot, sql, spec.connection)
+        with _session_on(spec.connection, reading) as session:
+            sql = session.bound(spec.query)
+            columns = _columns(session, sql, spec.connection)
             if not spec.cursor:
-                yield from exact_chunks(snapshot.rows(sql, columns), columns, under_contract=bool(spec.columns))
+                yield from exact_chunks(session.rows(sql, columns), columns, under_contract=bool(spec.columns))
                 return
             cursor = Cursor(spec, reading, columns)
-            rows = map(cursor.follow, snapshot.rows(cursor.narrowed(sql, snapshot), columns))
+            rows = map(cursor.follow, session.rows(cursor.narrowed(sql, session), columns))
             yield from exact_chunks(rows, columns, under_contract=bool(spec.columns))
             self._position = cursor.position()
 
 
-def _snapshot(name: str, reading: Reading) -> AbstractContextManager[Snapshot]:
+def _session_on(name: str, reading: Reading) -> AbstractContextManager[ReadSession]:
     connection = reading.run.connections[name]
     if connection.kind not in DATABASES:
         message = f"The connection `{connection.id}` is of type {connection.conn_type}, which `query` cannot read."
         raise Invalid(message, hint="Use PostgreSQL, MySQL, MariaDB, SQLite or DuckDB, or a `python` source.")
-    opened: AbstractContextManager[Snapshot] = import_module(f"{__package__}.{connection.kind}").snapshot(
+    opened: AbstractContextManager[ReadSession] = import_module(f"{__package__}.{connection.kind}").open_session(
         connection, reading
     )
     return opened
 
 
-def _columns(snapshot: Snapshot, sql: str, connection: str) -> Columns:
-    found = snapshot.columns(sql)
+def _columns(session: ReadSession, sql: str, connection: str) -> Columns:
+    found = session.columns(sql)
     for name, count in Counter(name.lower() for name, _ in found).items():
         if count > 1:
             message = f"The query on `{connection}` gives {count} columns named `{name}`."

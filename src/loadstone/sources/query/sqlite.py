@@ -17,7 +17,7 @@ from loadstone.connections import Connection
 from loadstone.databases.sqlite import connect
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.cursor import iso_time, seconds
-from loadstone.sources.query.snapshot import BATCH_ROWS, TEXT, Columns, existing_file, query_failed
+from loadstone.sources.query.session import BATCH_ROWS, TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import Scalar, quote
 from loadstone.windows import Window
 
@@ -25,7 +25,7 @@ _ARROW = {"BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BLOB": pa.binary(), TEX
 
 
 @contextmanager
-def snapshot(connection: Connection, reading: Reading) -> Iterator["Sqlite"]:
+def open_session(connection: Connection, reading: Reading) -> Iterator["Sqlite"]:
     file = existing_file(connection, reading)
     zone = ZoneInfo(reading.run.window.timezone)
 

@@ -1,0 +1,1 @@
+"""Makes Airflow's forms fit pipelines, inside the API server."""

@@ -1,0 +1,1 @@
+"""Airflow's services for one project, each in a container."""

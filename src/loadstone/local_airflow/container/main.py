@@ -1,0 +1,63 @@
+"""What a container runs: `init`, `sync`, `watch`, or any of Airflow's commands with the project's settings."""
+
+import gc
+import os
+import sys
+import time
+from importlib import import_module
+from io import StringIO
+
+from dotenv import load_dotenv
+
+from loadstone.airflow_home import settings
+from loadstone.errors import LoadstoneError
+from loadstone.local_airflow import dag_files
+from loadstone.local_airflow.container.settings import DOTENV
+from loadstone.local_airflow.up import live_settings
+from loadstone.local_airflow.up.watcher import Watcher
+from loadstone.spec.project import Project
+
+_PAUSE = 2
+
+
+def main(command: str, *arguments: str) -> None:
+    project = Project.find()
+    load_dotenv(stream=StringIO(os.environ.pop(DOTENV, "").lstrip("\ufeff")), interpolate=False)
+    os.environ.update(settings.EVERYWHERE | dict(os.environ))
+    if command == "sync":
+        dag_files.sync(project)
+    elif command == "watch":
+        _watch(project)
+    elif command == "init":
+        from loadstone.local_airflow.container.first_start import prepare
+
+        prepare(*arguments)
+    else:
+        live_settings.follow(project.root / ".env")
+        airflow = import_module("airflow.__main__")
+        runs_tasks_itself = command == "scheduler" and os.environ.get("AIRFLOW__CORE__EXECUTOR") == "LocalExecutor"
+        if command == "celery" or runs_tasks_itself:
+            _warm_up()
+        sys.argv = ["airflow", command, *arguments]
+        airflow.main()
+
+
+def _warm_up() -> None:
+    """Each task is forked from this process, and so need not import these again."""
+    from loadstone.local_airflow.up.warm import warm_up
+
+    for name in ("s3fs", "loadstone.storage.s3", "loadstone.destinations.postgres"):
+        import_module(name)
+    warm_up()
+    gc.freeze()
+
+
+def _watch(project: Project) -> None:
+    """By polling, since Docker Desktop does not pass on every change to a mounted folder."""
+    watcher = Watcher(project, lambda problems: print(*problems, sep="\n", flush=True))
+    while True:
+        try:
+            watcher.look()
+        except (LoadstoneError, OSError) as error:
+            print(error, flush=True)
+        time.sleep(_PAUSE)

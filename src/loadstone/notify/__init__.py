@@ -1,1 +1,0 @@
-"""The transports of alerts: `mail` over SMTP, and `chat` through Apprise."""

@@ -1,0 +1,1 @@
+"""Rows in DuckDB and Arrow: sessions, stored relations, checks, and helpers for columns and headers."""

@@ -1,0 +1,160 @@
+"""The private DuckDB session in which rows are typed, transformed and checked."""
+
+import atexit
+import glob
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from threading import Thread
+from typing import Any
+
+import duckdb
+
+from loadstone.rows.threads import CORES
+from loadstone.sqltext import literal, quote
+
+Session = duckdb.DuckDBPyConnection
+MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
+_DEFAULT_MEMORY = f"{256 * max(CORES, 2)}MB"  # DuckDB needs a share for each thread
+_LONGEST_SHOWN = 200
+_open: list[Session] = []
+_idle: list[Session] = []
+"""Instances are used again, as starting one costs more than all the queries of a small run."""
+_starting: list[Thread] = []
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix="loadstone-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool = False) -> Iterator[Session]:
+    """A session on an empty database of its own, or on a file, which is let go at the end."""
+    name = file.name.partition(".")[0] if file else "scratch"
+    name = quote(f"{name}_db" if name.lower() in ("", "memory", "main", "temp", "system") else name)
+    database = f"{literal(str(file or ':memory:'))} as {name} (type duckdb{', read_only' if read_only else ''})"
+    instance = _free_instance()
+    try:
+        with instance.cursor() as opened:
+            opened.execute(
+                f"attach {database}; use {name}; set session timezone = {literal(timezone)};"
+                f"set memory_limit = {literal(os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY))};"
+                "set enable_progress_bar = false; reset file_search_path"
+            )
+            _open.append(opened)
+            try:
+                yield opened
+            finally:
+                _open.remove(opened)
+        instance.execute(f"detach {name}")
+    except BaseException:
+        instance.close()
+        raise
+    _idle.append(instance)
+
+
+def start_early() -> None:
+    """Starts an instance on another core, while this one goes on importing."""
+    if not _idle:
+        thread = Thread(target=lambda: _idle.append(new_instance()))
+        thread.start()
+        _starting.append(thread)
+
+
+def _free_instance() -> Session:
+    _await_start()
+    with suppress(IndexError):
+        return _idle.pop()
+    return new_instance()
+
+
+def _await_start() -> None:
+    while _starting:
+        _starting.pop().join()
+
+
+def new_instance() -> Session:
+    """It downloads nothing, and spills to disk past its memory limit."""
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "python_enable_replacements": False,
+        "threads": CORES,
+        # DuckDB makes this folder when it first spills, and removes it when it closes.
+        "temp_directory": str(Path(gettempdir()) / f"loadstone-spill-{uuid.uuid4().hex}"),
+    }
+    return duckdb.connect(":memory:", config=settings)
+
+
+def interrupt_all() -> None:
+    """Stop the queries that other threads are waiting for."""
+    for opened in list(_open):
+        with suppress(duckdb.ConnectionException):  # it has just been closed
+            opened.interrupt()
+
+
+def _close_idle() -> None:
+    _await_start()
+    while _idle:
+        _idle.pop().close()
+
+
+atexit.register(_close_idle)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_idle)  # an instance's threads do not survive a fork
+
+
+def parquet(files: Sequence[Path]) -> str:
+    """SQL that reads exactly these files, whatever their folders are called."""
+    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def value_of(session: Session, sql: str) -> Any:
+    """The first value of a query's first row."""
+    row = session.execute(sql).fetchone()
+    return row[0] if row else None
+
+
+def columns_of(session: Session, sql: str) -> dict[str, str]:
+    """The names and DuckDB types of a query's columns."""
+    relation = session.sql(sql)
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def sample(session: Session, sql: str, limit: int) -> list[dict[str, Any]]:
+    """The first rows of a query, for a person to read."""
+    result = session.execute(f"select * from ({sql}) limit {limit}")
+    return shown_rows([column[0] for column in result.description], result.fetchall())
+
+
+def shown_rows(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    return [{name: shown(value) for name, value in zip(names, row, strict=True)} for row in rows]
+
+
+def shown(value: Any) -> Any:
+    """A value as JSON can hold it. Decimals are text, so that no digit is lost, and long text is cut."""
+    if value is None or isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    text = json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"
+
+
+def cause(error: Exception) -> str:
+    """DuckDB's message without its excerpt of our SQL around the user's."""
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return f"{str(error).splitlines()[0]}. Allow more memory, as with {MEMORY_SETTING}=4GB."
+    return " ".join(str(error).partition("\nLINE ")[0].split())

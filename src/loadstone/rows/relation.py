@@ -1,0 +1,90 @@
+"""Rows in the store, and the SQL that reads them."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from loadstone.records import Stored
+from loadstone.rows import engine
+from loadstone.rows.staged import DELIVERY, GROUP_ROWS, LINE, PART, Rows
+from loadstone.sqltext import literal, quote
+
+Fetch = Callable[[str], Path]
+"""Gives a local file for a name in the run's folder."""
+_KEPT_AS_TEXT = ("INTERVAL", "TIME WITH TIME ZONE")  # Parquet would cut the one and shift the other
+_OVERSHOOT = 2048  # DuckDB ends a group only after a whole vector
+
+
+class Relation(Stored):
+    files: list[str]
+    columns: dict[str, str]
+    """Their DuckDB types, without the hidden columns."""
+    count: int
+    hidden: list[str] = []
+    """Which of PART and LINE the files have."""
+    parts: list[int] | None = None
+    """The only parts that count."""
+
+    def sql(self, fetch: Fetch, *extra: str) -> str:
+        """`extra` are further expressions, which may read the hidden columns."""
+        values = [
+            f"cast({quote(name)} as {kind}) as {quote(name)}" if kind in _KEPT_AS_TEXT else quote(name)
+            for name, kind in self.columns.items()
+        ]
+        chosen = "" if self.parts is None else f" where {among(self.parts)}"
+        return f"select {', '.join([*values, *extra])} from {engine.parquet([*map(fetch, self.files)])}{chosen}"
+
+    def for_table(self, fetch: Fetch, tags: Sequence[str]) -> Rows:
+        """The rows as a table takes them: with their `_delivery`, and with lists and structs as JSON."""
+        columns = {name: "JSON" if _is_nested(kind) else kind for name, kind in self.columns.items()}
+        values = [
+            f"to_json({quote(name)}) as {quote(name)}" if _is_nested(kind) else quote(name)
+            for name, kind in self.columns.items()
+        ]
+        if tags:
+            columns[DELIVERY] = "VARCHAR"
+            values.append(f"{tag_of(tags)} as {DELIVERY}")
+        return Rows(f"select {', '.join(values)} from ({self.sql(fetch, *self.hidden)})", columns, self.count)
+
+    def column(self, name: str) -> str | None:
+        """A column's own spelling, since DuckDB compares names without case."""
+        return next((each for each in self.columns if each.lower() == name.lower()), None)
+
+
+def among(parts: Sequence[int]) -> str:
+    return f"{PART} in ({', '.join(map(str, parts))})" if parts else "false"
+
+
+def tag_of(tags: Sequence[str]) -> str:
+    return literal(tags[0]) if len(tags) == 1 else f"[{', '.join(map(literal, tags))}][{PART} + 1]"
+
+
+def save(session: engine.Session, sql: str, path: Path) -> tuple[dict[str, str], int]:
+    """Write a query's rows to Parquet with no loss, and give its visible columns and its number of rows."""
+    columns = {name: _exact(kind) for name, kind in engine.columns_of(session, f"select * from ({sql})").items()}
+    values = ", ".join(
+        f"cast({quote(name)} as {'VARCHAR' if kind in _KEPT_AS_TEXT else kind}) as {quote(name)}"
+        for name, kind in columns.items()
+    )
+    options = f"format parquet, row_group_size {GROUP_ROWS - _OVERSHOOT}"
+    count = engine.value_of(session, f"copy (select {values} from ({sql})) to {literal(str(path))} ({options})")
+    if count is None:  # DuckDB runs a pivot as several statements, and tells no count for them
+        count = engine.value_of(session, f"select count(*) from {engine.parquet([path])}")
+    return visible(columns), count
+
+
+def visible(columns: dict[str, str]) -> dict[str, str]:
+    return {name: kind for name, kind in columns.items() if name not in (PART, LINE)}
+
+
+def _exact(kind: str) -> str:
+    """The type to keep a value as. Parquet would take a sum of integers, which is a HUGEINT, through a float."""
+    if kind.startswith("ENUM") or kind in ('"NULL"', "BIT", "BIGNUM", "TIME_NS"):
+        return "VARCHAR"
+    if kind in ("TIMESTAMP_S", "TIMESTAMP_MS"):
+        return "TIMESTAMP"
+    return "JSON" if kind == "VARIANT" else re.sub(r"\bU?HUGEINT\b", "DECIMAL(38,0)", kind)
+
+
+def _is_nested(kind: str) -> bool:
+    return kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UNION", "TUPLE"))

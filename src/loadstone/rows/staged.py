@@ -1,0 +1,23 @@
+"""Rows that wait in Parquet, and the columns that Loadstone adds to them."""
+
+from dataclasses import dataclass
+
+DELIVERY = "_delivery"
+"""The column of an appended or merged table that tells from which window or file a row came."""
+PART = "_loadstone_part"
+"""An INTEGER column of the accepted rows: the index of the row's part."""
+LINE = "_loadstone_line"
+"""A BIGINT column of the accepted rows: the line on which the record starts."""
+GROUP_ROWS = 122_880
+"""The rows in one of DuckDB's groups. From Parquet whose groups are a little larger, it writes a table twice."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Staged rows."""
+
+    sql: str
+    """A DuckDB query over local Parquet files."""
+    columns: dict[str, str]
+    """Their DuckDB types, by name."""
+    count: int

@@ -1,0 +1,54 @@
+"""What each database gives to a query source."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from loadstone.connections import Connection
+from loadstone.errors import Failed
+from loadstone.ports.reading import Reading
+from loadstone.sqltext import Scalar
+
+Columns = dict[str, str]
+"""Each column's name, and the DuckDB type that holds its values exactly."""
+TEXT = "VARCHAR"
+INSTANT = "TIMESTAMP WITH TIME ZONE"
+ANY_DECIMAL = "DECIMAL"
+"""A decimal whose digits only its values can tell."""
+_MOST_DIGITS = 38
+BATCH_ROWS = 20_000
+
+
+class ReadSession(Protocol):
+    """One read-only transaction, in the pipeline's time zone."""
+
+    def bound(self, sql: str) -> str:
+        """The query with the window's values in it, fit to stand inside parentheses."""
+
+    def literal(self, value: Scalar) -> str: ...
+
+    def quote(self, name: str) -> str: ...
+
+    def columns(self, sql: str) -> list[tuple[str, str]]: ...
+
+    def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
+        """At least one table. A column has its type or is text: bytes in hexadecimal, an instant as UTC's clock."""
+
+
+def decimal(precision: int, scale: int) -> str:
+    fits = 0 <= scale <= precision <= _MOST_DIGITS and precision > 0
+    return f"DECIMAL({precision},{scale})" if fits else ANY_DECIMAL
+
+
+def query_failed(connection: str, cause: object) -> Failed:
+    return Failed(f"The query on `{connection}` failed: {' '.join(str(cause).split())}")
+
+
+def existing_file(connection: Connection, reading: Reading) -> Path:
+    file = connection.file(reading.project.root)
+    if not file.is_file():
+        message = f"The connection `{connection.id}` names {file}, and there is no such file."
+        raise Failed(message, hint="Fix its `host`. A relative path starts in the project's folder.")
+    return file
