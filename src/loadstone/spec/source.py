@@ -83,6 +83,8 @@ class BaseSource(Model):
 class ParsedSource(ReadOptions, BaseSource):
     """A source whose bytes go through `sources.formats`."""
 
+    format: str | None = None
+
     @property
     def read_options(self) -> ReadOptions:
         return self
