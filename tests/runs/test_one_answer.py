@@ -3,10 +3,11 @@
 import json
 
 import pytest
+from support.api import Reply
 
 from loadstone.spec.queries import query_facts
 from loadstone.testing.deliveries import APPEND, DAILY, NEW_FILES, day, define, deliver
-from loadstone.testing.project import FAILED
+from loadstone.testing.project import BLOCKED, FAILED
 
 
 def test_a_stand_in_for_an_api_is_read_with_the_apis_options(project):
@@ -85,3 +86,28 @@ def test_a_damaged_ledger_of_files_is_named_and_its_hint_works(project, ledger, 
     ledger.unlink()
     project.run(*day(project, 2, "b=2"))
     assert (project.root / "out/2026-03-02.csv").read_text().endswith("b,2026-03-02,2\n")
+
+
+def test_a_renamed_file_does_not_let_a_rewrite_lose_its_rows(project):
+    define(project, NEW_FILES, "file: 'out/{date}.csv'")
+    deliver(project, "in/a.csv", "a,2026-03-01,1")
+    project.run("--date", "2026-03-01")
+    (project.root / "in/a.csv").rename(project.root / "in/renamed.csv")
+    deliver(project, "in/b.csv", "b,2026-03-01,2")
+    project.run("--date", "2026-03-01", code=BLOCKED, says=["holds the rows of earlier files"])
+    assert (project.root / "out/2026-03-01.csv").read_text().endswith("a,2026-03-01,1\n")
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp874", "รถ"), ("koi8_r", "её"), ("gbk", "学校")])
+def test_a_short_word_in_a_declared_code_page_is_not_taken_for_utf8(project, encoding, word):
+    project.write("in.csv", f"name\n{word}\n".encode(encoding))
+    project.pipeline(f"sources: {{s: {{file: in.csv, encoding: {encoding}}}}}\noutputs: {{t: {{sql: from s}}}}")
+    project.run(code=BLOCKED, says=["valid both as UTF-8 and in its `encoding`"])
+
+
+@pytest.mark.parametrize("sent_as", ["utf-8", "shift_jis"])
+def test_an_api_that_says_utf8_is_believed_if_its_text_is(project, api, sent_as):
+    api.on("/a", Reply("name\n東京\n".encode(sent_as), headers={"Content-Type": "text/csv; charset=utf-8"}))
+    project.pipeline(f"sources: {{s: {{http: '{api.url}/a', encoding: shift_jis}}}}\noutputs: {{t: {{sql: from s}}}}")
+    project.run()
+    assert project.rows("t", "name") == [("東京",)]

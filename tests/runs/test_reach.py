@@ -5,7 +5,7 @@ import json
 import duckdb
 import pytest
 
-from loadstone.testing.deliveries import APPEND, MERGE, SNAPSHOT, WINDOW, define, deliver, table
+from loadstone.testing.deliveries import APPEND, MERGE, NEW_FILES, SNAPSHOT, WINDOW, day, define, deliver, table
 from loadstone.testing.project import BLOCKED, INVALID
 
 ROWS = ("a,2026-03-01,1", "b,2026-03-02,2", "c,2026-03-03,3", "d,2026-03-04,4")
@@ -70,6 +70,20 @@ BY_ID = "select id, sum(n) as n from s {} group by 1"
         ("true", BY_ID.format("where day = $date"), "id", False),
         ("true", BY_ID.format("where $start <= day and day < $end"), "id", False),
         ("true", "with d as (from s where day = $date) select id, sum(n) as n from d group by 1", "id", False),
+        ("day in ($date)", BY_ID.format(""), "id", False),
+        ("day >= $start", BY_ID.format(""), "id", False),
+        ("day = $date or day is null", BY_ID.format(""), "id", False),
+        ("day = $date", "select date_trunc('month', day) as day, sum(n) as n from s group by 1", "day", False),
+        ("day = $date", "select strftime(day, '%Y-%m') as id, sum(n) as n from s group by 1", "id", False),
+        (
+            "true",
+            "with d as (from s where day = $date) select s.id, sum(d.n) as n from s join d using (id) group by 1",
+            "id",
+            False,
+        ),
+        ("true", BY_ID.format("join (select distinct id from s where day = $date) using (id)"), "id", True),
+        ("day = $date", "select strftime(day, '%Y%m%d') as id, sum(n) as n from s group by 1", "id", True),
+        ("day = $date", "select id || '-' || day as id, sum(n) as n from s group by 1", "id", True),
         ("day = $date", "select day, sum(n) as n from s group by 1", "day", True),
         ("day = $date", "select $date as id, sum(n) as n from s", "id", True),
         ("day >= $start and day < $end", "select cast(day as date) as id, sum(n) as n from s group by 1", "id", True),
@@ -84,7 +98,57 @@ def test_lint_tells_a_windows_totals_from_whole_ones(project, where, sql, key, i
     project.call("lint", **({} if is_sound else {"code": INVALID, "says": ["overwrite whole totals"]}))
 
 
-@pytest.mark.parametrize("where", ["day <= $date", "day >= $date", "day = $date or n > 2"])
-def test_an_append_needs_a_where_that_picks_one_window(project, where):
+@pytest.mark.parametrize(
+    ("schedule", "unit", "is_sound"),
+    [
+        ("@monthly", "month", True),
+        ("@weekly", "week", True),
+        ("@hourly", "hour", True),
+        ("@weekly", "month", False),
+        ("@hourly", "day", False),
+    ],
+)
+def test_totals_may_be_keyed_by_a_unit_that_is_no_longer_than_the_window(project, schedule, unit, is_sound):
+    sql = f"select date_trunc('{unit}', day) as id, sum(n) as n from s where day >= $start and day < $end group by 1"
+    define(project, output=MERGE, sql=sql, top=f"schedule: '{schedule}'")
+    project.call("lint", **({} if is_sound else {"code": INVALID, "says": ["overwrite whole totals"]}))
+
+
+@pytest.mark.parametrize(
+    ("where", "is_sound"),
+    [
+        ("day <= $date", False),
+        ("day >= $date", False),
+        ("day = $date or n > 2", False),
+        ("day between $date and $date + 6", False),
+        ("month(day) = month($date)", False),
+        ("day >= $start - interval 1 day and day < $end", False),
+        ("day in ($date)", True),
+        ("day between $date - 1 and $date - 1", True),
+        ("day >= $date and day < $date + interval 1 day", True),
+        ("cast(day as date) >= $start - interval 1 day and day < $end - interval 1 day", True),
+    ],
+)
+def test_an_append_needs_a_where_that_picks_one_window(project, where, is_sound):
     define(project, f"{SNAPSHOT}, where: '{where}'", APPEND)
-    project.call("lint", code=INVALID, says=["picks no one window"])
+    project.call("lint", **({} if is_sound else {"code": INVALID, "says": ["picks no one window"]}))
+
+
+@pytest.mark.parametrize(
+    "filtered",
+    [{"source": f"{NEW_FILES}, where: day = $date"}, {"source": NEW_FILES, "sql": "from s where day = $date"}],
+)
+def test_a_refresh_does_not_filter_all_of_an_increment_by_its_one_window(project, filtered):
+    define(project, output=APPEND, **filtered)
+    for number in (1, 2):
+        project.run(*day(project, number, f"a={number}"))
+    project.run("--full-refresh", code=BLOCKED, says=["Take the window out of the filter"])
+    assert table(project) == "a=1 a=2"
+    define(project, NEW_FILES, APPEND, sql="select *, $date as seen from s where day <= $date")
+    project.run("--full-refresh")
+    assert table(project) == "a=1 a=2"
+
+
+def test_a_picked_window_needs_a_file_of_its_own_if_the_name_holds_the_window(project):
+    define(project, output="file: 'out/{date:%Y-%m}.csv'", **PICKS["in the output"])
+    project.call("lint", code=INVALID, says=["would overwrite"])

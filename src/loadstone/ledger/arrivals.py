@@ -1,6 +1,7 @@
 """What the new files that a run has read mean for a ledger entry, at the time of its commit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from loadstone.ledger import Delivery, Entry
 from loadstone.ledger.intake import Intake, latest_by_path
@@ -52,4 +53,4 @@ def with_moves(entry: Entry, intake: Intake) -> Entry:
         for name, path in intake.moved.items()
         if name in entry.deliveries
     }
-    return Entry(entry.head, entry.deliveries | moved) if moved else entry
+    return replace(entry, deliveries=entry.deliveries | moved) if moved else entry

@@ -1,6 +1,5 @@
 """`mode: append`: each delivery adds its rows, tagged with its id. The same delivery again replaces them."""
 
-from loadstone import sqltext
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry
 from loadstone.ledger.intake import Arrival
@@ -8,26 +7,12 @@ from loadstone.modes.base import Load
 from loadstone.modes.tables import TableMode, overlapping
 from loadstone.ports.publishing import Deliveries, Erase
 from loadstone.rows.staged import Rows
-from loadstone.spec.lineage import Flow
-from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
 
 
 class Append(TableMode):
     feeds = (Feed.WINDOWED, Feed.NEW_FILES)
     keeps_earlier_rows = tags_rows = repeats_what_it_gets = True
-
-    def objection(self, flow: Flow, job: Job) -> tuple[str, str] | None:
-        if flow.reach.feed is not Feed.SNAPSHOT:
-            return None
-        if not flow.window_names and flow.window_labels is None:
-            message = f"`{flow.name}` would append the same rows again: the `where` of its source picks no one window."
-            return message, "Pick it as in `day = $date` or `at >= $start and at < $end`, or use `mode: merge`."
-        in_sources = (sqltext.parameters(job.pipeline.sources[name].where or "") for name in flow.sources)
-        if flow.window_names.union(*in_sources) == {"date"} and not job.calendar.whole_days:
-            message = f"`{flow.name}` would append the same rows for each window of a day, as they all share $date."
-            return message, "Pick the window's rows with $start and $end."
-        return None
 
     def tag_of(self, arrival: Arrival) -> str:
         return arrival.id

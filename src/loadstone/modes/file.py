@@ -81,7 +81,7 @@ def _check_rewrite(path: str, there: Edition | None, entry: Entry, intake: Intak
 def _loses_rows(flow: Flow, job: Job) -> tuple[str, str] | None:
     file, feed, calendar = flow.output.file or "", flow.reach.feed, job.calendar
     name_the_window = f"Put {'{date}' if calendar.whole_days else '{start}'} in the file's name."
-    if feed is Feed.SNAPSHOT:
+    if feed is Feed.SNAPSHOT and not (flow.window_labels is not None and templates.window_names(file)):
         return None
     if feed is Feed.CURSOR:
         message = f"`{flow.name}` would repeat rows from file to file, since a cursor reads some rows again."

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from loadstone import sqltext
 from loadstone.ledger import Delivery, Entry, Head
 from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
@@ -15,6 +16,7 @@ from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed, Reach
 from loadstone.spec.values import listed
+from loadstone.spec.window_texts import longest_window
 
 _REMEMBERED_BATCHES = 100
 
@@ -57,7 +59,9 @@ class TableMode(LoadMode):
 
     def objection(self, flow: Flow, job: Job) -> tuple[str, str] | None:
         """A message and a hint, if an output whose feed fits would still go wrong."""
-        return None
+        return (
+            _repeats_a_snapshot(flow, job) if self.repeats_what_it_gets and flow.reach.feed is Feed.SNAPSHOT else None
+        )
 
     def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
         if held.entry.head and load.origin.batch in held.entry.head.batches and not held.changes:
@@ -132,6 +136,19 @@ def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
         }
         | fields
     )
+
+
+def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
+    from loadstone.spec.window_picks import picks_one_window
+
+    conditions = [job.pipeline.sources[name].where or "" for name in flow.sources]
+    if flow.window_names.union(*map(sqltext.parameters, conditions)) == {"date"} and not job.calendar.whole_days:
+        message = f"`{flow.name}` would append the same rows for each window of a day, as they all share $date."
+        return message, "Pick the window's rows with $start and $end."
+    if not flow.window_names and not any(picks_one_window(it, longest_window(job.calendar)) for it in conditions if it):
+        message = f"`{flow.name}` would append the same rows again: the `where` of its source picks no one window."
+        return message, "Pick it as in `day = $date` or `at >= $start and at < $end`, or use `mode: merge`."
+    return None
 
 
 def _progress(load: Load, entry: Entry) -> dict[str, Any]:

@@ -49,8 +49,13 @@ class Target:
         if full_refresh and state.has_rows and picks_windows and lacks_windows(state.entry):
             raise Blocked(
                 f"The ledger does not list the windows in {leader.table}, so a refresh would lose their rows.",
-                hint=f"Load them again with `loadstone backfill {self.owner} --from FIRST --to LAST`. "
-                "To start afresh, drop the table, run --full-refresh, and then backfill.",
+                hint=f"Use `loadstone backfill {self.owner}` in its place. To make --full-refresh work from then on, "
+                "drop the table, run --full-refresh, and then backfill.",
+            )
+        if full_refresh and state.has_rows and any(flow.filters_increment for flow in self.flows):
+            raise Blocked(
+                f"A refresh would keep only the latest window's rows of {leader.table}, as the window filters them.",
+                hint="Take the window out of the filter. The refresh then keeps all rows that the source has.",
             )
         if head is None or full_refresh:
             return state.entry

@@ -12,6 +12,8 @@ from loadstone.spec.outputs import Kind, Output
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.queries import query_facts
 from loadstone.spec.reach import Feed, Reach
+from loadstone.spec.source import BaseSource
+from loadstone.spec.window_texts import longest_window
 from loadstone.windows import Calendar
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class Flow:
     """If its rows are one window's, picked from a snapshot: the columns that tell which window that is."""
     aggregates_window: bool
     """Whether its rows sum up rows that were so picked."""
+    filters_increment: bool
+    """Whether the window decides which rows of an increment it keeps, so that no one run can bring them all."""
     stacks_unlike: bool
     """Whether a `union` adds rows of which a run sees more to rows of which it sees less."""
 
@@ -114,7 +118,7 @@ def _flow(
     unions = query_facts(output.sql).unions if output.sql else ()
     sources, feed = sources_of(reads), Feed.least(reaches[each].feed for each in reads)
     window_names = _window_names(output, folder).union(*(flow.window_names for flow in upstream))
-    # An increment is whatever has come since the last run, so the window in its SQL only labels its rows.
+    # An increment is whatever has come since the last run, whichever window its SQL names.
     by_window = any(reaches[each].by_window for each in sources) or (feed is Feed.SNAPSHOT and bool(window_names))
     is_picked = feed is Feed.SNAPSHOT and by_window
     labels, aggregates_window = _picks(output, reads, pipeline, above, calendar) if is_picked else (None, False)
@@ -129,6 +133,8 @@ def _flow(
         or any(flow.aggregates_part for flow in upstream),
         window_names=window_names,
         window_labels=labels,
+        filters_increment=(feed.incremental and _filters_increment(output, sources, pipeline, folder))
+        or any(flow.filters_increment for flow in upstream),
         aggregates_window=aggregates_window or any(flow.aggregates_window for flow in upstream),
         stacks_unlike=any(len({sight_of(known(side)) for side in sides if known(side)}) > 1 for sides in unions)
         or any(flow.stacks_unlike for flow in upstream),
@@ -138,20 +144,38 @@ def _flow(
 def _picks(
     output: Output, reads: frozenset[str], pipeline: Pipeline, above: dict[str, Flow], calendar: Calendar
 ) -> tuple[frozenset[str] | None, bool]:
-    from loadstone.spec.window_picks import picks_of
+    from loadstone.spec.window_picks import filters_by_window, picks_of
+
+    window = longest_window(calendar)
 
     def labels_of(table: str) -> frozenset[str] | None:
+        """Any `where` that filters by the window makes its source partial, though it may label no column."""
         if table in above:
             return above[table].window_labels
-        condition = pipeline.sources[table].where or "true"
-        return picks_of(f"select * from t where {condition}", {}, whole_days=calendar.whole_days).labels
+        sql = _as_query(pipeline.sources[table])
+        return (picks_of(sql, {}, window).labels or frozenset()) if filters_by_window(sql) else None
 
     picked = {table.lower(): labels for table in reads if (labels := labels_of(table)) is not None}
-    sql = output.sql if output.sql and query_facts(output.sql).understood else None
-    if sql is None:  # nothing shows what becomes of the columns
+    if not (output.sql and query_facts(output.sql).understood):  # nothing shows what becomes of the columns
         return (frozenset[str]().union(*picked.values()) if picked else None), False
-    found = picks_of(sql, picked, whole_days=calendar.whole_days)
+    found = picks_of(output.sql, picked, window)
     return found.labels, found.is_aggregated
+
+
+def _filters_increment(output: Output, names: frozenset[str], pipeline: Pipeline, folder: Path) -> bool:
+    sources = [pipeline.sources[name] for name in names]
+    if any(each.reach.delivers_files and each.reach.by_window for each in sources):
+        return False  # each window has files of its own, and is read by itself
+    written = [output.sql or "", *map(_as_query, sources), *(getattr(it, key) for it in sources for key in it.sql_keys)]
+    if with_window := [sql for sql in written if sqltext.parameters(sql)]:
+        from loadstone.spec.window_picks import filters_by_window
+
+        return any(map(filters_by_window, with_window))
+    return bool(output.python and functions.reads_window(folder, output.python))
+
+
+def _as_query(source: BaseSource) -> str:
+    return f"select * from t where {source.where or 'true'}"
 
 
 def _window_names(output: Output, folder: Path) -> frozenset[str]:

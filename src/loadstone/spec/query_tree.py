@@ -57,7 +57,7 @@ def aggregates(scope: Scope) -> bool:
 
 def _may_vary(node: exp.Expr) -> bool:
     if isinstance(node, exp.Column | exp.Literal):
-        return node.name.strip().lower() in _THE_CLOCK_IN_WORDS
+        return node.name.strip().lower().partition(" ")[0] in _THE_CLOCK_IN_WORDS
     if isinstance(node, exp.Table):
         return not isinstance(node.this, exp.Identifier | exp.GenerateSeries)  # such as a file
     if not isinstance(node, exp.Func):

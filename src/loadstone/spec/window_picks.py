@@ -1,10 +1,11 @@
-"""Finds where a query picks one window's rows out of a snapshot, as `where day = $date` does.
+"""Finds where SQL picks rows by the window, as `where day = $date` does, for `lineage` and the modes.
 
-`lint` needs it to tell a day's totals from whole ones. A cut-off (`day <= $date`) or a rolling range picks no window.
+A cut-off such as `day <= $date` is no pick: the latest window's run still sees all rows.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
@@ -13,70 +14,155 @@ from loadstone.spec.query_tree import aggregates, scopes_of
 
 Labels = frozenset[str]
 """The columns whose value tells to which window a row belongs."""
-_WITHIN_A_DAY = ("day", "hour", "minute", "second")
+_DAYS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 31, "quarter": 92, "year": 366}
+"""How long a value stays the same once it is cut to each unit."""
+_UNIT_OF: dict[type, str] = {
+    exp.Date: "day",
+    exp.Week: "week",
+    exp.Month: "month",
+    exp.Quarter: "quarter",
+    exp.Year: "year",
+}
+_FINEST_FIRST = {"%M": "minute", "%H": "hour", "%d": "day", "%j": "day", "%W": "week", "%V": "week", "%m": "month"}
+_COMPARISONS = (exp.LT, exp.LTE, exp.GT, exp.GTE)
 
 
 @dataclass(frozen=True)
 class Picks:
     labels: Labels | None = None
-    """None if the rows are not those of one window."""
+    """None if the rows are not picked by the window."""
     is_aggregated: bool = False
-    """Whether the query sums up one window's rows."""
+    """Whether the query sums up rows that are."""
 
 
-def picks_of(sql: str, picked_tables: Mapping[str, Labels], *, whole_days: bool) -> Picks:
-    """`picked_tables` are those that hold one window's rows already. `whole_days` tells whether windows are days."""
+def picks_of(sql: str, picked_tables: Mapping[str, Labels], window: timedelta) -> Picks:
+    """`picked_tables` are those whose rows are picked already. `window` is how long the longest window is."""
     found: dict[int, Labels] = {}
-    is_aggregated = False
-    for scope in scopes_of(sql) or ():  # inner ones first
+    is_aggregated, scopes = False, scopes_of(sql) or []
+    for scope in scopes:  # inner ones first
         inputs = [found.get(id(it)) if isinstance(it, Scope) else picked_tables.get(it.name) for it in _inputs(scope)]
-        picked = list(_picked(scope))
+        picked = list(_picked(scope.expression, window))
         if picked or any(each is not None for each in inputs):
-            names = frozenset(it.name for it in picked if isinstance(it, exp.Column)).union(*filter(None, inputs))
-            selected = scope.expression.expressions if isinstance(scope.expression, exp.Select) else []
-            aliases = {
-                it.alias for it in selected if it.unalias() in picked or _is_label(it.unalias(), names, whole_days)
-            }
-            found[id(scope)] = names | aliases
+            names = frozenset(it.name for each in picked for it in each.find_all(exp.Column)).union(
+                *filter(None, inputs)
+            )
+            found[id(scope)] = _labels(scope.expression, names, picked, window)
             is_aggregated = is_aggregated or aggregates(scope)
-    return Picks(frozenset().union(*found.values()), is_aggregated) if found else Picks()
+    return Picks(found[id(scopes[-1])], is_aggregated) if scopes and id(scopes[-1]) in found else Picks()
+
+
+def picks_one_window(condition: str, window: timedelta) -> bool:
+    """Whether no row can meet a condition in two windows."""
+    return picks_of(f"select * from t where {condition}", {}, window).labels is not None
+
+
+def filters_by_window(sql: str) -> bool:
+    """Whether a later window's run may leave out rows that an earlier one had. So may a query that cannot be parsed."""
+    if not (scopes := scopes_of(sql)):
+        return True
+    conditions = (exp.Where, exp.Join, exp.Having, exp.Qualify)
+    return any(
+        it.find_ancestor(*conditions) and not _is_cut_off(it) for it in scopes[-1].expression.find_all(exp.Placeholder)
+    )
+
+
+def _is_cut_off(parameter: exp.Expr) -> bool:
+    side = parameter
+    while isinstance(side.parent, exp.Cast | exp.Add | exp.Paren) or (
+        isinstance(side.parent, exp.Sub) and side.arg_key == "this"
+    ):
+        side = side.parent
+    if not isinstance(side.parent, _COMPARISONS) or side.find_ancestor(exp.Not):
+        return False
+    return _in_order(side.parent)[1] is side
 
 
 def _inputs(scope: Scope) -> list[Scope | exp.Table]:
-    """A joined subquery is left out: it may only name the keys whose whole totals are worked out again."""
+    """A joined list of keys is left out: it only names those whose whole totals are worked out again."""
     sources = [source for _, source in scope.selected_sources.values()]
-    return [*sources[:1], *(it for it in sources[1:] if isinstance(it, exp.Table)), *scope.set_operation_scopes]
+    joined = (it for it in sources[1:] if not isinstance(it, Scope) or not _lists_keys(it.expression))
+    return [*sources[:1], *joined, *scope.set_operation_scopes]
 
 
-def _picked(scope: Scope) -> Iterator[exp.Expr]:
-    """Both sides of each equation with the window, and each value that is kept between the window's two ends."""
-    where = scope.expression.args.get("where")
+def _lists_keys(query: exp.Expr) -> bool:
+    return bool(query.args.get("distinct") or query.args.get("group")) and not query.find(exp.AggFunc)
+
+
+def _picked(query: exp.Expr, window: timedelta) -> Iterator[exp.Expr]:
+    """Each value that its `where` holds to one window, and what that is set equal to."""
+    where = query.args.get("where")
     condition = where.this.unnest() if where else None
     terms = list(condition.flatten()) if isinstance(condition, exp.And) else [condition] if condition else []
-    from_start, up_to = [], []
+    bounds: list[tuple[exp.Expr, exp.Expr, bool]] = []
+    """The lesser side, the greater side, and whether they may be equal."""
     for term in (each for each in terms if not each.find(exp.Select)):
-        if isinstance(term, exp.EQ) and term.find(exp.Placeholder):
-            yield from (term.left, term.right)
-        elif isinstance(term, exp.Between) and _is_parameter(term.args["low"]):
-            yield term.this
-        elif isinstance(term, exp.GT | exp.GTE | exp.LT | exp.LTE):
-            less, greater = (term.right, term.left) if isinstance(term, exp.GT | exp.GTE) else (term.left, term.right)
-            from_start += [greater] if _is_parameter(less) else []
-            up_to += [less] if greater.find(exp.Placeholder) else []
-    yield from (each for each in from_start if each in up_to)
+        if isinstance(term, exp.EQ | exp.In) and len(sides := list(term.iter_expressions())) == 2:
+            yield from sides if any(_is_label(side, frozenset(), window) for side in sides) else ()
+        elif isinstance(term, exp.Between):
+            bounds += [(term.args["low"], term.this, True), (term.this, term.args["high"], True)]
+        elif isinstance(term, _COMPARISONS):
+            bounds.append((*_in_order(term), isinstance(term, exp.LTE | exp.GTE)))
+    for low, value, has_low in bounds:
+        for same, high, has_high in bounds:
+            if _bare(value) == _bare(same) and _spans_one_window(low, high, has_low + has_high):
+                yield value
 
 
-def _is_parameter(value: exp.Expr) -> bool:
-    return isinstance(value.this if isinstance(value, exp.Cast) else value, exp.Placeholder)
+def _in_order(comparison: exp.Binary) -> tuple[exp.Expr, exp.Expr]:
+    left, right = comparison.left, comparison.right
+    return (right, left) if isinstance(comparison, exp.GT | exp.GTE) else (left, right)
 
 
-def _is_label(value: exp.Expr, names: Labels, whole_days: bool) -> bool:
-    """Whether a selected value differs from each window to the next. The month of a day does not."""
+def _spans_one_window(low: exp.Expr, high: exp.Expr, closed_ends: int) -> bool:
+    (first, first_shift), (last, last_shift) = _shifted(low), _shifted(high)
+    if (first, last) == ("start", "end"):
+        return first_shift == last_shift
+    if first == last == "date" and isinstance(first_shift, int) and isinstance(last_shift, int):
+        return last_shift - first_shift + closed_ends - 1 == 1
+    return False
+
+
+def _shifted(value: exp.Expr) -> tuple[str | None, int | str]:
+    """The parameter in `$date - 1`, and what is added to it: days, or else SQL."""
+    value = _bare(value)
     if isinstance(value, exp.Placeholder):
-        return whole_days or value.name != "date"
-    if isinstance(value, exp.Column):
-        return value.name in names
+        return value.name, 0
+    if not isinstance(value, exp.Add | exp.Sub) or not isinstance(parameter := _bare(value.left), exp.Placeholder):
+        return None, 0
+    sign, step = 1 if isinstance(value, exp.Add) else -1, value.right
+    days = step.this if isinstance(step, exp.Interval) and step.text("unit").lower().startswith("day") else step
+    return parameter.name, sign * int(days.name) if days.name.isdecimal() else f"{sign} {step.sql()}"
+
+
+def _bare(value: exp.Expr) -> exp.Expr:
+    return _bare(value.this) if isinstance(value, exp.Cast | exp.Paren) else value
+
+
+def _labels(query: exp.Expr, names: Labels, picked: list[exp.Expr], window: timedelta) -> Labels:
+    """Those among the columns that it selects."""
+    if not isinstance(query, exp.Select):
+        return names
+    selected = {it.alias_or_name for it in query.expressions if it.unalias() in picked or _is_label(it, names, window)}
+    return frozenset(selected | (names if query.is_star else set()))
+
+
+def _is_label(value: exp.Expr, names: Labels, window: timedelta) -> bool:
+    """Whether a value is made from the window or a label, and is not cut to a unit in which several windows lie."""
+    if timedelta(_DAYS.get(_unit_of(value), 0)) > window:
+        return False
+    if isinstance(value, exp.Placeholder | exp.Column):
+        return isinstance(value, exp.Placeholder) or value.name in names
+    return any(_is_label(each, names, window) for each in value.iter_expressions())
+
+
+def _unit_of(value: exp.Expr) -> str:
     if isinstance(value, exp.DateTrunc | exp.TimestampTrunc):
-        unit = value.text("unit").lower()
-        return unit in _WITHIN_A_DAY and (whole_days or unit != "day") and _is_label(value.this, names, whole_days)
-    return whole_days and isinstance(value, exp.Cast | exp.Date) and _is_label(value.this, names, whole_days)
+        return value.text("unit").lower()
+    if isinstance(value, exp.Extract):
+        return value.name.lower()
+    if isinstance(value, exp.TimeToStr):
+        return next((unit for code, unit in _FINEST_FIRST.items() if code in value.text("format")), "year")
+    is_day = (isinstance(value, exp.Cast) and value.is_type("date")) or (
+        isinstance(value, exp.Placeholder) and value.name == "date"
+    )
+    return "day" if is_day else _UNIT_OF.get(type(value), "")

@@ -16,6 +16,13 @@ def sample(template: str, calendar: Calendar) -> str:
     return templates.render(templates.without_settings(template), calendar.holding(_SAMPLE_DAY))
 
 
+def longest_window(calendar: Calendar) -> timedelta:
+    windows = islice(calendar.between(_SAMPLE_DAY, date(2030, 1, 1)), 8)
+    # A unit of the calendar has no one length, so a window counts as the longest month, quarter or year of its kind.
+    longest = max(window.end - window.start for window in windows)
+    return longest * 1.02 if longest > timedelta(days=27) else longest
+
+
 def repeats(template: str, calendar: Calendar, *, each_day: bool = True) -> bool:
     """Whether two windows in a row give a template the same text."""
     template = templates.without_settings(template)

@@ -15,6 +15,7 @@ _LONG = r"(?:[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
 _CHARACTER = rf"(?:[\xc2-\xdf][\x80-\xbf]|{_LONG})"
 _REST_OF_VALUE = rf'(?:[^,;|"\t\r\n\x80-\xff]|{_CHARACTER})*'
 _SEPARATOR = r'[,;|"\t\r\n]'
+_FEW_LETTERS = 4
 _EMOJI = r"\xf0\x9f[\x80-\xbf]{2}"
 _SIGNS_AMONG_SINGLE_BYTES = (
     r"[\xc2-\xc6\xce-\xd1][\x80-\xbf]|\xc8[\x98-\x9b]|\xe1[\xb8-\xbb][\x80-\xbf]",  # Latin, Greek and Cyrillic
@@ -34,7 +35,11 @@ def refuse_if_ambiguous(sample: bytes, code_page: str) -> None:
     """Raises Blocked if these bytes are valid both as UTF-8 and in the code page, and either may be meant."""
     with suppress(UnicodeError):
         differ = sample.decode() != sample.decode(code_page)
-        if differ and (_has_several_bytes(code_page) or find_utf8(sample, code_page) is None):
+        # In another script than Latin, a short word or two can be valid UTF-8 by chance, as รถ is in cp874.
+        is_short = (
+            not "é".encode(code_page, "ignore") and len({it for it in sample.decode() if it > "\x7f"}) < _FEW_LETTERS
+        )
+        if differ and (_has_several_bytes(code_page) or is_short or find_utf8(sample, code_page) is None):
             hint = "Save it as UTF-8 with a byte-order mark. If all files are UTF-8, remove `encoding`."
             raise Blocked(f"The text is valid both as UTF-8 and in its `encoding`, {code_page}.", hint=hint)
 

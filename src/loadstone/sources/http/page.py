@@ -92,7 +92,9 @@ def _page(answer: Answer, spec: HttpSource, file: Path, name: str, head: bytes, 
     content_type = Message()
     content_type["Content-Type"] = answer.headers.get("Content-Type", "")
     claimed = spec.format or _claimed_format(content_type.get_content_type(), name)
-    encoding = spec.encoding or _code_page(content_type)
+    said = _code_page(content_type)
+    # Servers often label any text as UTF-8, so that label wins only if the text bears it out.
+    encoding = said if said == "utf-8" and _is_utf8(head) else spec.encoding or said
     start = preview(head)
     if answer.no_content or (not head and claimed in ("csv", "tsv", "jsonl")):
         return Page(answer, records=[])
@@ -166,6 +168,12 @@ def _code_page(content_type: Message) -> str | None:
         name = codecs.lookup(content_type.get_content_charset() or "").name
         return "cp1252" if name == "iso8859-1" else name
     return None
+
+
+def _is_utf8(head: bytes) -> bool:
+    with suppress(UnicodeError):
+        return not codecs.getincrementaldecoder("utf-8")().decode(head).isascii()
+    return False
 
 
 def _ends_a_line(file: Path) -> bool:
