@@ -129,7 +129,7 @@ def test_no_secret_is_written_and_every_variable_has_a_value(stack):
 
 def test_deleting_the_stack_keeps_the_data(stack):
     kept = ("Bucket", "DatabasePassword", "WarehousePassword", "FernetKey", "Settings", "Repository", "LogGroup")
-    for name, policy in {"Database": "ReadSession", **dict.fromkeys(kept, "Retain")}.items():
+    for name, policy in {"Database": "Snapshot", **dict.fromkeys(kept, "Retain")}.items():
         assert stack["Resources"][name]["DeletionPolicy"] == stack["Resources"][name]["UpdateReplacePolicy"] == policy
 
 

@@ -28,7 +28,7 @@ def test_a_window_needs_the_file_of_every_day(load):
         parts(load, "{date}.csv", days=2)
     assert [part.name for part in parts(load, "{date}.csv", days=2, if_missing="skip")] == ["2026-03-02.csv"]
     found, missing = located(FileSource(file="{date}.csv"), load.reading(days=2))
-    assert ([each.path for each in found], missing) == (["2026-03-02.csv"], ["2026-03-03.csv"])
+    assert ([each.path for _, each in found], missing) == (["2026-03-02.csv"], ["2026-03-03.csv"])
     assert parts(load, "none/*.csv", only_new=True) == []
 
 
