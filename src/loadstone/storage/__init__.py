@@ -23,6 +23,6 @@ def locate(address: str, root: Path, connections: Connections, connection: str |
     scheme = url[1].lower()
     if scheme not in _MODULES:
         hint = "Use a path, or an address that starts with s3://, gs:// or sftp://. To read a URL, use `http:`."
-        raise Invalid(f"FileSystem cannot be reached by {scheme}://.", hint=hint)
+        raise Invalid(f"Files cannot be reached by {scheme}://.", hint=hint)
     location: Location = import_module(f"{__name__}.{_MODULES[scheme]}").locate(url[2], connections, connection)
     return location
