@@ -225,14 +225,16 @@ def test_utf8_inside_a_code_page_blocks(load, monkeypatch, block, encoding, valu
         load(above + f"{value}\n".encode(), encoding=encoding)
 
 
-@pytest.mark.parametrize(("encoding", "value"), [("gbk", "学校"), ("shift_jis", "ﾃｽ"), ("cp1250", "SPÓŁKA")])
+@pytest.mark.parametrize(
+    ("encoding", "value"), [("gbk", "学校"), ("shift_jis", "ﾃｽ"), ("cp1250", "SPÓŁKA"), ("cp1251", "Её")]
+)
 def test_a_file_that_is_valid_in_two_encodings_blocks(load, encoding, value):
     with pytest.raises(Blocked, match=f"both as UTF-8 and in its `encoding`, {encoding}"):
         load(f"id,name\n1,{value}\n".encode(encoding), encoding=encoding)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "cp1251", "utf-16", "utf-16-le"])
-@pytest.mark.parametrize("value", ["plain", "é", "€€", "½ × ¾", "Привет", "日本語", "👍", "5 μg", "ÀÉÎÕÜ"])
+@pytest.mark.parametrize("value", ["plain", "é", "€€", "½ × ¾", "Привет", "日本語", "👍", "5 μg ±1", "ÀÉÎÕÜ"])
 def test_utf8_is_read_as_utf8_whatever_is_declared(load, encoding, value):
     assert load(f"id,name\n1,{value}\n", encoding=encoding)["name"] == [value]
 

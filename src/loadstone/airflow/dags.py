@@ -71,7 +71,7 @@ def _add_tasks(setup: Setup) -> None:
     is_unattended = setup.request is None
     shared: dict[str, Any] = {
         "retries": pipeline.retries.count if is_unattended else 0,
-        "weight_rule": BackfillsLast(),
+        "weight_rule": f"{BackfillsLast.__module__}.{BackfillsLast.__name__}",  # a mapped task takes no instance
         "retry_delay": pipeline.retries.delay,
         "retry_exponential_backoff": 2.0 if pipeline.retries.backoff else 0,
         **({"execution_timeout": pipeline.timeout} if pipeline.timeout else {}),

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from unicodedata import category
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,12 +35,12 @@ _SIGNS_AMONG_SEVERAL_BYTES = (
 def refuse_if_ambiguous(sample: bytes, code_page: str) -> None:
     """Raises Blocked if these bytes are valid both as UTF-8 and in the code page, and either may be meant."""
     with suppress(UnicodeError):
-        differ = sample.decode() != sample.decode(code_page)
-        # In another script than Latin, a short word or two can be valid UTF-8 by chance, as รถ is in cp874.
-        is_short = (
-            not "é".encode(code_page, "ignore") and len({it for it in sample.decode() if it > "\x7f"}) < _FEW_LETTERS
-        )
-        if differ and (_has_several_bytes(code_page) or is_short or find_utf8(sample, code_page) is None):
+        as_utf8, as_declared = sample.decode(), sample.decode(code_page)
+        if as_utf8 != as_declared and (
+            _has_several_bytes(code_page)
+            or _may_be_a_short_word(as_utf8, as_declared, code_page)
+            or find_utf8(sample, code_page) is None
+        ):
             hint = "Save it as UTF-8 with a byte-order mark. If all files are UTF-8, remove `encoding`."
             raise Blocked(f"The text is valid both as UTF-8 and in its `encoding`, {code_page}.", hint=hint)
 
@@ -59,6 +60,13 @@ def would_garble_as_western(block: bytes) -> bool:
     """Whether most bytes beyond ASCII stand in runs, as whole words of another script do, and accents do not."""
     runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", block)]
     return 2 * sum(length for length in runs if length > 3) > sum(runs)
+
+
+def _may_be_a_short_word(as_utf8: str, as_declared: str, code_page: str) -> bool:
+    """In another script than Latin, a short word or two can be valid UTF-8 by chance, as รถ is in cp874."""
+    is_latin = bool("é".encode(code_page, "ignore"))
+    are_letters = all(category(it)[0] in "LM" for it in as_declared if not it.isascii())
+    return are_letters and not is_latin and len({it for it in as_utf8 if not it.isascii()}) < _FEW_LETTERS
 
 
 def _has_several_bytes(code_page: str) -> bool:
