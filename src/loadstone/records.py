@@ -12,6 +12,8 @@ from loadstone.windows import Window
 
 RECORD_FORMAT = 1
 PREVIEW_ROWS = 10
+REJECT_HEADERS = tuple(f"reject_{each}" for each in ("source", "file", "line", "column", "reason", "text"))
+"""The columns that `rejects --csv` writes after a record's own."""
 
 
 class Stored(BaseModel):
@@ -43,6 +45,8 @@ class Position(Stored):
     kind: Literal["number", "time"]
     value: str
     """A time is written in ISO 8601."""
+    recipe: str | None = None
+    """In the ledger: that of the table, when its rows up to here were loaded."""
 
     @property
     def order(self) -> Decimal:
@@ -123,6 +127,8 @@ class OutputReport(Stored):
     """Rows that lost to an identical or a later one."""
     inserted: int = 0
     updated: int = 0
+    unchanged: int = 0
+    """Merged rows that equal the stored ones. `published` is `inserted + updated + unchanged`."""
     deleted: int = 0
     checks: list[CheckReport] = []
     preview: list[dict[str, Any]] = []
@@ -165,6 +171,12 @@ class RunRecord(Stored):
         """`warehouse_sql` rebuilds whole tables, so its rows count only where a run loads no others."""
         loaded = [each for each in self.outputs.values() if each.target and each.mode != "warehouse_sql"]
         return sum(output.published for output in loaded or self.outputs.values())
+
+    @property
+    def idle_outputs(self) -> list[str]:
+        """Those whose table or file got nothing, from them or from an output that shares it."""
+        written = {each.target for each in self.outputs.values() if each.status == "published"}
+        return [name for name, each in self.outputs.items() if each.target and each.target not in written]
 
     @property
     def counts_as_good(self) -> bool:

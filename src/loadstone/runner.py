@@ -1,18 +1,13 @@
 """Runs a pipeline's steps one after another in this process."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 
 from loadstone.errors import LoadstoneError
-from loadstone.modes.targets import Target
-from loadstone.ports.publishing import TargetState
 from loadstone.records import RunRecord
-from loadstone.report.history import History
-from loadstone.spec import templates
-from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
 from loadstone.steps.begin import begin, opening_record
@@ -21,7 +16,7 @@ from loadstone.steps.load import load_together
 from loadstone.steps.then import run_then
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
-from loadstone.windows import Window, joined
+from loadstone.windows import Window
 from loadstone.workspace.manifests import LOAD, Manifest, Request
 from loadstone.workspace.retention import clean_store
 from loadstone.workspace.run import Run, plainly
@@ -69,37 +64,6 @@ class Runner:
         except (LoadstoneError, OSError) as error:
             return [self._failure(runs, request, plainly(error))]
         return records
-
-    def windows_to_refresh(self, chosen: Window | None) -> list[Window]:
-        """Every window that the tables hold, and the chosen one. A table is never refilled by half."""
-        calendar, held = self.job.calendar, []
-        for target, state in self._tables():
-            if target.leader.keeps_each_window:
-                held += [delivery.window for delivery in state.entry.deliveries.values()]
-            if state.entry.head and target.leader.reach.delivers_windows:
-                held.append(state.entry.head.window)
-        now = datetime.now(UTC)
-        windows = {it for window in set(held) for it in calendar.in_place_of(window) if it.end <= now}
-        return sorted(windows | {chosen} if chosen else windows) or [calendar.latest_closed(now)]
-
-    def missing(self, windows: Iterable[Window]) -> Iterator[Window]:
-        """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
-        entries = [target.held(state) for target, state in self._tables() if target.leader.reach.delivers_windows]
-        held = [joined(each.window for each in entry.deliveries.values()) for entry in entries]
-        files = [flow.output for flow in self.job.flows_of(Kind.FILE) if flow.keeps_each_window]
-        if not held and not files:
-            held = [History.read(self.job, self.workspace.store).covered]
-        for window in windows:
-            places = [self.workspace.locate(templates.render(it.file or "", window), it.connection) for it in files]
-            in_tables = all(any(stretch.covers(window) for stretch in stretches) for stretches in held)
-            if not (in_tables and all(place.file_system.find(place.path) for place in places)):
-                yield window
-
-    def _tables(self) -> list[tuple[Target, TargetState]]:
-        if not (tables := self.workspace.tables):
-            return []
-        states = tables.destination.survey(tables.names)
-        return [(target, states[target.name]) for target in tables.targets.values()]
 
     def _stage(self, run: Run, request: Request) -> None:
         self.on_step(request.window, "reading the ledger")

@@ -46,6 +46,21 @@ def has_several_statements(sql: str) -> bool:
     return any(token["semicolon"] for token in _TOKEN.finditer(without_comments.strip().rstrip("; \n")))
 
 
+def without_layout(sql: str) -> str:
+    """The query with no comments, and with spaces only where they part two words."""
+
+    def squeezed(code: str) -> str:
+        return re.sub(r" ?([(),]) ?", r"\1", " ".join(code.split()))
+
+    pieces: list[str] = []
+    code, end = "", 0
+    for token in _TOKEN.finditer(sql):
+        code, end = f"{code}{sql[end : token.start()]} ", token.end()
+        if not (token["semicolon"] or token[0].startswith(("--", "/*"))):
+            pieces, code = [*pieces, squeezed(code), token[0]], ""
+    return " ".join(filter(None, [*pieces, squeezed(code + sql[end:])]))
+
+
 def may_pivot(sql: str) -> bool:
     """A pivot takes its columns from the data."""
     return bool(re.search(r"\bpivot(_wider)?\b", sql, re.I))

@@ -92,6 +92,20 @@ def joined(windows: Iterable[Window]) -> list[Window]:
     return stretches
 
 
+def without(windows: Iterable[Window], taken: Iterable[Window]) -> list[Window]:
+    """The time of the first that is not in the second, as the fewest stretches."""
+    cuts, left = joined(taken), []
+    for stretch in joined(windows):
+        start = stretch.start
+        for cut in cuts[bisect_right(cuts, start, key=lambda each: each.end) :]:
+            if cut.start >= stretch.end:
+                break
+            left.append(Window(start, cut.start, stretch.timezone))
+            start = cut.end
+        left.append(Window(start, stretch.end, stretch.timezone))
+    return [each for each in left if each.start < each.end]
+
+
 def normal_cron(schedule: str) -> str:
     """The five fields of a cron expression or preset. Raises ValueError for anything else."""
     cron = _PRESETS.get(schedule.strip().lower(), schedule.strip())

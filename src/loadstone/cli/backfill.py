@@ -7,23 +7,33 @@ from typing import Annotated
 import typer
 
 from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
-from loadstone.cli.run import Adopt, DryRun, Notify
-from loadstone.errors import Invalid, counted
+from loadstone.cli.run import Adopt, AllowShrink, DryRun, Notify
+from loadstone.errors import Failed, Invalid, counted
 
 _PROBLEMS_IN_FULL = 3
 
 
 def backfill(
     name: PipelineName,
-    first: Annotated[str, typer.Option("--from", metavar="D", help="A day or a time in the first window.")],
-    last: Annotated[str, typer.Option("--to", metavar="D", help="A day or a time in the last window.")],
+    first: Annotated[
+        str | None, typer.Option("--from", metavar="D", help="A day or a time in the first window.")
+    ] = None,
+    last: Annotated[str | None, typer.Option("--to", metavar="D", help="A day or a time in the last window.")] = None,
     missing: Annotated[bool, typer.Option("--missing", help="Run only the windows that were never published.")] = False,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Rebuild what an earlier version of the pipeline built. It needs no dates.")
+    ] = False,
+    full_refresh: Annotated[
+        bool, typer.Option("--full-refresh", help="Rebuild the tables from these windows and those in the ledger.")
+    ] = False,
     dry_run: DryRun = False,
     adopt: Adopt = False,
+    allow_shrink: AllowShrink = False,
     notify: Notify = False,
     as_json: AsJson = False,
 ) -> None:
     """Run each window of a range, oldest first. It goes on past a bad window, and exits with the worst code."""
+    from loadstone import reloads
     from loadstone.records import RunRecord
     from loadstone.report.terminal import print_problems, print_windows
     from loadstone.runner import Runner
@@ -32,21 +42,30 @@ def backfill(
     from loadstone.workspace.manifests import Request
     from loadstone.workspace.workspace import Workspace
 
+    if missing + stale + full_refresh > 1:
+        raise Invalid("--missing, --stale and --full-refresh each choose the windows.", hint="Use one of them.")
+    if not (first and last) and (first or last or not stale):
+        raise Invalid("A backfill needs --from and --to.", hint="Give both, or use --stale.")
     workspace = Workspace.open(Project.find(), name)
-    job, connections = workspace.job, workspace.connections
-    windows = []
-    for window in job.calendar.between(parse_moment(first), parse_moment(last)):
-        windows.append(job.calendar.pick(window.start, datetime.now(UTC)))
-    if not windows:
+    job, connections, now = workspace.job, workspace.connections, datetime.now(UTC)
+    named = job.calendar.between(parse_moment(first), parse_moment(last)) if first and last else ()
+    windows = [job.calendar.pick(window.start, now) for window in named]
+    if first and not windows:
         raise Invalid(f"--from {first} is after --to {last}.", hint="Swap them.")
-    if missing:
-        windows = list(Runner(workspace).missing(windows))
+    asked = Request(window=job.calendar.latest_closed(now), dry_run=dry_run, adopt=adopt, allow_shrink=allow_shrink)
+    if stale:
+        requests = reloads.to_rebuild(workspace, asked, windows)
+    elif full_refresh:
+        requests = reloads.to_refresh(workspace, asked.model_copy(update={"has_range": True}), windows)
+    else:
+        windows = reloads.missing(workspace, windows) if missing else windows
+        requests = [asked.model_copy(update={"window": window}) for window in windows]
 
     records: list[RunRecord] = []
-    with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(windows)})") as on_step:
+    with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(requests)})") as on_step:
         runner = Runner(workspace, on_step)
-        for window in windows:
-            records.append(runner.run(Request(window=window, dry_run=dry_run, adopt=adopt)))
+        for together in [requests] if full_refresh else [[request] for request in requests]:
+            records += runner.run_together(together)
             if records[-1].exit_code == Invalid.exit_code:
                 break  # the pipeline is as wrong for every other window
 
@@ -61,9 +80,13 @@ def backfill(
         tally = ", ".join(f"{count:,} {status}" for status, count in Counter(each.status for each in records).items())
         print(f"{counted(len(records), 'window')}: {tally}.{' Dry run: nothing was changed.' if dry_run else ''}")
     else:
-        print("No window is missing.")
+        print("Nothing is stale." if stale else "No window is missing.")
+    code = max((record.exit_code for record in records), default=0)
+    if stale and not (code or dry_run) and (left := reloads.still_stale(workspace, windows)):
+        print_problems(console(errors=True), [left])
+        code = Failed.exit_code
     if notify and records and not dry_run:
         from loadstone.alerts import alert_backfill
 
         print_problems(console(errors=True), alert_backfill(job, connections, records), warning=True)
-    raise typer.Exit(max((record.exit_code for record in records), default=0))
+    raise typer.Exit(code)

@@ -100,12 +100,14 @@ def _print_groups(session: "Session", rows: str) -> None:
 
 def _export(files: list[Path], target: Path) -> None:
     """The records under their own headers, then why each was rejected. The byte-order mark is for Excel."""
+    from loadstone.records import REJECT_HEADERS
+
     headers: dict[str, None] = {}
     for row in _rows(files):
         headers |= {} if isinstance(row["record"], str) else dict.fromkeys(row["record"])
     with target.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*map(escape_formula, headers), *(f"reject_{each}" for each in (*_ABOUT, "text"))])
+        writer.writerow([*map(escape_formula, headers), *REJECT_HEADERS])
         for row in _rows(files):
             record, text = ({}, row["record"]) if isinstance(row["record"], str) else (row["record"], "")
             values = [*map(record.get, headers), *(row[each] for each in _ABOUT), text]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be inserted, updated and deleted.")]
 Adopt = Annotated[bool, typer.Option("--adopt", help="Take over tables that have another owner, or none.")]
+AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Publish even if that takes many rows away.")]
 Notify = Annotated[bool, typer.Option("--notify", help="Send the pipeline's alerts.")]
 
 
@@ -31,6 +32,7 @@ def run(
     ] = None,
     redo: Annotated[str | None, typer.Option(metavar="RUN", help="Load a run's deliveries again, after a fix.")] = None,
     adopt: Adopt = False,
+    allow_shrink: AllowShrink = False,
     full_refresh: Annotated[
         bool,
         typer.Option("--full-refresh", help="Rebuild the tables from all that the sources hold, in one transaction."),
@@ -48,6 +50,7 @@ def run(
         raise Invalid("--full-refresh reads every window in this process.", hint="Drop --airflow and --source.")
     project = Project.find()  # first, since its .env may name the temporary folder
     engine.start_early()
+    from loadstone.reloads import to_refresh
     from loadstone.report.terminal import print_problems, print_record, print_windows
     from loadstone.runner import Runner
     from loadstone.windows import parse_moment
@@ -65,6 +68,7 @@ def run(
         else job.calendar.pick(parse_moment(date) if date else None, datetime.now(UTC)),
         dry_run=dry_run,
         adopt=adopt,
+        allow_shrink=allow_shrink,
         full_refresh=full_refresh,
         redo=earlier.id if earlier else None,
         files=earlier_files | dict(_stand_in(job, each) for each in source or ()),
@@ -76,8 +80,8 @@ def run(
 
             records = [run_through_airflow(job, request, connections, notify=notify, on_step=on_step)]
         else:
-            windows = runner.windows_to_refresh(request.window if date else None) if full_refresh else [request.window]
-            records = runner.run_together(request.model_copy(update={"window": window}) for window in windows)
+            chosen = [request.window] if date else []
+            records = runner.run_together(to_refresh(workspace, request, chosen) if full_refresh else [request])
     record = records[-1]
     if as_json:
         print_problems(console(errors=True), record.problems)

@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from loadstone.cli.common import AsJson, connections_of, console, print_json
-from loadstone.errors import Failed, Invalid, counted
+from loadstone.errors import Failed, Invalid, Problem, counted
 
 if TYPE_CHECKING:
     from loadstone.report.history import History
@@ -21,16 +21,20 @@ def status(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, with its latest runs.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each pipeline's last good run and its gaps. Exits 1 if one is overdue, and 2 if one is broken."""
+    """Show each pipeline's last good run and its gaps.
+
+    Exits 1 if one is overdue or its ledger cannot be read, and 2 if one is broken.
+    """
     from loadstone.report.history import History
     from loadstone.report.terminal import print_problems, print_rows
     from loadstone.spec.project import Project
-    from loadstone.workspace.store import Store
+    from loadstone.workspace.workspace import Workspace
 
     project = Project.find()
     connections = connections_of(project)
     jobs, broken = ({name: project.job(name)}, {}) if name else project.lint()
-    histories = [History.read(job, Store.of(project, job.name, connections)) for job in jobs.values()]
+    unreachable: dict[str, Problem] = {}
+    histories = [History.of(Workspace(job, connections), unreachable=unreachable) for job in jobs.values()]
     print_problems(console(errors=True), [problem for each in broken.values() for problem in each])
     if as_json:
         problems = [{"pipeline": it, "state": "broken", "problems": [*map(asdict, broken[it])]} for it in broken]
@@ -42,14 +46,14 @@ def status(
             _print_advice(history)
         if name:
             _print_runs(histories[0])
-    overdue = any(history.is_overdue for history in histories)
-    raise typer.Exit(Invalid.exit_code if broken else Failed.exit_code if overdue else 0)
+    is_unwell = any(history.is_overdue or history.ledger_problem for history in histories)
+    raise typer.Exit(Invalid.exit_code if broken else Failed.exit_code if is_unwell else 0)
 
 
 def _state(history: "History") -> str:
     if history.is_overdue:
         return "overdue"
-    return history.records[0].status.value if history.records else "never run"
+    return history.records[0].status.value if history.records else "published" if history.covered else "never run"
 
 
 def _missed(history: "History") -> "list[tuple[Window, Window, int]]":
@@ -67,7 +71,7 @@ def _cells(history: "History") -> list[Any]:
         Text(state, "red" if state in ("overdue", "blocked", "failed") else "green" if good else ""),
         f"{finished:%Y-%m-%d %H:%M %Z}" if finished else "none",
         str(good.window) if good else "",
-        counted(missed, "window") if missed else "none",
+        counted(missed, "window") if missed else "unknown" if history.ledger_problem else "none",
     ]
 
 
@@ -77,6 +81,8 @@ def _print_advice(history: "History") -> None:
         print(f"{name}: the window {history.due} should be done by now. See that the scheduler is running.")
     if history.records and history.records[0].problems:
         print(f"{name}: {history.records[0].problems[0]}")
+    for problem in filter(None, [history.ledger_problem, history.staleness]):
+        print(f"{name}: {problem}")
     if missed:
         spans = [first.id if count == 1 else f"{first.id} to {last.id}" for first, last, count in missed]
         more = f" and {counted(len(spans) - _SHOWN_GAPS, 'more gap')}" if len(spans) > _SHOWN_GAPS else ""
@@ -103,4 +109,6 @@ def _as_json(history: "History") -> dict[str, Any]:
         "last_run": brief(next(iter(history.records), None)),
         "last_good_run": brief(history.last_good),
         "gaps": [{"from": first.id, "to": last.id, "windows": count} for first, last, count in _missed(history)],
+        "stale": history.stale,
+        "ledger_problem": history.ledger_problem and asdict(history.ledger_problem),
     }

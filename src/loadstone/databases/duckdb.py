@@ -1,6 +1,5 @@
 """Opens a DuckDB file, for the `query` source and the destination. A writer has it alone, so others wait."""
 
-import os
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -9,11 +8,9 @@ from pathlib import Path
 
 import duckdb
 
+from loadstone.databases.waiting import patience
 from loadstone.errors import Failed
 from loadstone.rows import engine
-
-WAIT_SETTING = "LOADSTONE_LOCK_WAIT"
-_DEFAULT_WAIT_SECONDS = 120
 
 
 @contextmanager
@@ -24,8 +21,8 @@ def connect(file: Path, timezone: str, *, read_only: bool) -> Iterator[engine.Se
 
 
 def _when_free(file: Path, enter: Callable[[], engine.Session]) -> engine.Session:
-    patience = float(os.environ.get(WAIT_SETTING, _DEFAULT_WAIT_SECONDS))
-    deadline = time.monotonic() + patience
+    seconds = patience()
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return enter()
@@ -35,5 +32,5 @@ def _when_free(file: Path, enter: Callable[[], engine.Session]) -> engine.Sessio
                 raise Failed(f"{file} cannot be opened: {cause}") from error
             if time.monotonic() > deadline:
                 hint = "Close that program. For a warehouse that others read while it loads, use PostgreSQL."
-                raise Failed(f"{file.name} is still in use after {patience:g} s. {cause}", hint=hint) from error
+                raise Failed(f"{file.name} is still in use after {seconds:g} s. {cause}", hint=hint) from error
             time.sleep(random.uniform(0.02, 0.15))

@@ -12,11 +12,12 @@ from loadstone.databases import DATABASES
 from loadstone.databases.duckdb import connect
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.ports.publishing import Result
 from loadstone.rows import engine
 from loadstone.rows.staged import Rows
-from loadstone.sqltext import quote
+from loadstone.sqltext import literal, quote
 from loadstone.storage.local import LocalFiles
 
 _FETCHED_ROWS = 10_000
@@ -101,6 +102,12 @@ class _Link(LiveLink):
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"create schema if not exists {quote(self._catalog)}.{quote(schema)}")
+
+    def prepare_ledger(self, table: Table, ledger: LedgerTable) -> None:
+        super().prepare_ledger(table, ledger)
+        which = f"database_name = current_database() and table_name = {literal(table.name)}"
+        if not self.count(f"from duckdb_tables() where {which} and has_primary_key"):
+            self.execute(ledger.add_key())
 
     def staged(self, name: str, rows: Rows) -> str:
         return f"({rows.sql})"

@@ -12,6 +12,7 @@ from typing import Literal
 from loadstone.alerts.mail import MailServer, bare_address, split_addresses
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Invalid, LoadstoneError, Problem, counted
+from loadstone.modes.base import Consent
 from loadstone.ports.publishing import Publication
 from loadstone.ports.reading import Reading, open_source
 from loadstone.rows import engine
@@ -147,7 +148,7 @@ def _try_tables(job: Job, connections: Connections) -> str:
     assert tables
     states = tables.destination.survey(tables.names)
     for target in tables.targets.values():
-        target.admit(states[target.name], adopt=False, full_refresh=False)
+        target.admit(states[target.name], Consent())
     return f"{', '.join(tables.names)}: new, or this pipeline's own"
 
 

@@ -9,7 +9,15 @@ from loadstone.spec.outputs import Mode
 from loadstone.spec.reach import Feed
 from loadstone.windows import Window
 
-LEDGER_FORMAT = 1
+LEDGER_FORMAT = 2
+"""Format 2 only adds fields, so an entry of format 1 reads as one in which they are unknown."""
+
+
+class StandIn(Stored):
+    """A file that was read in place of a source."""
+
+    path: str
+    digest: str | None = None
 
 
 class Delivery(Stored):
@@ -24,6 +32,19 @@ class Delivery(Stored):
     """The SHA-256 of the file."""
     former_digests: list[str] = []
     """What the file held before it was corrected, so that a copy of that is not taken for new."""
+    recipe: str | None = None
+    """That of the pipeline which built its rows. If it is unknown, the head's `first_recipe` stands for it."""
+    rows: int | None = None
+    """How many rows it gave the target, or under `merge` how many keys."""
+    stand_ins: dict[str, StandIn] = {}
+    """By the source's name."""
+    is_untagged: bool = False
+    """Whether another mode loaded its rows, so that `_delivery` does not find them."""
+
+    @property
+    def stamp(self) -> str:
+        """When a file was first loaded. In format 1, that is all that its merged rows hold in `_delivery`."""
+        return self.id.partition(" ")[0]
 
 
 class Head(Stored):
@@ -31,6 +52,9 @@ class Head(Stored):
 
     format: int = LEDGER_FORMAT
     owner: str
+    """The pipeline."""
+    project: str | None = None
+    """The id of the pipeline's project. A missing one matches any."""
     revision: str
     """Changes with every commit, so that a plan made for an earlier state is never applied."""
     batches: list[str]
@@ -46,9 +70,17 @@ class Head(Stored):
     """For a table that `replace` and `merge` share: the newest window that replaced its rows."""
     produced: dict[str, int] = {}
     """How many rows each of its outputs last built."""
+    earlier_sizes: list[int] = []
+    """If each load replaces its rows: how many it had after the loads before the last."""
     has_rows: bool = False
     lacks_windows: bool = False
-    """Whether it took rows of a snapshot before the ledger began to list their windows."""
+    """Whether it has rows of windows that the ledger does not list."""
+    adopted_at: datetime | None = None
+    """When it was taken over with rows that no delivery accounts for."""
+    first_recipe: str | None = None
+    """Its recipe when the ledger began to keep recipes."""
+    latest_by_spelling: str | None = None
+    """If `latest_by` is text, how its values are spelt."""
     position: Position | None = None
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""
@@ -84,6 +116,13 @@ class Entry:
         """How many rows an output built in its last published run."""
         return (self.head.produced if self.head else self.file_counts).get(output)
 
+    def recipe_of(self, delivery: Delivery) -> str | None:
+        return delivery.recipe or (self.head.first_recipe if self.head else None)
+
+    def stale(self, recipe: str | None) -> list[Delivery]:
+        """The deliveries that an earlier version of the pipeline built."""
+        return [each for each in self.deliveries.values() if self.recipe_of(each) not in (None, recipe)]
+
 
 @dataclass(frozen=True)
 class Amendment:
@@ -93,6 +132,8 @@ class Amendment:
     """None for a file output."""
     put: dict[str, Delivery] = field(default_factory=dict)
     drop: frozenset[str] = frozenset()
+    former_name: str | None = None
+    """The name that a renamed table had. Its entry goes."""
 
     @property
     def table_head(self) -> Head:

@@ -31,7 +31,10 @@ def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
     return None
 
 
-def file_deliveries(intake: Intake, origin: Origin, former: Mapping[str, Delivery]) -> dict[str, Delivery]:
+def file_deliveries(
+    intake: Intake, origin: Origin, former: Mapping[str, Delivery], counts: Mapping[str, int]
+) -> dict[str, Delivery]:
+    """`counts` has the number of each one's rows, by its id, where that is known."""
     deliveries = {}
     for arrival in intake.arrivals:
         before = former.get(arrival.id)
@@ -43,6 +46,9 @@ def file_deliveries(intake: Intake, origin: Origin, former: Mapping[str, Deliver
             path=arrival.path,
             digest=arrival.digest,
             former_digests=sorted(history - {arrival.digest}),
+            recipe=origin.recipe,
+            rows=counts.get(arrival.id),
+            stand_ins=dict(origin.stand_ins),
         )
     return deliveries
 

@@ -1,6 +1,6 @@
 """Which of an `only_new` source's files a target still needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from loadstone.errors import Blocked, Failed, Problem, counted
@@ -98,6 +98,28 @@ def take_all(entry: Entry, digests: Mapping[str, str], now: datetime) -> Intake:
         elif digest not in outdated or (path in by_path and digest in by_path[path].former_digests):
             arrivals.setdefault(digest, _first_arrival(path, digest, now))
     return Intake(arrivals=list(arrivals.values()))
+
+
+def take_unchanged(deliveries: Iterable[Delivery], digests: Mapping[str, str]) -> list[Arrival]:
+    """To load them again: those deliveries whose content is still there, under any path."""
+    paths = {digest: path for path, digest in digests.items()}
+    arrivals = []
+    for each in deliveries:
+        if each.path and each.digest and each.digest in paths:
+            path = each.path if digests.get(each.path) == each.digest else paths[each.digest]
+            arrivals.append(Arrival(id=each.id, path=path, digest=each.digest, replaces=each.digest))
+    return arrivals
+
+
+def sharing_a_tag(entry: Entry, intake: Intake) -> list[Delivery]:
+    """In format 1, the merged rows of files that came together share one `_delivery`.
+
+    Gives the other files whose rows cannot be told from those that the intake replaces.
+    """
+    replaced = {each.id for each in intake.arrivals if each.replaces}
+    old = [each for each in entry.deliveries.values() if each.rows is None]
+    stamps = {each.stamp for each in old if each.id in replaced}
+    return [each for each in old if each.stamp in stamps and each.id not in replaced]
 
 
 def latest_by_path(entry: Entry) -> dict[str, Delivery]:

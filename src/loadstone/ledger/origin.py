@@ -1,9 +1,11 @@
 """When rows were read, by which the ledger tells a newer load from an older one."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from loadstone.errors import Refused
+from loadstone.ledger import StandIn
 from loadstone.windows import Window
 
 ALREADY_COMMITTED = "these rows were already committed"
@@ -19,10 +21,14 @@ class Origin:
     is_latest: bool
     """Whether the window was the latest closed one then."""
     read_at: datetime
+    is_whole: bool = False
+    """Whether the rows are all that the sources had then, whichever window the run has."""
+    recipe: str | None = None
+    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)
 
     def is_older_than(self, window: Window, read_at: datetime) -> bool:
         """After a change of schedule, the latest window may end before one that was published. It is not older."""
-        return self.window.end < window.end and not (self.is_latest and self.read_at > read_at)
+        return self.window.end < window.end and not ((self.is_latest or self.is_whole) and self.read_at > read_at)
 
 
 class Stale(Refused):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from loadstone.ledger import Entry
-from loadstone.ledger.intake import Arrival, Intake
+from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import Origin
 from loadstone.ports.publishing import Change, TargetState
 from loadstone.records import Position
@@ -18,6 +18,17 @@ from loadstone.spec.project import Job
 if TYPE_CHECKING:
     from loadstone.modes.fitting import Fitting, Staged
     from loadstone.modes.targets import Target
+
+
+@dataclass(frozen=True)
+class Consent:
+    """What the user has allowed one run, beyond what every run may do."""
+
+    adopt: bool = False
+    allow_shrink: bool = False
+    full_refresh: bool = False
+    has_range: bool = False
+    """Whether the windows of the refresh were named, so that it need not know them from the ledger."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +48,21 @@ class Load:
     intake: Intake = field(default_factory=Intake)
     position: Position | None = None
     is_redone: bool = False
+    consent: Consent = Consent()
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """For new files: how many rows each brings, by its id."""
+    latest_by_spelling: str | None = None
 
 
 @dataclass(frozen=True)
 class Held:
     """A target while a commit is being planned."""
 
+    target: "Target"
     state: TargetState
     """As the destination showed it."""
+    admitted: Entry
+    """Its part of the ledger before any of the changes."""
     entry: Entry
     """Its part of the ledger, with the changes that are planned so far."""
     changes: tuple[Change, ...] = ()
@@ -82,9 +100,13 @@ class LoadMode(ABC):
         """Whether a window that is never run leaves a hole, for which no later run makes up."""
         return flow.reach.by_window and self.keeps_earlier_rows
 
-    def tag_of(self, arrival: Arrival) -> str:
-        """What the rows of a new file hold in `_delivery`. The query runs once for each group of equal tags."""
-        return ""
+    def only_adds(self, flow: Flow) -> bool:
+        """Whether a file with a few rows can stand in for its source, and take no other rows away."""
+        return flow.reach.feed.incremental
+
+    def read_along(self, entry: Entry, intake: Intake) -> list[Delivery]:
+        """The files that must be read again together with those of the intake."""
+        return []
 
     def fit(self, at: "Fitting") -> "Staged":
         """For `transform`: makes the built rows ready for `plan`. Raises Blocked if they do not fit the mode."""

@@ -48,7 +48,9 @@ class File(LoadMode):
             if reason := needless_files(entry, load.intake, origin):
                 return Unchanged(reason, entry)
             _check_rewrite(path, there, entry, load.intake)
-            entry = replace(entry, deliveries=entry.deliveries | file_deliveries(load.intake, origin, entry.deliveries))
+            entry = replace(
+                entry, deliveries=entry.deliveries | file_deliveries(load.intake, origin, entry.deliveries, {})
+            )
         elif there and origin.is_older_than(there.window, there.read_at):
             return Unchanged(NEWER_WINDOW, entry)
         elif there and there.read_at > origin.read_at and there.window.end >= origin.window.end:

@@ -1,7 +1,7 @@
 """What a mode may do with an output's built rows, while `transform` makes them ready to be published."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
 from loadstone.ledger.intake import Intake
@@ -9,7 +9,8 @@ from loadstone.modes.targets import Target
 from loadstone.records import Position, Stored
 from loadstone.rows import engine
 from loadstone.rows.checks import SAMPLE_ROWS
-from loadstone.rows.relation import Fetch, Relation, tag_of
+from loadstone.rows.relation import Fetch, Relation
+from loadstone.rows.staged import PART
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.windows import Window
@@ -22,6 +23,9 @@ class Staged(Stored):
     """None if nothing is new."""
     tags: list[str] = []
     """What `_delivery` holds: one value for all rows, one for each part, or none if there is no such column."""
+    counts: dict[str, int] = {}
+    """For new files: how many rows each brings, by its id."""
+    latest_by_spelling: str | None = None
     intake: Intake | None = None
     position: Position | None = None
     file: str | None = None
@@ -54,28 +58,29 @@ class Fitting:
         assert self.staged.rows
         return self.staged.rows
 
-    @property
-    def tag_sql(self) -> str:
-        """A row's `_delivery`, in a query that has the column of its part."""
-        return tag_of(self.staged.tags)
-
     def column(self, name: str, key: str) -> str:
         """The rows' own spelling of a column that one of the output's keys names. Raises Invalid if there is none."""
         if found := self.rows.column(name):
             return found
         message = f"`{key}` names `{name}`, which `{self.flow.name}` lacks."
-        raise Invalid(message, hint=suggest(name, self.rows.columns), where=self._where(key))
+        raise Invalid(message, hint=suggest(name, self.rows.columns), where=self.where(key))
 
     def count(self, sql: str) -> int:
         return int(engine.value_of(self._bench.session, f"select count(*) from ({sql})"))
+
+    def ask(self, sql: str) -> list[Any]:
+        return self._bench.session.execute(sql).fetchall()
+
+    def counts_by_tag(self, counting: str = "count(*)") -> dict[str, int]:
+        """For rows of several files, by their ids."""
+        found = dict(self.ask(f"select {PART}, {counting} from ({self.rows.sql(self.fetch, PART)}) group by 1"))
+        return {tag: found.get(part, 0) for part, tag in enumerate(self.staged.tags) if tag}
 
     def forbid(self, sql: str, which: str, hint: str, key: str) -> None:
         """Raises Blocked, with a few of the rows, if the query has any. `which` completes "it has 3 rows ..."."""
         if count := self.count(sql):
             message = f"`{self.flow.name}` has {counted(count, 'row')} {which}."
-            raise Blocked(
-                Problem(message, hint, self._where(key), engine.sample(self._bench.session, sql, SAMPLE_ROWS))
-            )
+            raise Blocked(Problem(message, hint, self.where(key), engine.sample(self._bench.session, sql, SAMPLE_ROWS)))
 
     def keep(self, sql: str, *, by_part: bool = False) -> Relation:
         """Stores a query's rows. With `by_part`, they have the column of their part."""
@@ -85,5 +90,5 @@ class Fitting:
         """Stores the rows in the format of the output's `file`, and gives its name in the run's folder."""
         return self._bench.write_file(self.flow, self.rows)
 
-    def _where(self, key: str) -> str:
+    def where(self, key: str) -> str:
         return self.job.where("outputs", self.flow.name, key)

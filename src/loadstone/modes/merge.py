@@ -1,14 +1,20 @@
-"""`mode: merge`: an upsert by `key`. The greater `latest_by` wins, and then the later delivery."""
+"""`mode: merge`: an upsert by `key`. The greater `latest_by` wins, and then the later delivery.
 
-from typing import TYPE_CHECKING
+A file that is loaded again takes back the rows that only it had brought.
+"""
 
-from loadstone.ledger import Entry
-from loadstone.ledger.intake import Arrival
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from loadstone.errors import Blocked
+from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.intake import Intake, sharing_a_tag
+from loadstone.modes import latest_by
 from loadstone.modes.base import Load
 from loadstone.modes.replace import replaced_since
-from loadstone.modes.tables import TableMode, is_older
-from loadstone.ports.publishing import Merge
-from loadstone.rows.staged import DELIVERY, PART
+from loadstone.modes.tables import TableMode, is_older, overlapping
+from loadstone.ports.publishing import Erase, Merge, Rivals, TakenBack
+from loadstone.rows.staged import DELIVERY, PART, Rows, tag_of
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
@@ -31,32 +37,40 @@ class ByKey(TableMode):
             hint += " For totals that each belong to one window, use `mode: window`."
         return f"`{flow.name}` would overwrite whole totals with those of one run's rows.", hint
 
-    def tag_of(self, arrival: Arrival) -> str:
-        """Files that came together rank alike, so rows of theirs that disagree block the run."""
-        return arrival.stamp
+    def only_adds(self, flow: Flow) -> bool:
+        return not flow.reach.delivers_windows
+
+    def read_along(self, entry: Entry, intake: Intake) -> list[Delivery]:
+        return sharing_a_tag(entry, intake)
 
     def fit(self, at: "Fitting") -> "Staged":
         """Leaves one row for each key."""
         output, rows, by_part = at.target.leader.output, at.rows, len(at.staged.tags) > 1
         key = [quote(at.column(name, "key")) for name in output.key]
         keys, named, plain = ", ".join(key), ", ".join(output.key), rows.sql(at.fetch)
-        order = [f"{quote(at.column(output.latest_by, 'latest_by'))} desc nulls last"] if output.latest_by else []
+        latest = at.column(output.latest_by, "latest_by") if output.latest_by else None
+        order = [f"{quote(latest)} desc nulls last"] if latest else []
         at.forbid(
             f"select * from ({plain}) where {' or '.join(f'{name} is null' for name in key)}",
             f"whose key ({named}) is null",
             "Make the column `required` in the contract, so that such rows are rejected.",
             "key",
         )
+        facts: dict[str, Any] = {
+            "counts": at.counts_by_tag(f"count(distinct ({keys}))") if by_part else {},
+            "latest_by_spelling": latest and latest_by.text_spelling(at, latest),
+        }
         if at.count(f"select distinct {keys} from ({plain})") == rows.count:
-            return at.staged
-        order += [f"{at.tag_sql} desc"] if by_part else []
+            return at.staged.model_copy(update=facts)
+        # Files that first came together rank alike, so rows of theirs that disagree block the run.
+        order += [f"{tag_of([tag.partition(' ')[0] for tag in at.staged.tags])} desc"] if by_part else []
         ranked = rows.sql(at.fetch, *([PART] if by_part else []))
         if order:
             ranked = (
                 f"select * from ({ranked}) qualify rank() over (partition by {keys} order by {', '.join(order)}) = 1"
             )
         columns = ", ".join(map(quote, rows.columns))
-        part = f", min({PART}) as {PART}" if by_part else ""
+        part = f", max({PART}) as {PART}" if by_part else ""
         winners = at.keep(f"select {columns}{part} from ({ranked}) group by {columns}", by_part=by_part)
         tie = f" and the same `{output.latest_by}`" if output.latest_by else ""
         at.forbid(
@@ -65,7 +79,7 @@ class ByKey(TableMode):
             "Name a column whose greater value wins in `latest_by`, or add a column to `key`.",
             "key",
         )
-        return at.staged.model_copy(update={"rows": winners})
+        return at.staged.model_copy(update=facts | {"rows": winners})
 
     def needless(self, load: Load, entry: Entry) -> str | None:
         return replaced_since(load, entry.head) if load.target.mixes_modes else None
@@ -75,7 +89,62 @@ class ByKey(TableMode):
         # What a cursor reads is the source's present state, whichever window the run has.
         ranked = reach.delivers_files or (is_older(load, head) and reach.feed is not Feed.CURSOR)
         wins_by = [*([output.latest_by] if output.latest_by else []), *([DELIVERY] if ranked else [])]
-        return Merge(output.key, wins_by, verify_key=has_rows and (head is None or head.key != output.key))
+        is_unchecked = has_rows and (head is None or head.key != output.key)
+        return Merge(output.key, wins_by, is_unchecked, is_key_new=is_unchecked and bool(head and head.key))
+
+    def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
+        if not (again := _loaded_again(load, entry)):
+            return None
+        tags = {each.id for each in again} | {each.stamp for each in again if each.rows is None}
+        if gone := sharing_a_tag(entry, load.intake):
+            if not load.consent.adopt:
+                raise Blocked(
+                    f"In {load.flow.table}, the rows of {again[0].path} cannot be told from those of {gone[0].path}, "
+                    "which came with it and is gone.",
+                    hint="Put that file back. Or use --adopt, which takes back none of their rows.",
+                )
+            tags -= {each.stamp for each in gone}
+        return TakenBack(tuple(sorted(tags)), None if load.consent.allow_shrink else _rivals(load, entry, again))
+
+    def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
+        column, new = load.flow.output.latest_by, load.latest_by_spelling
+        held = entry.head.latest_by_spelling if entry.head and column else None
+        if column and not latest_by.sort_alike(held, new):
+            raise latest_by.spelt_otherwise(column, load.where("latest_by"))
+        return {"latest_by_spelling": max(held or "", new or "", key=len) or None}
+
+
+def _loaded_again(load: Load, entry: Entry) -> list[Delivery]:
+    """The deliveries whose place this load takes.
+
+    A query or an API gives fewer rows for an old window once they have changed again, and that corrects nothing.
+    """
+    origin, reach = load.origin, load.flow.reach
+    if reach.delivers_files:
+        return [entry.deliveries[each.id] for each in load.intake.arrivals if each.replaces]
+    if not reach.delivers_windows:
+        return []
+    return [
+        each
+        for each in overlapping(load, entry)
+        if origin.window.covers(each.window)
+        and (
+            load.flow.reads_dated_files
+            or each.stand_ins
+            or origin.stand_ins
+            or entry.recipe_of(each) not in (None, origin.recipe)
+        )
+    ]
+
+
+def _rivals(load: Load, entry: Entry, again: Sequence[Delivery]) -> Rivals | None:
+    """Without `latest_by`, only an earlier delivery's row can have lost."""
+    ids = {each.id for each in again}
+    before = None if load.flow.output.latest_by else max(ids)
+    counts = [it.rows for it in entry.deliveries.values() if it.id not in ids and (before is None or it.id < before)]
+    if None in counts or (entry.head and entry.head.lacks_windows):
+        return Rivals(None, before)
+    return Rivals(sum(filter(None, counts)), before) if any(counts) else None
 
 
 MODE = ByKey()

@@ -4,25 +4,26 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from loadstone.ledger import Amendment
-from loadstone.modes.base import Held, Load, Planned, Unchanged
+from loadstone.ledger import LEDGER_FORMAT, Amendment, Entry, Head
+from loadstone.modes.base import Consent, Held, Load, Planned, Unchanged
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import Change, Publication, TargetState
 
 
 class Plan:
     def __init__(
-        self, targets: Iterable[Target], states: Mapping[str, TargetState], *, adopt: bool, full_refresh: bool
+        self, targets: Iterable[Target], states: Mapping[str, TargetState], consent: Consent, recipes: Mapping[str, str]
     ) -> None:
-        """Raises Blocked if the pipeline may not load one of the targets."""
-        self._targets, self._states = {target.name: target for target in targets}, states
-        self._held = {
-            name: Held(
-                states[name], target.admit(states[name], adopt=adopt, full_refresh=full_refresh), (), full_refresh
-            )
-            for name, target in self._targets.items()
-        }
+        """`recipes` has each output's. Raises Blocked if the pipeline may not load one of the targets."""
+        self._states, self._consent, self._recipes = states, consent, recipes
+        self._held: dict[str, Held] = {}
+        for target in targets:
+            entry = target.admit(states[target.name], consent)
+            self._held[target.name] = Held(target, states[target.name], entry, entry, (), consent.full_refresh)
         self._changes: list[Change] = []
+
+    def admitted(self, name: str) -> Entry:
+        return self._held[name].admitted
 
     def add(self, load: Load) -> Planned | Unchanged:
         held = self._held[load.target.name]
@@ -36,17 +37,26 @@ class Plan:
     def publication(self) -> Publication:
         ledger, revision = {}, uuid.uuid4().hex
         for name, held in self._held.items():
-            before, after, owner = held.state.entry, held.entry, self._targets[name].owner
-            if not after.head and not after.deliveries:
-                continue
-            if after != before or (after.head and after.head.owner != owner):
+            before, after = held.state.entry, held.entry
+            head = after.head and self._signed(after.head, held.target)
+            if (head or after.deliveries) and replace(after, head=head) != before:
                 ledger[name] = Amendment(
-                    after.head and after.head.model_copy(update={"owner": owner, "revision": revision}),
-                    put={
-                        it: delivery
-                        for it, delivery in after.deliveries.items()
-                        if before.deliveries.get(it) != delivery
-                    },
+                    head and head.model_copy(update={"revision": revision}),
+                    put={it: each for it, each in after.deliveries.items() if before.deliveries.get(it) != each},
                     drop=frozenset(before.deliveries.keys() - after.deliveries.keys()),
+                    former_name=held.target.renamed_from(held.state),
                 )
         return Publication(self._states, self._changes, ledger)
+
+    def _signed(self, head: Head, target: Target) -> Head:
+        """With its owner. One of format 1 is taken to be of today's pipeline, so that later edits are noticed."""
+        recipe, position = self._recipes.get(target.leader.name), head.position
+        return head.model_copy(
+            update={
+                "format": LEDGER_FORMAT,
+                "owner": target.owner,
+                "project": target.project or (None if self._consent.adopt else head.project),
+                "first_recipe": head.first_recipe or recipe,
+                "position": position and position.model_copy(update={"recipe": position.recipe or recipe}),
+            }
+        )

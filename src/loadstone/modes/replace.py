@@ -24,7 +24,7 @@ class Replace(TableMode):
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase:
         return DeliveriesUpTo(load.origin.window.id) if is_older(load, entry.head) else Everything()
 
-    def head_fields(self, load: Load) -> dict[str, Any]:
+    def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         return {"replaced": load.origin.window} if load.target.mixes_modes else {}
 
 

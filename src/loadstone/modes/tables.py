@@ -1,14 +1,17 @@
 """What the modes that load staged rows into a table have in common. Each says which stored rows make way."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from loadstone import sqltext
 from loadstone.ledger import Delivery, Entry, Head
 from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
+from loadstone.ledger.intake import latest_by_path
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
+from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.ports.publishing import Erase, Everything, Merge, Write
+from loadstone.ports.publishing import Erase, Everything, Merge, ShrinkLimit, Write
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow, mode_named
@@ -17,8 +20,13 @@ from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed, Reach
 from loadstone.spec.values import listed
 from loadstone.spec.window_texts import longest_window
+from loadstone.windows import Window
+
+if TYPE_CHECKING:
+    from loadstone.modes.targets import Target
 
 _REMEMBERED_BATCHES = 100
+_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class TableMode(LoadMode):
@@ -37,7 +45,11 @@ class TableMode(LoadMode):
         """Why this mode leaves the table as it is, though nothing is wrong."""
         return None
 
-    def head_fields(self, load: Load) -> dict[str, Any]:
+    def twins_matter(self, load: Load, entry: Entry) -> bool:
+        """Whether the load could add rows that the table had before it was adopted."""
+        return False
+
+    def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         """What else the ledger is to remember."""
         return {}
 
@@ -82,9 +94,15 @@ class TableMode(LoadMode):
             reshape=held.is_to_be_emptied,
             is_redone=load.is_redone,
             is_updated_later=merge is not None,
+            limit=_guard(load, held, erase),
+            known_deliveries=[*entry.deliveries] if self.twins_matter(load, entry) else None,
         )
-        head = next_head(load, entry.head, **_progress(load, entry), **self.head_fields(load))
-        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.entry)), load.intake))
+        fields = _progress(load, entry) | self.head_fields(load, entry)
+        if not self.keeps_earlier_rows:
+            fields["earlier_sizes"] = guard.recent_sizes(held.admitted.head, load.flow.name)
+            fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}
+        head = next_head(load, entry.head, **fields)
+        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.admitted)), load.intake))
 
     def _why_not(self, load: Load, entry: Entry) -> str | None:
         head, origin, reach = entry.head, load.origin, load.target.leader.reach
@@ -97,7 +115,7 @@ class TableMode(LoadMode):
         if reach.delivers_windows:
             if any(each.read_at > origin.read_at for each in overlapping(load, entry)):
                 raise stale(f"the window {origin.window}")
-        elif head.read_at > origin.read_at and (reach.feed is Feed.CURSOR or head.window.end >= origin.window.end):
+        elif head.read_at > origin.read_at:
             raise stale(f"the table {load.flow.table}")
         return None
 
@@ -113,11 +131,25 @@ def overlapping(load: Load, entry: Entry) -> list[Delivery]:
 
 
 def lacks_windows(entry: Entry) -> bool:
-    """Whether the table may have rows of windows that the ledger does not list, as runs on a snapshot left them."""
+    """Whether the table may have rows of windows that the ledger does not list, as when it was adopted."""
     head = entry.head
-    if head is None or head.feed is not Feed.SNAPSHOT:
+    if head is None:
         return False
-    return head.lacks_windows or (mode_named(head.mode).keeps_earlier_rows and not entry.deliveries)
+    return head.lacks_windows or (mode_named(head.mode).keeps_earlier_rows and head.has_rows and not entry.deliveries)
+
+
+def blank_head(target: "Target") -> Head:
+    """That of a table with rows which no run has loaded."""
+    return Head(
+        owner=target.owner,
+        revision="",
+        batches=[],
+        read_at=_NEVER,
+        mode=target.leader.output.mode or Mode.REPLACE,
+        feed=target.leader.reach.feed,
+        window=Window(_NEVER, _NEVER),
+        has_rows=True,
+    )
 
 
 def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
@@ -153,23 +185,55 @@ def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
 
 def _progress(load: Load, entry: Entry) -> dict[str, Any]:
     head, leader = entry.head, load.target.leader
+    was_fed_otherwise = head is not None and head.has_rows and head.feed is not leader.reach.feed
     fields: dict[str, Any] = {
         "produced": (head.produced if head else {}) | {load.flow.name: load.produced},
-        "lacks_windows": leader.keeps_each_window and lacks_windows(entry),
+        "lacks_windows": lacks_windows(entry) or was_fed_otherwise,
     }
     if load.position:
-        held = head.position if head else None
-        comparable = held and (held.column, held.kind) == (load.position.column, load.position.kind)
-        fields["position"] = held if held and comparable and held.order > load.position.order else load.position
+        fields["position"] = load.position.model_copy(update={"recipe": load.origin.recipe})
     return fields
+
+
+def _guard(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
+    """Raises Blocked if the ledger shows that a delivery would shrink. Gives the limit for what the table shows."""
+    flow, before, window = load.flow, held.admitted, load.origin.window
+    shows_one_window = guard.shows_one_window(flow) and not load.target.mixes_modes
+    if shows_one_window and not (before.head and before.head.window == window):
+        return None
+    if not held.state.has_rows or not (erase or load.consent.full_refresh):
+        return None
+    if flow.reach.delivers_files:
+        at_path = latest_by_path(before)
+        for arrival in load.intake.arrivals:
+            former = before.deliveries.get(arrival.id) or (at_path.get(arrival.path) if not arrival.follows else None)
+            what = f"The rows of {arrival.path} in {flow.table}"
+            guard.check_shrinking(load, what, former.rows if former else None, load.counts[arrival.id])
+    elif load.rows and (flow.mode.keeps_earlier_rows or shows_one_window):
+        formers = [each.rows or 0 for each in overlapping(load, before) if window.covers(each.window)]
+        guard.check_shrinking(load, f"The window {window} in {flow.table}", sum(formers), load.rows.count)
+    if held.changes:  # the table then holds what this commit has put there
+        return None
+    if flow.mode.keeps_earlier_rows:
+        what = "The table" if held.is_to_be_emptied else "What is loaded again into"
+        return guard.shrink_limit(load, f"{what} {flow.table}")
+    sizes = None if shows_one_window else guard.recent_sizes(before.head, flow.name)
+    return guard.shrink_limit(load, f"The table {flow.table}", sizes)
 
 
 def _deliveries(load: Load, entry: Entry, before_refresh: Entry) -> dict[str, Delivery]:
     origin, reach = load.origin, load.target.leader.reach
     if reach.delivers_files:
-        return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries)
+        return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries, load.counts)
     if not reach.delivers_windows:
         return {}
     covered = {each.id for each in overlapping(load, entry) if origin.window.covers(each.window)}
-    delivery = Delivery(id=origin.window.id, read_at=origin.read_at, window=origin.window)
+    delivery = Delivery(
+        id=origin.window.id,
+        read_at=origin.read_at,
+        window=origin.window,
+        recipe=origin.recipe,
+        rows=load.rows.count if load.rows else 0,
+        stand_ins=dict(origin.stand_ins),
+    )
     return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}

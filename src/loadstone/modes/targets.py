@@ -1,14 +1,16 @@
 """A table or a file output as its pipeline sees it, and whether the pipeline may load it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loadstone.errors import Blocked, Invalid
-from loadstone.ledger import Entry
-from loadstone.modes.tables import lacks_windows
+from loadstone.ledger import Delivery, Entry
+from loadstone.modes import adoption
+from loadstone.modes.base import Consent
+from loadstone.modes.tables import blank_head, lacks_windows
 from loadstone.ports.publishing import TargetState
 from loadstone.spec.lineage import Flow, mode_named
-from loadstone.spec.reach import Feed
+from loadstone.spec.project import Job
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Target:
     """As its destination spells it."""
     flows: Sequence[Flow]
     spelling: Callable[[str], str] = str
+    project: str | None = None
+    """The id of the owner's project."""
 
     @property
     def leader(self) -> Flow:
@@ -37,40 +41,36 @@ class Target:
         except Invalid:
             return None
 
-    def admit(self, state: TargetState, *, adopt: bool, full_refresh: bool) -> Entry:
+    def admit(self, state: TargetState, consent: Consent) -> Entry:
         """The part of the ledger's entry that still describes the table. Raises Blocked if loading could do harm."""
-        head, leader, command = state.entry.head, self.leader, f"loadstone run {self.owner}"
-        owner = head.owner if head else None
-        if state.has_rows and owner != self.owner and not adopt:
-            whose = f"belongs to the pipeline `{owner}`" if owner else "has rows that Loadstone did not load"
-            hint = f"To take it over, use `{command} --adopt`. Otherwise give the output another `table`."
-            raise Blocked(f"The table {leader.table} {whose}.", hint=hint)
-        picks_windows = leader.keeps_each_window and leader.reach.feed is Feed.SNAPSHOT
-        if full_refresh and state.has_rows and picks_windows and lacks_windows(state.entry):
-            raise Blocked(
-                f"The ledger does not list the windows in {leader.table}, so a refresh would lose their rows.",
-                hint=f"Use `loadstone backfill {self.owner}` in its place. To make --full-refresh work from then on, "
-                "drop the table, run --full-refresh, and then backfill.",
-            )
-        if full_refresh and state.has_rows and any(flow.filters_increment for flow in self.flows):
-            raise Blocked(
-                f"A refresh would keep only the latest window's rows of {leader.table}, as the window filters them.",
-                hint="Take the window out of the filter. The refresh then keeps all rows that the source has.",
-            )
-        if head is None or full_refresh:
-            return state.entry
-        if state.lost_its_rows and leader.mode.keeps_earlier_rows and not leader.reach.is_whole:
-            message = f"The table {leader.table} was {'emptied' if state.exists else 'dropped'}"
-            hint = f"Load all of it again with `{command} --full-refresh`."
-            raise Blocked(f"{message}, and this run would refill only a part of it.", hint=hint)
-        loaded_otherwise = (mode_named(head.mode), head.feed) != (leader.mode, leader.reach.feed)
-        if leader.mode.repeats_what_it_gets and loaded_otherwise and state.has_rows and not adopt:
-            raise Blocked(
-                f"The table {leader.table} was loaded by `{head.mode}` ({head.feed}), "
-                "so appending could double its rows.",
-                hint=f"Rebuild it with `{command} --full-refresh`, or keep its rows as they are with --adopt.",
-            )
+        if state.has_rows and not consent.adopt:
+            self._check_owner(state.entry)
+        if consent.full_refresh:
+            if state.has_rows:
+                self._check_refresh(self.known(state), consent)
+            return self.known(state)
+        if state.provenance:
+            return self._adopted(state)
+        self._check_continuation(state)
         return self.held(state)
+
+    def known(self, state: TargetState) -> Entry:
+        """All that the table has held, also if it has since been emptied, or is being adopted under a new name."""
+        return self._adopted(state) if state.provenance else state.entry
+
+    def renamed_from(self, state: TargetState) -> str | None:
+        """The name that the table had, if it is being adopted and none has that name now."""
+        name = self._former_name(state)
+        return name if name and state.provenance and not state.provenance.others[name].exists else None
+
+    def stale(self, state: TargetState, recipe: str) -> list[Delivery]:
+        """The deliveries in the table that an earlier version of the pipeline built."""
+        entry, reach = self.held(state), self.leader.reach
+        found = [it for it in entry.stale(recipe) if (reach.delivers_files if it.digest else reach.delivers_windows)]
+        if entry.head and not self.leader.mode.keeps_earlier_rows:
+            return [it for it in found if it.window == entry.head.window]
+        replaced = entry.head.replaced if entry.head else None
+        return [it for it in found if not replaced or it.window.end >= replaced.end]
 
     def held(self, state: TargetState) -> Entry:
         """What the table has, by the ledger. A `replace` left only its last window, which matters to other modes."""
@@ -82,9 +82,71 @@ class Target:
         last = {name: it for name, it in deliveries.items() if it.window == head.window and not it.digest}
         return Entry(head.model_copy(update={"position": None}), last)
 
+    def _check_owner(self, entry: Entry) -> None:
+        head = entry.head
+        if head is None:
+            whose = "has rows that the ledger does not know"
+        elif self.project and head.project not in (None, self.project):
+            whose = f"belongs to the pipeline `{head.owner}` of another project, `{head.project}`"
+        elif head.owner != self.owner:
+            whose = f"belongs to the pipeline `{head.owner}`"
+        else:
+            return
+        hint = f"To take it over, use `loadstone run {self.owner} --adopt`. Otherwise give the output another `table`."
+        raise Blocked(f"The table {self.leader.table} {whose}.", hint=hint)
+
+    def _check_refresh(self, entry: Entry, consent: Consent) -> None:
+        leader = self.leader
+        if leader.keeps_each_window and lacks_windows(entry) and not consent.has_range:
+            raise Blocked(
+                f"The ledger does not list all windows in {leader.table}, so a refresh would lose their rows.",
+                hint=f"Name them, with {self._refresh_by_range}.",
+            )
+        if any(flow.filters_increment for flow in self.flows):
+            raise Blocked(
+                f"A refresh would keep only the latest window's rows of {leader.table}, as the window filters them.",
+                hint="Take the window out of the filter. The refresh then keeps all rows that the source has.",
+            )
+
+    def _check_continuation(self, state: TargetState) -> None:
+        head, leader = state.entry.head, self.leader
+        if head is None:
+            return
+        needs_range = leader.keeps_each_window and lacks_windows(state.entry)
+        refresh = self._refresh_by_range if needs_range else f"`loadstone run {self.owner} --full-refresh`"
+        if state.lost_its_rows and leader.mode.keeps_earlier_rows and not leader.reach.is_whole:
+            message = f"The table {leader.table} was {'emptied' if state.exists else 'dropped'}"
+            raise Blocked(
+                f"{message}, and this run would refill only a part of it.", hint=f"Load it again with {refresh}."
+            )
+        loaded_otherwise = (mode_named(head.mode), head.feed) != (leader.mode, leader.reach.feed)
+        if leader.mode.repeats_what_it_gets and loaded_otherwise and state.has_rows:
+            raise Blocked(
+                f"The table {leader.table} was loaded by `{head.mode}` ({head.feed}), "
+                "so appending could double its rows.",
+                hint=f"Rebuild it with {refresh}, or keep its rows as they are with --adopt.",
+            )
+
+    @property
+    def _refresh_by_range(self) -> str:
+        return f"`loadstone backfill {self.owner} --full-refresh --from FIRST --to LAST`"
+
+    def _former_name(self, state: TargetState) -> str | None:
+        found = state.provenance
+        return adoption.former_name(found, state.entry, self.owner, self.flows) if found else None
+
+    def _adopted(self, state: TargetState) -> Entry:
+        assert state.provenance
+        if name := self._former_name(state):
+            state = replace(state, entry=adoption.inherited(state.provenance, name))
+        assert state.provenance
+        if not self.leader.mode.keeps_earlier_rows:
+            return state.entry
+        return adoption.adopted(self.held(state), state.provenance, self.leader, blank_head(self))
+
 
 def targets_of(
-    owner: str, flows: Sequence[Flow], names: Sequence[str], spelling: Callable[[str], str] = str
+    job: Job, flows: Sequence[Flow], names: Sequence[str], spelling: Callable[[str], str] = str
 ) -> dict[str, Target]:
     """The target of each output, by the output's name. `names` has that of each flow's target."""
     pairs = list(zip(flows, names, strict=True))
@@ -94,6 +156,8 @@ def targets_of(
         if first.target != flow.target:  # `lint` knows neither the settings nor the default schema
             message = f"`{first.name}` and `{flow.name}` both write {name}, under two names."
             raise Invalid(message, hint="Give each a `table` of its own, or spell it alike in both.")
+    project = job.project.settings.project
     return {
-        flow.name: Target(owner, name, [it for it, same in pairs if same == name], spelling) for flow, name in pairs
+        flow.name: Target(job.name, name, [it for it, same in pairs if same == name], spelling, project)
+        for flow, name in pairs
     }

@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from loadstone import sqltext
 from loadstone.ledger import Entry, Head
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW
+from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.modes.tables import is_older, next_head
+from loadstone.modes.tables import next_head
 from loadstone.ports.publishing import Derive, Write
 from loadstone.rows.checks import Subject
 from loadstone.spec.document import Finding
@@ -32,7 +35,8 @@ class WarehouseSql(LoadMode):
         if any(not (each.changes or each.state.exists) for each in read or ()):
             return Unchanged("its tables have not been loaded yet", held.entry)
         # The query reads whole tables, so it is bound to the newest window also when an old one is backfilled.
-        window = head.window if head and is_older(load, head) else load.origin.window
+        is_backfill = head and replace(load.origin, is_whole=False).is_older_than(head.window, head.read_at)
+        window = head.window if head and is_backfill else load.origin.window
         # A check that has changed, or that looks at the window, can fail though the rows are the same.
         rules = Subject(load.flow.name, window, None).rules(output.checks)
         queries = "\n".join([sqltext.bind(sql, window.parameters), *(f"{it.warn} {it.sql}" for it in rules)])
@@ -46,10 +50,35 @@ class WarehouseSql(LoadMode):
             if read and is_same_query and all(_was_loaded_before(each, head) for each in read):
                 return Unchanged(NOTHING_NEW, held.entry)
         is_redone = any(isinstance(change, Write | Derive) and change.is_redone for change in changes)
+        sizes = guard.recent_sizes(head, load.flow.name)
+        is_next_window = _shows_one_window(load, sql, others) and not (head and head.window == window)
         change = Derive(
-            load.flow.name, load.target.name, sql, output.checks, window, load.where, held.is_to_be_emptied, is_redone
+            load.flow.name,
+            load.target.name,
+            sql,
+            output.checks,
+            window,
+            load.where,
+            held.is_to_be_emptied,
+            is_redone,
+            None if is_next_window else guard.shrink_limit(load, f"The table {load.flow.table}", sizes),
         )
-        return Planned(change, Entry(next_head(load, head, query=digest, read_at=datetime.now(UTC))))
+        fields = {"query": digest, "read_at": datetime.now(UTC), "window": window, "earlier_sizes": sizes}
+        return Planned(change, Entry(next_head(load, head, **fields)))
+
+
+def _shows_one_window(load: Load, sql: str, others: Mapping[str, Held]) -> bool:
+    """Whether the query names the window, or reads a table that holds only the latest one."""
+    read = (others.get(load.target.name_of(table) or "") for table in query_facts(sql).tables)
+    return bool(sqltext.parameters(sql)) or any(
+        guard.shows_one_window(each.target.leader)
+        or ((query := each.target.leader.output.warehouse_sql) and _shows_one_window(load, query, _above(each, others)))
+        for each in filter(None, read)
+    )
+
+
+def _above(held: Held, others: Mapping[str, Held]) -> dict[str, Held]:
+    return dict(takewhile(lambda item: item[1] is not held, others.items()))
 
 
 def _own_tables(load: Load, sql: str, others: Mapping[str, Held]) -> list[Held] | None:

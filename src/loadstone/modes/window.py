@@ -1,6 +1,7 @@
 """`mode: window`: the run's rows replace those whose `window_column` lies in its window."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from loadstone.errors import Blocked
@@ -44,12 +45,21 @@ def _bounds(column: str, columns: Mapping[str, str], window: Window) -> Between:
     if kind == "TIMESTAMP WITH TIME ZONE":
         return Between(column, start, end)
     if kind.startswith("TIMESTAMP"):
+        if _cuts_a_repeated_hour(start) or _cuts_a_repeated_hour(end):
+            message = f"The clocks went back, so `{column}`, which has no offset, cannot tell {window} from its twin."
+            hint = "Make it a timestamptz, and rebuild the table with --full-refresh. Or use `mode: append`."
+            raise Blocked(message, hint=hint)
         return Between(column, start.replace(tzinfo=None), end.replace(tzinfo=None))
     if kind == "DATE" and window.whole_days:
         return Between(column, start.date(), end.date())
     needed = "a timestamp, as this window is shorter than a day" if kind == "DATE" else "a date or a timestamp"
     hint = "Declare its type under `columns`, or cast it in the query."
     raise Blocked(f"The window_column `{column}` is {kind.lower()}, but it must be {needed}.", hint=hint)
+
+
+def _cuts_a_repeated_hour(edge: datetime) -> bool:
+    just_before = (edge.astimezone(UTC) - timedelta(microseconds=1)).astimezone(edge.tzinfo)
+    return all(each.replace(fold=0).utcoffset() != each.replace(fold=1).utcoffset() for each in (just_before, edge))
 
 
 MODE = ByWindow()

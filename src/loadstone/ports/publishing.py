@@ -4,14 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, Protocol
 
-from loadstone.errors import Problem
+from loadstone.errors import Blocked, Problem
 from loadstone.ledger import Amendment, Edition, Entry
 from loadstone.records import CheckReport
 from loadstone.rows.staged import Rows
 from loadstone.spec.outputs import Check
 from loadstone.windows import Window
+
+SMALL_LOSS = 100
+"""So many rows may always go, since small tables swing widely."""
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,38 @@ class TargetState:
     entry: Entry
     exists: bool
     has_rows: bool
+    provenance: "Provenance | None" = None
+    """Looked up only for an adoption."""
 
     @property
     def lost_its_rows(self) -> bool:
         """Whether someone has emptied or dropped it since the last load."""
         return self.entry.head is not None and self.entry.head.has_rows and not self.has_rows
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What shows where a table's rows came from."""
+
+    columns: frozenset[str]
+    tags: frozenset[str | None]
+    """The values of its `_delivery`. Rows that have none give None."""
+    others: Mapping[str, TargetState]
+    """The other tables that the ledger lists for the same pipeline."""
+
+
+@dataclass(frozen=True)
+class ShrinkLimit:
+    share: Decimal
+    """Of the rows, how many may go."""
+    usual: int | None
+    """A recent size. If it is less than the present one, it is measured against."""
+    refusal: Callable[[int, int], Blocked]
+
+    def enforce(self, before: int, after: int) -> None:
+        size = before if self.usual is None else min(before, self.usual)
+        if size - after > SMALL_LOSS and size - after > self.share * size:
+            raise self.refusal(before, after)
 
 
 @dataclass(frozen=True)
@@ -50,7 +81,26 @@ class Between:
     end: date | datetime
 
 
-Erase = Everything | Deliveries | DeliveriesUpTo | Between
+@dataclass(frozen=True)
+class Rivals:
+    """The other deliveries whose rows may have lost to those that are taken back."""
+
+    rows: int | None
+    """How many they brought, if that is known. If the table has fewer of theirs, some have lost."""
+    before: str | None
+    """If set, only the deliveries below this one count."""
+
+
+@dataclass(frozen=True)
+class TakenBack:
+    """For a merge: the rows of these deliveries whose place no staged row takes."""
+
+    ids: tuple[str, ...]
+    rivals: Rivals | None
+    """If one of their rows might have to return, the load blocks."""
+
+
+Erase = Everything | Deliveries | DeliveriesUpTo | Between | TakenBack
 
 
 @dataclass(frozen=True)
@@ -62,6 +112,8 @@ class Merge:
     """A stored row stays if it is greater in these columns, compared in order. Null is least."""
     verify_key: bool = False
     """Block if two stored rows share a key."""
+    is_key_new: bool = False
+    """Block if a stored row has no key, as it could then be there a second time."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +131,10 @@ class Write:
     """The rows are loaded again after a fix, so a column of integers may become one of decimals."""
     is_updated_later: bool = False
     """Later loads will update the table's rows in place, so a new table may be laid out for that."""
+    limit: ShrinkLimit | None = None
+    """On the rows that it erases, against its own. With `reshape`, those of later changes to the table count too."""
+    known_deliveries: Sequence[str] | None = None
+    """If set, the load blocks if a staged row equals a stored one that belongs to none of these."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +150,7 @@ class Derive:
     """Gives the file and line of one of the output's keys."""
     reshape: bool = False
     is_redone: bool = False
+    limit: ShrinkLimit | None = None
 
 
 @dataclass(frozen=True)
@@ -138,13 +195,15 @@ class Effect:
 
     inserted: int = 0
     updated: int = 0
-    """The staged rows that took the place of a stored one."""
+    """The staged rows that took the place of a stored one with other values."""
     deleted: int = 0
     checks: list[CheckReport] = field(default_factory=list)
     preview: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
     superseded: int = 0
     """The staged rows of a merge that lost to a stored one."""
+    unchanged: int = 0
+    """The staged rows of a merge that equal a stored one, which only gets their `_delivery`."""
 
 
 class LedgerMoved(Exception):
@@ -166,6 +225,9 @@ class Destination(Protocol):
     def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         """`heads_only` leaves out the deliveries, which may be many."""
 
+    def provenance(self, table: str) -> Provenance:
+        """Asked only of a target that has rows. It may read them all."""
+
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         """Apply all changes and give the effect of each, or raise and leave everything as it was.
 
@@ -175,6 +237,9 @@ class Destination(Protocol):
 
 class Warehouse(Destination, Protocol):
     """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
+
+    def serve(self, pipeline: str, project: str | None) -> None:
+        """Tells it whose tables it is asked about, before any other call."""
 
     def name_of(self, table: str) -> str:
         """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""

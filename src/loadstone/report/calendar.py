@@ -142,7 +142,8 @@ class Grid:
                 for stretch in stretches:
                     yield span(stretch, calendar.holding(stretch.end - _INSTANT).start), mark, None
             for record in standing:
-                yield span(record.window, record.window.start), mark_of(record), record
+                if not history.is_undone(record):
+                    yield span(record.window, record.window.start), mark_of(record), record
 
         spans = list(marked())
         if not spans:

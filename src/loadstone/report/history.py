@@ -1,18 +1,23 @@
-"""What a pipeline's runs add up to: its last good data, its gaps, and whether it is overdue."""
+"""What a pipeline's runs and its ledger add up to: its last good data, its gaps, and whether it is overdue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
-from loadstone.errors import Invalid, Problem
+from loadstone.databases.waiting import waiting_at_most
+from loadstone.errors import Invalid, LoadstoneError, Problem, counted
 from loadstone.records import RunRecord, Status
+from loadstone.report.holdings import Holdings
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
-from loadstone.windows import Window, joined
+from loadstone.windows import Window, joined, without
 from loadstone.workspace.retention import covered_by_removed_runs
+from loadstone.workspace.run import plainly
 from loadstone.workspace.store import Store
+from loadstone.workspace.workspace import Workspace
 
 _TIME_TO_RUN = timedelta(minutes=15)
+_SECONDS_FOR_THE_LEDGER = 15
 
 
 @dataclass(frozen=True)
@@ -21,14 +26,41 @@ class History:
     records: list[RunRecord]
     """The runs that the store still has, newest first, without dry runs."""
     covered: list[Window]
-    """The stretches of time that runs have loaded, oldest first."""
+    """The stretches of time that are loaded, oldest first."""
     now: datetime
+    lost: list[Window] = field(default_factory=list)
+    """The stretches that a table should have by now, and lacks by its ledger."""
+    stale: int = 0
+    """How many deliveries an earlier version of the pipeline built."""
+    ledger_problem: Problem | None = None
+    """Why the ledger could not be asked, so that all else is only what the runs say."""
 
     @classmethod
     def read(cls, job: Job, store: Store, now: datetime | None = None) -> "History":
+        """By the runs alone, for questions about runs. It asks no warehouse."""
         records = [record for record in store.all_records() if not record.dry_run]
         done = [record.window for record in records if record.covers_its_window]
-        return cls(job, records, joined([*done, *covered_by_removed_runs(store)]), now or datetime.now(UTC))
+        return cls(job, records, joined([*done, *covered_by_removed_runs(store).stretches]), now or datetime.now(UTC))
+
+    @classmethod
+    def of(
+        cls, workspace: Workspace, now: datetime | None = None, unreachable: dict[str, Problem] | None = None
+    ) -> "History":
+        """By the ledger too. `unreachable` remembers, from one pipeline to the next, the warehouses not to wait for."""
+        job, unreachable = workspace.job, {} if unreachable is None else unreachable
+        history = cls.read(job, workspace.store, now)
+        if job.loads_tables and job.pipeline.to in unreachable:
+            return replace(history, ledger_problem=unreachable[job.pipeline.to])
+        try:
+            with waiting_at_most(_SECONDS_FOR_THE_LEDGER):
+                held = Holdings.read(workspace, history.records, covered_by_removed_runs(workspace.store))
+        except LoadstoneError as error:
+            cause = plainly(error).problems[0]
+            problem = replace(cause, message=f"The ledger cannot be read, so gaps may be hidden. {cause.message}")
+            unreachable |= {job.pipeline.to: problem} if error.retryable else {}
+            return replace(history, ledger_problem=problem)
+        covered = without([*history.covered, *held.loaded], held.lacking)
+        return replace(history, covered=covered, lost=held.lacking, stale=held.stale)
 
     @property
     def last_good(self) -> RunRecord | None:
@@ -37,8 +69,12 @@ class History:
     @property
     def freshest(self) -> RunRecord | None:
         """The latest good run of the newest window. After a backfill, that is not the last good run."""
-        good = (record for record in self.records if record.counts_as_good)
+        good = (record for record in self.records if record.counts_as_good and not self.is_undone(record))
         return max(good, key=lambda record: (record.window.end, record.id), default=None)
+
+    def is_undone(self, record: RunRecord) -> bool:
+        """Whether it ended well, and yet this warehouse lacks its rows."""
+        return record.status.good and any(record.window.overlaps(each) for each in self.lost)
 
     @property
     def due(self) -> Window | None:
@@ -70,13 +106,20 @@ class History:
         return Problem(f"The window {window} should be done by now.", hint)
 
     @property
+    def staleness(self) -> Problem | None:
+        message = f"An earlier version of the pipeline built {counted(self.stale, 'delivery', 'deliveries')}."
+        hint = f"Rebuild what is stale with `loadstone backfill {self.job.name} --stale`."
+        return Problem(message, hint) if self.stale else None
+
+    @property
     def gaps(self) -> list[Window]:
-        """The stretches since the first published window that no good run has done."""
-        if not self.covered or not self.job.every_window_counts:
+        """The stretches since the first published window that are not loaded."""
+        if not self.job.every_window_counts:
             return []
         zone, due = self.job.calendar.timezone, self.due
         gaps = [Window(earlier.end, later.start, zone) for earlier, later in pairwise(self.covered)]
-        return [*gaps, Window(self.covered[-1].end, due.end, zone)] if due and self.is_overdue else gaps
+        gaps += [Window(self.covered[-1].end, due.end, zone)] if self.covered and due and self.is_overdue else []
+        return joined([*gaps, *self.lost])
 
 
 def time_allowed(job: Job) -> timedelta | None:

@@ -23,6 +23,7 @@ from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job, Project
 from loadstone.workspace.run import plainly
 from loadstone.workspace.store import Store
+from loadstone.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,10 @@ def render_report(
     jobs, broken = project.lint()
     names = [name for name in project.pipeline_files() if only is None or name in only]
     room = Room.for_each_of(len(names))
+    unreachable: dict[str, Problem] = {}
     sections = [
-        _section(project, connections, name, jobs.get(name), broken.get(name, []), room, run, now) for name in names
+        _section(project, connections, name, jobs.get(name), broken.get(name, []), room, run, now, unreachable)
+        for name in names
     ]
     sections.sort(key=lambda section: TONES.index(section.state.tone))
     airflow, script = words.web_link(airflow_url), source_of("page.js")
@@ -117,10 +120,11 @@ def _section(
     room: Room,
     chosen_run: str | None,
     now: datetime,
+    unreachable: dict[str, Problem],
 ) -> Section:
     try:
         store = Store.of(project, name, connections)
-        history = History.read(job, store, now) if job else None
+        history = History.of(Workspace(job, connections), now, unreachable) if job else None
         records = history.records if history else [record for record in store.all_records() if not record.dry_run]
     except (OSError, ValueError, LoadstoneError) as error:
         if problems or isinstance(error, Invalid):

@@ -38,9 +38,10 @@ class State:
 
     @classmethod
     def of(cls, history: History, standing: list[RunRecord], gaps: list[Window]) -> "State":
-        findings = [
-            it for it in (_failure(history), _lateness(history), _holes(history, gaps), _warning(standing)) if it
-        ]
+        unknown = history.ledger_problem and Finding("unknown", "bad", history.ledger_problem)
+        stale = history.staleness and Finding("stale", "warn", history.staleness)
+        found = (_failure(history), _lateness(history), unknown, _holes(history, gaps), _warning(standing), stale)
+        findings = [it for it in found if it]
         if findings:
             return cls(findings[0].word, findings[0].tone, findings)
         if history.records and history.records[0].status is Status.RUNNING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loadstone.records import Stored
 from loadstone.rows import engine
-from loadstone.rows.staged import DELIVERY, GROUP_ROWS, LINE, PART, Rows
+from loadstone.rows.staged import DELIVERY, GROUP_ROWS, LINE, PART, Rows, tag_of
 from loadstone.sqltext import literal, quote
 
 Fetch = Callable[[str], Path]
@@ -53,10 +53,6 @@ class Relation(Stored):
 
 def among(parts: Sequence[int]) -> str:
     return f"{PART} in ({', '.join(map(str, parts))})" if parts else "false"
-
-
-def tag_of(tags: Sequence[str]) -> str:
-    return literal(tags[0]) if len(tags) == 1 else f"[{', '.join(map(literal, tags))}][{PART} + 1]"
 
 
 def save(session: engine.Session, sql: str, path: Path) -> tuple[dict[str, str], int]:

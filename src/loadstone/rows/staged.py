@@ -1,6 +1,9 @@
 """Rows that wait in Parquet, and the columns that Loadstone adds to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from loadstone.sqltext import literal
 
 DELIVERY = "_delivery"
 """The column of an appended or merged table that tells from which window or file a row came."""
@@ -21,3 +24,8 @@ class Rows:
     columns: dict[str, str]
     """Their DuckDB types, by name."""
     count: int
+
+
+def tag_of(tags: Sequence[str]) -> str:
+    """As SQL: the one tag, or else that of the row's part."""
+    return literal(tags[0]) if len(tags) == 1 else f"[{', '.join(map(literal, tags))}][{PART} + 1]"

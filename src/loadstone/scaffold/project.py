@@ -1,12 +1,14 @@
 """Makes a project's folders, and copies an example into them."""
 
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from loadstone.errors import Invalid, suggest
+from loadstone.spec.project import SETTINGS
 
 _EXAMPLES = Path(__file__).with_name("examples")
 _DAY = re.compile(r"\{today([+-]\d+)?\}")
@@ -34,7 +36,7 @@ def make_project(folder: Path, example: str | None) -> list[Path]:
     if example and example not in example_names():
         raise Invalid(f"There is no example `{example}`.", hint=suggest(example, example_names()))
     (folder / "pipelines").mkdir(parents=True, exist_ok=True)
-    files = _STARTERS | dict(_example_files(example) if example else ())
+    files = _STARTERS | {SETTINGS: _project_id(folder)} | dict(_example_files(example) if example else ())
     settings = files.pop(_SETTINGS, "")
     written = []
     for name, text in files.items():
@@ -50,6 +52,13 @@ def make_project(folder: Path, example: str | None) -> list[Path]:
             written.append(path)
     add_settings(folder / ".env", settings)
     return written
+
+
+def _project_id(folder: Path) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "-", folder.resolve().name).strip("-") or "project"
+    return (
+        f"# The owner of this project's tables. Clones and copies share it.\nproject: {name}-{secrets.token_hex(4)}\n"
+    )
 
 
 def _make_database(path: Path, script: str) -> None:

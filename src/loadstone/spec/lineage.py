@@ -35,6 +35,8 @@ class Flow:
     sources: frozenset[str]
     """The sources that its rows come from."""
     reach: Reach
+    reads_dated_files: bool
+    """Whether each window has files of its own, so that loading one again is a correction of them."""
     aggregates_part: bool
     """Whether its rows sum up rows of which a run sees only a part."""
     window_names: frozenset[str]
@@ -129,6 +131,7 @@ def _flow(
         needs=looks_at.union(*(above[each].needs for each in looks_at if each in above)),
         sources=sources,
         reach=Reach(feed, by_window),
+        reads_dated_files=any(pipeline.sources[it].path and reaches[it].feed is Feed.WINDOWED for it in sources),
         aggregates_part=any(reaches[each].feed is not Feed.SNAPSHOT for each in aggregated)
         or any(flow.aggregates_part for flow in upstream),
         window_names=window_names,

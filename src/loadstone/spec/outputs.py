@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from loadstone.spec import templates
-from loadstone.spec.values import Allowance, Duration, Function, Model, Names, Template, listed
+from loadstone.spec.values import Allowance, Duration, Function, Model, Names, Percentage, Template, listed
 
 FileFormat = Literal["csv", "json", "jsonl", "parquet"]
 _EXTENSIONS: dict[str, FileFormat] = {
@@ -99,6 +99,8 @@ class Output(Model):
     """The column whose greater value wins when `merge` meets a key twice."""
     window_column: str | None = None
     """The date or time column by which `window` replaces rows."""
+    max_shrink: Percentage = "50%"
+    """How much smaller a run may leave the table, or a delivery that it loads again. 100% allows anything."""
     checks: dict[str, Check] = {}
     """Rules that the rows must pass, by name."""
 
@@ -115,6 +117,8 @@ class Output(Model):
             raise ValueError("has both `file` and `table`. Make a second output that selects from this one.")
         if not self.publish and (self.file or self.table or self.mode or self.warehouse_sql):
             raise ValueError("`publish: false` leaves no use for `table`, `file`, `mode` or `warehouse_sql`.")
+        if not self.publish and "max_shrink" in self.model_fields_set:
+            raise ValueError("`max_shrink` guards a table or a file. Move it to an output that is published.")
         if not self.publish and any(check.max_change is not None for check in self.checks.values()):
             raise ValueError("`max_change` compares published runs. Move it to an output that is published.")
         if self.warehouse_sql and self.file:

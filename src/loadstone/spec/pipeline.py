@@ -97,6 +97,8 @@ class Pipeline(Defaults):
 class Settings(Model):
     """The project's loadstone.yaml."""
 
+    project: str | None = None
+    """The project's id, which `init` makes up. Another project's pipeline of the same name cannot load its tables."""
     defaults: Defaults = Field(default_factory=Defaults)
     """Values for the pipelines that do not set their own."""
     store: str = "${LOADSTONE_STORE:-.loadstone/store}"

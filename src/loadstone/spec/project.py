@@ -12,6 +12,7 @@ from loadstone.spec.document import Document, read_document
 from loadstone.spec.lineage import Flow, trace
 from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import After, Pipeline, Settings
+from loadstone.spec.recipe import recipes_of
 from loadstone.spec.references import resolve
 from loadstone.spec.rules import Rules
 from loadstone.spec.validation import validate
@@ -44,6 +45,10 @@ class Job:
     def every_window_counts(self) -> bool:
         """Whether a window that is missed must be caught up."""
         return any(flow.keeps_each_window for flow in self.flows.values())
+
+    def recipes(self) -> dict[str, str]:
+        """For each published output, a digest of all that decides its rows, as the files are now."""
+        return recipes_of(self.pipeline, self.flows, self.project.pipelines_folder)
 
     def flows_of(self, *kinds: Kind) -> list[Flow]:
         return [flow for flow in self.flows.values() if flow.output.kind in kinds]

@@ -52,6 +52,12 @@ class BaseSource(Model):
         )
 
     @property
+    def keys_beside_the_rows(self) -> set[str]:
+        """The keys whose edit leaves the loaded rows as they are, and so makes none of them stale."""
+        # A cursor knows its database by the database's own identity.
+        return {"max_rejected", "allow_empty", *(["connection"] if self.feed.incremental else [])}
+
+    @property
     def read_options(self) -> ReadOptions:
         return ReadOptions()
 

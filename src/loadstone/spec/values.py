@@ -74,6 +74,12 @@ def _allowance(value: Any) -> int | str:
     raise ValueError(f"`{value}` is neither a count of rows nor a percentage. Write it as 10 or 1%.")
 
 
+def _percentage(value: Any) -> str:
+    if isinstance(value, str) and re.match(_PERCENTAGE, value) and Decimal(value.rstrip("% ")) <= 100:
+        return value
+    raise ValueError(f"`{value}` is no percentage from 0% to 100%. Write it as 80%.")
+
+
 def allowed_rows(allowance: int | str, total: int) -> int:
     """How many rows a count or a percentage of `total` comes to."""
     return allowance if isinstance(allowance, int) else int(Decimal(allowance.rstrip("% ")) * total / 100)
@@ -108,6 +114,7 @@ def _one_or_many(value: Any) -> Any:
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string", "pattern": _DURATION})]
 Allowance = Annotated[int | str, BeforeValidator(_allowance)]
+Percentage = Annotated[str, BeforeValidator(_percentage)]
 Template = Annotated[str, AfterValidator(templates.check)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
 Name = Annotated[str, AfterValidator(_name)]

@@ -31,10 +31,11 @@ def definition_of(job: Job) -> str:
 
 def begin(run: Run, request: Request) -> Begun:
     is_latest = request.window == run.job.calendar.latest_closed(datetime.now(UTC))
-    with run.step(BEGIN, Begun(request=request, is_latest=is_latest, definition=definition_of(run.job))) as attempt:
+    begun = Begun(request=request, is_latest=is_latest, definition=definition_of(run.job))
+    with run.step(BEGIN, begun):
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
-        begun = attempt.manifest
+        begun.recipes = run.job.recipes()
         for outlet in run.workspace.outlets:
             _read_ledger(outlet, begun, request)
     return begun
@@ -44,9 +45,9 @@ def _read_ledger(outlet: Outlet, begun: Begun, request: Request) -> None:
     """Blocks now, before anything is read, if a target may not be loaded."""
     needs_deliveries = request.full_refresh or any(it.leader.reach.delivers_files for it in outlet.targets.values())
     with outlet.destination.staying_connected():
-        states = outlet.destination.survey(outlet.names, heads_only=not needs_deliveries)
+        states = outlet.survey(adopting=request.adopt, heads_only=not (needs_deliveries or request.adopt))
     for name, target in outlet.targets.items():
-        entry = target.admit(states[target.name], adopt=request.adopt, full_refresh=request.full_refresh)
+        entry = target.admit(states[target.name], request.consent)
         begun.ledger[name] = Entry(entry.head, entry.deliveries if target.leader.reach.delivers_files else {})
         if (count := entry.last_count(name)) is not None and not (request.full_refresh and entry.head):
             begun.previous_counts[name] = count

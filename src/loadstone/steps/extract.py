@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from loadstone.contract import apply_contract
+from loadstone.errors import Blocked
 from loadstone.ledger import Entry, intake
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
 from loadstone.ports.reading import Part, Reading, Source, open_source
 from loadstone.ports.staged import Typed
-from loadstone.records import Position, SourceReport
+from loadstone.records import SourceReport
 from loadstone.rows import engine
 from loadstone.rows.relation import Relation, visible
 from loadstone.rows.staged import LINE, PART
@@ -20,6 +21,8 @@ from loadstone.sources.files.spec import FileSource
 from loadstone.spec.reach import Feed
 from loadstone.spec.source import BaseSource
 from loadstone.steps.empty_source import no_rows
+from loadstone.steps.positions import starting_position
+from loadstone.steps.stand_ins import refusing_rejects, stand_in_of
 from loadstone.workspace.manifests import Begun, Extracted, Request, extract_step
 from loadstone.workspace.run import Attempt, M, Run
 
@@ -44,6 +47,9 @@ def extract(run: Run, name: str) -> Extracted:
 def read_whole(attempt: Attempt[Extracted], name: str) -> None:
     opened = open_for(attempt, name)
     parts, digests, attempt.manifest.intakes = choose_parts(attempt, opened)
+    if name in (request := attempt.begun()[1]).files:
+        attempt.manifest.stand_in = stand_in_of(request, name, parts)
+        parts = refusing_rejects(attempt.run.job, name, parts)
     report = stage(attempt, opened, parts).report
     conclude(attempt, name, report, digests)
     report.since = opened.reading.since
@@ -51,10 +57,10 @@ def read_whole(attempt: Attempt[Extracted], name: str) -> None:
 
 
 def open_for(attempt: Attempt[M], name: str) -> Opened:
-    (begun, request), run = attempt.begun(), attempt.run
+    (_, request), run = attempt.begun(), attempt.run
     spec = source_spec(run, name, request)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
-    since = _least_position(run, name, begun, request)
+    since = starting_position(attempt, name)
     if earlier and since and not (earlier.since and since.order < earlier.since.order):
         since = earlier.since  # only ever further back, or a table that lags would skip rows
     reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
@@ -74,15 +80,23 @@ def choose_parts(attempt: Attempt[M], opened: Opened) -> tuple[list[Part], dict[
 
 def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, digests: Mapping[str, str]) -> None:
     """What follows once all parts are staged, in one step or in shares."""
-    spec = source_spec(attempt.run, name, attempt.begun()[1])
+    begun, request = attempt.begun()
+    spec = source_spec(attempt.run, name, request)
+    has_rows = {it: entry.head.has_rows for it, entry in _entries(attempt.run, name, begun).items() if entry.head}
     for part in report.parts:
         part.digest = digests.get(part.name)
         part.name = part.name if spec.path else mask(part.name)
-    if not report.parts or (spec.feed is Feed.CURSOR and not report.read):
+    is_emptying = request.full_refresh and any(has_rows.values())
+    if not report.parts or (spec.feed is Feed.CURSOR and not report.read and not is_emptying):
         report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
     attempt.manifest.sources[name] = report
     if not (attempt.manifest.rows or report.skipped):
         attempt.manifest.rows = no_rows(attempt, name)
+        flows = attempt.run.job.flows
+        replaced = [it for it in has_rows if has_rows[it] and not flows[it].mode.keeps_earlier_rows]
+        if replaced and spec.allow_empty and not attempt.manifest.rows:
+            message = f"`{name}` has no rows and shows no columns, so `{replaced[0]}` cannot be built without its rows."
+            raise Blocked(message, hint="Declare the source's `columns`.")
 
 
 def source_spec(run: Run, name: str, request: Request) -> BaseSource:
@@ -110,16 +124,6 @@ def _entries(run: Run, source: str, begun: Begun) -> dict[str, Entry]:
     return {name: entry for name, entry in begun.ledger.items() if source in run.job.flows[name].sources}
 
 
-def _least_position(run: Run, source: str, begun: Begun, request: Request) -> Position | None:
-    """Tables can stand at different positions. All get the rows from the least one, as merging twice does no harm."""
-    column = run.job.pipeline.sources[source].cursor_column
-    if not column or request.full_refresh:
-        return None
-    held = [entry.head.position if entry.head else None for entry in _entries(run, source, begun).values()]
-    usable = [position for position in held if position and position.column == column]
-    return min(usable, key=lambda position: position.order) if usable and len(usable) == len(held) else None
-
-
 def _intakes(
     attempt: Attempt[M], source: str, spec: BaseSource, digests: dict[str, str], earlier: SourceReport | None
 ) -> dict[str, Intake]:
@@ -132,6 +136,9 @@ def _intakes(
     def take(output: str, entry: Entry) -> Intake:
         if earlier is not None:
             return intake.take_again(entry, digests, {part.name: part.digest for part in earlier.parts}, now)
+        if request.stale:
+            stale = (it for it in entry.stale(begun.recipes[output]) if it.window.overlaps(request.window))
+            return Intake(arrivals=intake.take_unchanged(stale, digests))
         if not request.full_refresh or run.job.flows[output].output.file:
             new = intake.take_new(entry, digests, spec.changed_file_is, now)
             # A file that this run did not look for has not moved just because a copy of it is here.
@@ -141,4 +148,9 @@ def _intakes(
         taken = {each.digest for each in others} if spec.reach.by_window else set()
         return intake.take_all(entry, {path: digest for path, digest in digests.items() if digest not in taken}, now)
 
-    return {output: take(output, entry) for output, entry in _entries(run, source, begun).items()}
+    def completed(output: str, entry: Entry) -> Intake:
+        own = take(output, entry)
+        along = intake.take_unchanged(run.job.flows[output].mode.read_along(entry, own), digests)
+        return Intake(arrivals=[*own.arrivals, *along], moved=own.moved) if along else own
+
+    return {output: completed(output, entry) for output, entry in _entries(run, source, begun).items()}

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from datetime import date
 
 from loadstone.errors import Failed, Problem, counted
+from loadstone.ledger import Entry
 from loadstone.ledger.origin import stale
 from loadstone.modes.base import Planned, Unchanged
 from loadstone.modes.plan import Plan
@@ -66,8 +67,9 @@ def _publish(outlet: Outlet, runs: Sequence[StagedRun]) -> None:
 
 
 def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[Outcome]]:
-    request, states = runs[-1].request, outlet.destination.survey(outlet.names)
-    plan = Plan(outlet.targets.values(), states, adopt=request.adopt, full_refresh=request.full_refresh)
+    request = runs[-1].request
+    states = outlet.survey(adopting=request.adopt)
+    plan = Plan(outlet.targets.values(), states, request.consent, runs[-1].begun.recipes)
     outcomes = [
         (run, name, plan.add(run.load_of(name, target)))
         for run in runs
@@ -79,8 +81,8 @@ def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[
     if request.full_refresh and publication.ledger:
         # A refresh erases all rows, so it would lose those of a run that committed after it began.
         for name, target in outlet.targets.items():
-            before = runs[0].begun.ledger.get(name)
-            if states[target.name].entry.head != (before.head if before else None):
+            then, now = runs[0].begun.ledger.get(name, Entry()).head, plan.admitted(target.name).head
+            if (then and then.revision) != (now and now.revision):
                 raise stale(f"the table {target.name}")
     return publication, outcomes
 

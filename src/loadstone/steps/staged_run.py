@@ -1,7 +1,6 @@
 """All that one run has staged for `load`, once it is shown to be whole, validated and current."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 
 from loadstone.errors import Refused
@@ -23,8 +22,7 @@ class StagedRun:
     begun: Begun
     request: Request
     transformed: Transformed
-    read_at: dict[str, datetime]
-    """When each source was read."""
+    sources: dict[str, Extracted]
 
     @classmethod
     def of(cls, attempt: Attempt[Manifest]) -> "StagedRun":
@@ -38,7 +36,7 @@ class StagedRun:
                 "The outputs were edited after they were built.", hint="Start a new run, or clear `load` in Airflow."
             )
         attempt.manifest.outputs = {name: report.model_copy() for name, report in transformed.outputs.items()}
-        return cls(attempt, begun, request, transformed, {name: each.at for name, each in sources.items()})
+        return cls(attempt, begun, request, transformed, sources)
 
     @property
     def outputs(self) -> dict[str, Staged]:
@@ -48,20 +46,25 @@ class StagedRun:
     def load_of(self, name: str, target: Target) -> Load:
         run, staged = self.attempt.run, self.outputs[name]
         flow, window = run.job.flows[name], self.request.window
-        read_at = min((self.read_at[source] for source in flow.sources), default=self.begun.at)
+        read_at = min((self.sources[source].at for source in flow.sources), default=self.begun.at)
         # A retry may read long after `begin`, when a newer window has closed and been published.
         is_latest = self.begun.is_latest and window == run.job.calendar.latest_closed(read_at)
+        stand_ins = {it: found for it in flow.sources if (found := self.sources[it].stand_in)}
+        recipe, is_whole = self.begun.recipes.get(name), flow.reach.is_whole
         return Load(
             flow,
             target,
-            Origin(self.transformed.attempt, window, is_latest, read_at),
+            Origin(self.transformed.attempt, window, is_latest, read_at, is_whole, recipe, stand_ins),
             partial(run.job.where, "outputs", name),
             rows=staged.rows.for_table(self.attempt.fetch, staged.tags) if staged.rows and not staged.file else None,
             file=staged.file and f"{run.id}/{staged.file}",
             produced=self.transformed.outputs[name].produced,
             intake=staged.intake or Intake(),
             position=staged.position,
-            is_redone=self.request.redo is not None,
+            is_redone=self.request.redo is not None or self.request.stale,
+            consent=self.request.consent,
+            counts=staged.counts or dict.fromkeys(staged.tags, staged.rows.count if staged.rows else 0),
+            latest_by_spelling=staged.latest_by_spelling,
         )
 
     def note_unchanged(self, name: str, reason: str) -> None:
@@ -75,7 +78,7 @@ class StagedRun:
             report.produced, report.checks, report.preview = effect.inserted, effect.checks, effect.preview
         report.status = "published"
         report.inserted, report.updated, report.deleted = effect.inserted, effect.updated, effect.deleted
-        report.published = effect.inserted + effect.updated
+        report.unchanged, report.published = effect.unchanged, effect.inserted + effect.updated + effect.unchanged
         lost_to_own_rows = report.produced - staged.rows.count if staged.rows else 0
         report.superseded = lost_to_own_rows + effect.superseded
         manifest.warnings += effect.warnings

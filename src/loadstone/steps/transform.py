@@ -90,7 +90,7 @@ class _Transformation:
 
     def _tags_by_part(self, flow: Flow, source: str, intake: Intake) -> dict[int, str]:
         index = {part.name: index for index, part in enumerate(self.sources[source].sources[source].parts)}
-        return {index[each.path]: flow.mode.tag_of(each) for each in intake.arrivals}
+        return {index[each.path]: each.id if flow.mode.tags_rows else "" for each in intake.arrivals}
 
     def _scope(self, flow: Flow) -> Scope | None:
         if not (found := self._intake(flow)):

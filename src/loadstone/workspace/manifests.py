@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from loadstone.errors import Problem
-from loadstone.ledger import Entry
+from loadstone.ledger import Entry, StandIn
 from loadstone.ledger.intake import Intake
+from loadstone.modes.base import Consent
 from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Evidence
 from loadstone.records import OutputReport, Position, SourceReport, Stored
@@ -34,14 +35,25 @@ class Request(Stored):
     window: Window
     dry_run: bool = False
     adopt: bool = False
+    allow_shrink: bool = False
     full_refresh: bool = False
+    has_range: bool = False
+    """Whether the user has said which windows a full refresh is to load."""
+    stale: bool = False
+    """Whether this window's files are loaded again where an earlier version of the pipeline has built their rows."""
     redo: str | None = None
     """The run whose deliveries are loaded again."""
     files: dict[str, str] = {}
     """A file to read in place of a source, by the source's name."""
+    file_digests: dict[str, str] = {}
+    """What such a file must hold, where a delivery is rebuilt from it."""
     airflow_run_id: str | None = None
     times_cleared: int = 0
     """How often tasks of that Airflow run had been cleared when this run began."""
+
+    @property
+    def consent(self) -> Consent:
+        return Consent(self.adopt, self.allow_shrink, self.full_refresh, self.has_range)
 
 
 class Manifest(Stored):
@@ -64,6 +76,8 @@ class Begun(Manifest):
     is_latest: bool = False
     definition: str = ""
     """A digest of the sources and outputs as they were defined."""
+    recipes: dict[str, str] = {}
+    """Each published output's. An edit while the run goes on then counts as one after it."""
     ledger: dict[str, Entry] = {}
     """What the ledger held for each published output. Only those that read `only_new` files have deliveries here."""
     previous_counts: dict[str, int] = {}
@@ -74,6 +88,7 @@ class Extracted(Manifest):
     intakes: dict[str, Intake] = {}
     """The files that each output needs of an `only_new` source."""
     position: Position | None = None
+    stand_in: StandIn | None = None
 
 
 class Split(Manifest):

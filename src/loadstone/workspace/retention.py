@@ -2,6 +2,8 @@
 
 import logging
 import secrets
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from loadstone.errors import LoadstoneError
@@ -13,10 +15,32 @@ from loadstone.workspace.successors import forget_expired_successors
 _LONGEST_RUN = timedelta(days=7)
 """Until then, a run that has not ended, or that Airflow may try again, counts as live."""
 _COVERED = "covered"
+_ANY_OUTPUT = "*"
 
 
 class Coverage(Stored):
+    """What the removed runs had done."""
+
     stretches: list[Window]
+    idle: dict[str, list[Window]] | None = None
+    """By output, the stretches in which it got nothing. Version 0.1 did not note them, so all its stretches count."""
+
+    def idle_for(self, output: str) -> list[Window]:
+        idle = self._idle
+        return [*idle.get(output, []), *idle.get(_ANY_OUTPUT, [])]
+
+    @classmethod
+    def joined(cls, parts: Iterable["Coverage"]) -> "Coverage":
+        stretches, idle = [], defaultdict[str, list[Window]](list)
+        for part in parts:
+            stretches += part.stretches
+            for output, windows in part._idle.items():
+                idle[output] += windows
+        return cls(stretches=joined(stretches), idle={output: joined(it) for output, it in idle.items()})
+
+    @property
+    def _idle(self) -> dict[str, list[Window]]:
+        return {_ANY_OUTPUT: self.stretches} if self.idle is None else self.idle
 
 
 def clean_store(store: Store, keep: timedelta) -> None:
@@ -27,7 +51,7 @@ def clean_store(store: Store, keep: timedelta) -> None:
         logging.getLogger(__name__).warning("The store could not be cleaned: %s", error)
 
 
-def covered_by_removed_runs(store: Store) -> list[Window]:
+def covered_by_removed_runs(store: Store) -> Coverage:
     return _read_coverage(store, (store.folder / _COVERED).names())
 
 
@@ -42,7 +66,7 @@ def _clean(store: Store, keep: timedelta, now: datetime) -> None:
         for run_id, record in records.items()
         if (_has_expired(record, now, keep, last_good) if record else run_id < first_id_at(now - _LONGEST_RUN))
     }
-    _remember(store, [record.window for record in expired.values() if record and record.covers_its_window])
+    _remember(store, [record for record in expired.values() if record and record.covers_its_window])
     for run_id in expired:
         store.runs.remove(run_id)
     forget_expired_successors(store)
@@ -57,16 +81,16 @@ def _has_expired(record: RunRecord, now: datetime, keep: timedelta, last_good: s
     return (record.finished or record.started) < now - max(keep, grace)
 
 
-def _remember(store: Store, windows: list[Window]) -> None:
+def _remember(store: Store, records: list[RunRecord]) -> None:
     """The new file is written before those that it sums up are removed, so racing cleaners lose nothing."""
-    if windows:
+    if records:
         folder = store.folder / _COVERED
         names = folder.names()
-        folder.write(f"{secrets.token_hex(8)}.json", Coverage(stretches=joined(windows + _read_coverage(store, names))))
+        new = [Coverage(stretches=[it.window], idle={name: [it.window] for name in it.idle_outputs}) for it in records]
+        folder.write(f"{secrets.token_hex(8)}.json", Coverage.joined([*new, _read_coverage(store, names)]))
         for name in names:
             folder.remove(name)
 
 
-def _read_coverage(store: Store, names: list[str]) -> list[Window]:
-    found = ((store.folder / _COVERED).read(name, Coverage) for name in names)
-    return [stretch for coverage in found if coverage for stretch in coverage.stretches]
+def _read_coverage(store: Store, names: list[str]) -> Coverage:
+    return Coverage.joined(filter(None, ((store.folder / _COVERED).read(name, Coverage) for name in names)))

@@ -1,12 +1,12 @@
 """The one way to open a pipeline's connections, store and destinations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from loadstone.connections import Connections
 from loadstone.destinations import open_destination
 from loadstone.modes.targets import Target, targets_of
-from loadstone.ports.publishing import Destination, Warehouse
+from loadstone.ports.publishing import Destination, TargetState, Warehouse
 from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
@@ -33,6 +33,14 @@ class Outlet:
     def names(self) -> list[str]:
         return sorted({target.name for target in self.targets.values()})
 
+    def survey(self, *, adopting: bool = False, heads_only: bool = False) -> dict[str, TargetState]:
+        """By the targets' names. For an adoption, a table that has rows also shows where they came from."""
+        states = self.destination.survey(self.names, heads_only=heads_only)
+        return {
+            name: replace(it, provenance=self.destination.provenance(name)) if adopting and it.has_rows else it
+            for name, it in states.items()
+        }
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -52,15 +60,17 @@ class Workspace:
 
     @cached_property
     def warehouse(self) -> Warehouse:
-        pipeline = self.job.pipeline
-        return open_destination(pipeline.to, self.connections, self.job.project.root, pipeline.timezone)
+        pipeline, project = self.job.pipeline, self.job.project
+        warehouse = open_destination(pipeline.to, self.connections, project.root, pipeline.timezone)
+        warehouse.serve(pipeline.name, project.settings.project)
+        return warehouse
 
     @cached_property
     def tables(self) -> Outlet | None:
         if not (flows := self.job.flows_of(Kind.TABLE, Kind.WAREHOUSE_SQL)):
             return None
         name_of = self.warehouse.name_of
-        return Outlet(self.warehouse, targets_of(self.job.name, flows, [name_of(it.table) for it in flows], name_of))
+        return Outlet(self.warehouse, targets_of(self.job, flows, [name_of(it.table) for it in flows], name_of))
 
     @cached_property
     def file_outputs(self) -> Outlet | None:
@@ -71,7 +81,7 @@ class Workspace:
 
         outputs = {flow.name: flow.output for flow in flows}
         destination = FileDestination(Versions(self.store.folder / "ledger"), self.store.runs, outputs, self.locate)
-        return Outlet(destination, targets_of(self.job.name, flows, [*outputs]))
+        return Outlet(destination, targets_of(self.job, flows, [*outputs]))
 
     @property
     def outlets(self) -> list[Outlet]:

@@ -101,7 +101,7 @@ def load(task: Task) -> dict[str, Any]:
     # Of outputs that share a table, the one that was not skipped speaks for it.
     for name, asset in sorted(table_assets(task.job).items(), key=lambda it: record.outputs[it[0]].status != "skipped"):
         events[asset].extra = {**told, "status": record.outputs[name].status, "rows": record.outputs[name].published}
-    counts = ("target", "status", "published", "inserted", "updated", "deleted")
+    counts = ("target", "status", "published", "inserted", "updated", "unchanged", "deleted")
     outputs = {name: _summary(output, *counts) for name, output in record.outputs.items() if output.target}
     return {"status": record.status.value, WINDOW: str(record.window), "outputs": outputs}
 

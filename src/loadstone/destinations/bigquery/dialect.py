@@ -78,11 +78,14 @@ DIALECT = _Dialect(
     case_sensitive=True,
     quote=quote,
     literal=literal,
+    key_options=" not enforced",
     as_instant=lambda value: f"cast({value} as timestamp)",
 )
 
 
 class BigQueryStatements(Statements):
+    intersect = "intersect distinct"
+
     def add_columns(self) -> Iterator[str]:
         """In one statement, since a table takes only five changes in ten seconds."""
         if self.shape.add:

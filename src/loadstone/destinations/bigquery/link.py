@@ -18,10 +18,11 @@ from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import Link
+from loadstone.destinations.sql.statements import OUTCOMES
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Failed
 from loadstone.ledger import Amendment
-from loadstone.ports.publishing import LedgerMoved, Result
+from loadstone.ports.publishing import SMALL_LOSS, LedgerMoved, Result
 from loadstone.rows import engine
 from loadstone.rows.staged import Rows
 
@@ -37,7 +38,7 @@ class BigQueryLink(Link):
         self._private: list[Table] = []
         self._variables: dict[Step, dict[str, str]] = {}
         """For each rendered step, the script's variable for each field of its answer."""
-        self._stops: list[steps.StopIf] = []
+        self._stops: list[steps.StopIf | steps.Guard] = []
 
     def take(self, step: Step) -> None:
         script = self.script
@@ -55,7 +56,13 @@ class BigQueryLink(Link):
                 into = f"insert into {self.name(table)} ({', '.join(map(quote, columns))})"
                 self._variables[step] = {"count": script.counted_change(f"{into} select * from {self._sent(rows)}")}
             case steps.Execute(sql):
-                self._variables[step] = {"count": script.counted_change(sql)}
+                script.change(sql)
+            case steps.Transfer():
+                self._variables[step] = {"count": script.counted_change(step.sql.insert())}
+            case steps.Delete():
+                self._variables[step] = {"count": script.counted_change(step.sql)}
+            case steps.Guard():
+                self._guard(step)
             case steps.Upsert():
                 self._variables[step] = self._upsert(step)
             case steps.Sample(sql, limit):
@@ -146,13 +153,19 @@ class BigQueryLink(Link):
 
     def _upsert(self, step: steps.Upsert) -> dict[str, str]:
         script, sql, merge = self.script, step.sql, step.merge
-        counts = {"superseded": script.count(sql.losers(merge))} if merge.wins_by else {}
-        counts["updated"] = script.counted_change(sql.update_known(merge))
-        counts["count"] = script.counted_change(sql.insert_unknown(merge))
-        # If a user has put one key on two stored rows, BigQuery has counted a staged row twice.
-        recounted = f"(select count(*) from ({sql.winners(merge)}) as found) - {counts['count']}"
-        script.assign(counts["updated"], recounted, only_if=f"{' + '.join(counts.values())} > {step.rows.count}")
-        return counts
+        outcomes = f"select 1 as one from ({sql.outcomes(merge)}) as outcomes"
+        counts = {name: script.count(f"{outcomes} where outcome = {index}") for index, name in enumerate(OUTCOMES)}
+        script.change(sql.update_known(merge))
+        return counts | {"count": script.counted_change(sql.insert_unknown(merge))}
+
+    def _guard(self, step: steps.Guard) -> None:
+        """The limit's own rule, in SQL. `finish` then has the limit word the refusal."""
+        limit, deleted = step.limit, self._variables[step.deleted]["count"]
+        size = deleted if limit.usual is None else f"least({deleted}, {limit.usual})"
+        lost = " - ".join([size, str(step.known_rows), *(self._variables[it]["count"] for it in step.inserted)])
+        share, whole = limit.share.as_integer_ratio()
+        self.script.stop_if([f"if({lost} > {SMALL_LOSS} and ({lost}) * {whole} > {size} * {share}, 1, 0)"])
+        self._stops.append(step)
 
     def _amend(self, step: steps.Record, table: Table, amendment: Amendment) -> None:
         name, target = self.name(step.ledger), str(table)
@@ -162,7 +175,7 @@ class BigQueryLink(Link):
         if ledger.is_large(amendment):
             with ledger.deliveries_as_rows(amendment) as rows:
                 statements = ledger.amend_from_stage(name, target, self._sent(rows))
-            amendment = Amendment(amendment.head)
+            amendment = Amendment(amendment.head, former_name=amendment.former_name)
         for statement in (*statements, *LedgerTable(DIALECT, name).amend(target, amendment, head)):
             self.script.change(statement)
 

@@ -43,7 +43,7 @@ class Script:
         self.change(f"if {only_if} then {statement}; end if" if only_if else statement)
 
     def stop_if(self, counts: Sequence[str]) -> None:
-        """Unless all these variables are 0, what follows is skipped and the transaction is rolled back."""
+        """Unless all these numbers are 0, what follows is skipped and the transaction is rolled back."""
         self.assign(_GO, " and ".join(f"{count} = 0" for count in counts))
         self._blocks.append([])
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from loadstone.destinations.files.ledger import FileLedger, Versions
 from loadstone.errors import Failed
 from loadstone.ledger import Edition
-from loadstone.ports.publishing import Effect, LedgerMoved, Publication, PutFile, TargetState
+from loadstone.ports.publishing import Effect, LedgerMoved, Provenance, Publication, PutFile, TargetState
 from loadstone.rows import engine
 from loadstone.spec import templates
 from loadstone.spec.outputs import Output
@@ -33,6 +33,9 @@ class FileDestination:
 
     def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
         return _states(self._ledger(), tables)
+
+    def provenance(self, table: str) -> Provenance:
+        return Provenance(frozenset(), frozenset(), {})
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         puts = [change for change in publication.changes if isinstance(change, PutFile)]

@@ -11,13 +11,15 @@ import psycopg
 
 from loadstone.connections import Connection, Connections
 from loadstone.databases.postgres import begin, connect
+from loadstone.databases.waiting import patience
+from loadstone.destinations.postgres.home import home_schema
 from loadstone.destinations.postgres.link import DIALECT, PostgresLink, PsycopgLink, translated
+from loadstone.destinations.postgres.locks import LockTimeout, timeout_sql
 from loadstone.destinations.postgres.merge import PostgresStatements
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Failed
-
-_LOCK = int.from_bytes(b"loadston")
+from loadstone.sqltext import literal
 
 
 def open_destination(connection: Connection, _: Connections, root: Path, timezone: str) -> "Postgres":
@@ -36,7 +38,7 @@ class Postgres(SqlDatabase):
         self._idle: list[psycopg.Connection[Any]] | None = None
 
     def default_schema(self) -> str:
-        return self._current_schema
+        return self._home_schema
 
     @contextmanager
     def staying_connected(self) -> Iterator[None]:
@@ -53,10 +55,14 @@ class Postgres(SqlDatabase):
         with translated(), ExitStack() as closing:
             session = closing.enter_context(self._session())
             link = PostgresLink(session)
-            link.execute(begin(self.timezone, read_only=access is Access.READ))
-            if access is not Access.READ:
-                link.execute(f"select pg_advisory_xact_lock({_LOCK})")
-            yield link
+            program = literal(" ".join(filter(None, ["loadstone", self.pipeline])))
+            named = "" if "application_name" in self.connection.extra else f"; set local application_name = {program}"
+            link.execute(f"{begin(self.timezone, read_only=access is Access.READ)}; {timeout_sql(patience())}{named}")
+            try:
+                yield link
+            except LockTimeout:
+                link.execute("rollback")
+                raise link.locks.failure(self.connection_id) from None
             link.execute("commit" if access is Access.WRITE else "rollback")
             if access is Access.READ and self._idle is not None:  # a write may leave state behind, through a trigger
                 self._idle.append(session)
@@ -72,10 +78,10 @@ class Postgres(SqlDatabase):
         return connect(self.connection)
 
     @cached_property
-    def _current_schema(self) -> str:
-        with self.query("select current_schema()") as result:
-            [(schema,)] = result.rows
+    def _home_schema(self) -> str:
+        with self.opened(Access.READ) as link:
+            schema = home_schema(link, self.pipeline, self.project)
         if schema is None:
             hint = "Grant its user the use of a schema, or set its search_path."
             raise Failed(f"The connection `{self.connection_id}` has no schema to keep the ledger in.", hint=hint)
-        return str(schema)
+        return schema

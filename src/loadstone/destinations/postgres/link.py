@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import psycopg
@@ -12,15 +13,18 @@ from psycopg.adapt import Loader
 
 from loadstone.databases import DATABASES
 from loadstone.destinations.postgres.binary_copy import copy_data
+from loadstone.destinations.postgres.interference import Surroundings, check_policies, watching
+from loadstone.destinations.postgres.locks import Locks, LockTimeout, lock_name
 from loadstone.destinations.postgres.merge import merge_in_one_pass, tuned_for
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import LiveLink
-from loadstone.destinations.sql.steps import Answer, Upsert
-from loadstone.errors import Failed
+from loadstone.destinations.sql.steps import Answer, Change, Define, Delete, Upsert
 from loadstone.ports.publishing import Result
 from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal, quote
 
+_FIRST_WITH_MERGE = 150000
 _TYPES = {
     "BOOLEAN": "boolean",
     "TINYINT": "smallint",
@@ -63,6 +67,8 @@ DIALECT = Dialect(DATABASES["postgres"].title, _type_of, text_type="text", longe
 def translated() -> Iterator[None]:
     try:
         yield
+    except errors.LockNotAvailable as error:
+        raise LockTimeout from error
     except psycopg.Error as error:
         found = error.diag
         column = re.search(r"column (\w+)", found.context or "")
@@ -103,11 +109,60 @@ class PsycopgLink(LiveLink):
 
     def create_schema(self, schema: str) -> None:
         # `if not exists` would still need the right to create schemas.
-        if not list(self.query(f"select 1 from pg_namespace where nspname = {literal(schema)}").rows):
+        if not self.has_schema(schema):
             self.execute(f"create schema {quote(schema)}")
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(list(self.query(f"select 1 from pg_namespace where nspname = {literal(schema)}").rows))
 
 
 class PostgresLink(PsycopgLink):
+    def __init__(self, session: psycopg.Connection[Any]) -> None:
+        super().__init__(session)
+        self.locks = Locks(self)
+        self._surroundings: dict[Table, Surroundings] = {}
+        self._ledger_needs_key = False
+
+    def lock(self, ledger: Table, tables: Collection[Table], queries: Sequence[str]) -> None:
+        """A query's plain names must mean the tables that were just loaded, so their schema comes first."""
+        path = f"{literal(quote(ledger.schema))} || ',' || current_setting('search_path')"
+        self.execute(f"select set_config('search_path', {path}, true)")
+        self._ledger_needs_key = self._lacks_key(ledger)
+        self.locks.take(tables, queries, alone=self._ledger_needs_key)
+
+    def define(self, step: Define) -> None:
+        if step.altered:
+            self.locks.alter(step.altered, step.sql)
+        else:
+            super().define(step)
+
+    def create_schema(self, schema: str) -> None:
+        if not self.has_schema(schema):
+            self.locks.take_for_making(f"the schema {schema}")
+            super().create_schema(schema)
+
+    def prepare_ledger(self, table: Table, ledger: LedgerTable) -> None:
+        if not self.columns(table):
+            self.locks.take_for_making(str(table))
+            super().prepare_ledger(table, ledger)
+        elif self._ledger_needs_key and self._lacks_key(table):
+            with suppress(LockTimeout):  # a backup may be reading it, and the next load tries again
+                self.locks.alter(table, ledger.add_key(), seconds=0)
+
+    def change(self, step: Change) -> None:
+        name = self.name(step.table)
+        if step.table not in self._surroundings:
+            self._surroundings[step.table] = Surroundings.of(self, name)
+        around = self._surroundings[step.table]
+        if isinstance(step, Delete | Upsert):
+            if around.has_policies:
+                check_policies(self, step)
+            if around.lacks_identity and step.is_own:
+                self.locks.alter(step.table, f"alter table {name} replica identity full")
+                self._surroundings[step.table] = replace(around, lacks_identity=False)
+        with watching(self, step, around.hooks) if around.hooks else nullcontext():
+            super().change(step)
+
     def query(self, sql: str) -> Result:
         # A pipeline takes one statement only, so a query cannot end the read-only transaction and go on.
         with translated(), self.session.pipeline():
@@ -116,11 +171,12 @@ class PostgresLink(PsycopgLink):
         return Result(columns, iter(cursor) if columns else iter(()))
 
     def columns(self, table: Table) -> dict[str, str]:
-        return self._described(self.name(table))
+        self.locks.tables.add(lock_name(table))
+        return self._described(_oid(table))
 
     def keep(self, name: str, query: str) -> dict[str, str]:
         self.execute(f"create temporary table {name} as {query}")
-        return self._described(f"pg_temp.{name}")
+        return self._described(f"to_regclass({literal(f'pg_temp.{name}')})")
 
     def stage(self, name: str, rows: Rows) -> None:
         columns = ", ".join(f"{quote(column)} {_type_of(kind)}" for column, kind in rows.columns.items())
@@ -131,8 +187,10 @@ class PostgresLink(PsycopgLink):
         return self._copy(f"{self.name(table)} ({', '.join(map(quote, columns))})", rows)
 
     def merge(self, step: Upsert) -> Answer:
+        around = self._surroundings[step.table]
+        has_merge = self.session.info.server_version >= _FIRST_WITH_MERGE and around.is_plain and not around.hooks
         with tuned_for(self, step):
-            return merge_in_one_pass(self, step) or super().merge(step)
+            return (merge_in_one_pass(self, step) if has_merge else None) or super().merge(step)
 
     def cascades(self, table: Table) -> Collection[Table]:
         found = self.query(
@@ -142,10 +200,16 @@ class PostgresLink(PsycopgLink):
         )
         return [Table(*row) for row in found.rows]
 
-    def _described(self, name: str) -> dict[str, str]:
+    def _lacks_key(self, ledger: Table) -> bool:
+        """Only its owner can add one."""
+        key = "select from pg_index where indrelid = pg_class.oid and indisprimary"
+        is_own = f"oid = {_oid(ledger)} and pg_has_role(relowner, 'usage')"
+        return bool(self.count(f"select 1 from pg_class where {is_own} and not exists ({key})"))
+
+    def _described(self, oid: str) -> dict[str, str]:
         found = self.query(
             "select attname, format_type(atttypid, atttypmod) from pg_attribute "
-            f"where attrelid = to_regclass({literal(name)}) and attnum > 0 and not attisdropped order by attnum"
+            f"where attrelid = {oid} and attnum > 0 and not attisdropped order by attnum"
         )
         return {row[0]: row[1] for row in found.rows}
 
@@ -154,7 +218,10 @@ class PostgresLink(PsycopgLink):
         with translated(), cursor.copy(f"copy {into} from stdin (format binary)") as copy:
             for block in copy_data(rows, [*map(_type_of, rows.columns.values())]):
                 copy.write(block)
-        if cursor.rowcount != rows.count:
-            message = f"PostgreSQL took {cursor.rowcount:,} of {rows.count:,} rows."
-            raise Failed(message, hint="Look for a trigger on the table that leaves rows out.")
         return cursor.rowcount
+
+
+def _oid(table: Table) -> str:
+    """`to_regclass` asks a cache, which may not know of a table that was made during a wait for an advisory lock."""
+    schema = f"select oid from pg_namespace where nspname = {literal(table.schema)}"
+    return f"(select oid from pg_class where relname = {literal(table.name)} and relnamespace = ({schema}))"

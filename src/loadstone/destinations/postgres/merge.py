@@ -1,13 +1,14 @@
-"""Merges into PostgreSQL with one pass over the table, where an update and an insert take two. For `PostgresLink`."""
+"""Merges into PostgreSQL in one pass, where a count, an update and an insert take three. For `PostgresLink`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from loadstone.destinations.postgres.locks import savepoint
 from loadstone.destinations.sql.link import LiveLink
-from loadstone.destinations.sql.statements import Statements
+from loadstone.destinations.sql.statements import OUTCOMES, Statements
 from loadstone.destinations.sql.steps import Answer, Upsert
 from loadstone.rows import engine
-from loadstone.sqltext import literal, quote
+from loadstone.sqltext import quote
 
 _JOIN_MEMORY = "'32MB'"
 """With the server's default of 4 MB, a large merge is joined in pieces, and each piece writes the same pages again."""
@@ -38,29 +39,30 @@ def tuned_for(link: LiveLink, step: Upsert) -> Iterator[None]:
 
 
 def merge_in_one_pass(link: LiveLink, step: Upsert) -> Answer | None:
-    """MERGE gives one count for inserts and updates, so the server's statistics tell them apart.
+    """MERGE gives only one count, so its conditions count each kind of row in a sequence.
 
-    Gives None, having changed nothing, if the server lacks MERGE or its statistics would not be exact for the table.
+    Gives None, having changed nothing, unless each staged row was counted once. One that meets two stored rows is not.
     """
     sql, merge = step.sql, step.merge
-    if not (before := _changes_so_far(link, sql.table)):
-        return None
-    sieve = _sieve(step)
-    superseded = link.count(sql.losers(merge, sieve)) if merge.wins_by else 0
-    link.execute(sql.merge(merge, sieve))
-    inserted, updated = (now - then for now, then in zip(_changes_so_far(link, sql.table), before, strict=True))
-    return Answer(inserted, updated=updated, superseded=superseded)
-
-
-def _changes_so_far(link: LiveLink, table: str) -> list[int]:
-    """How many rows the session has inserted and updated. Triggers, rules and partitions would blur that."""
-    counted = link.query(
-        "select pg_stat_get_xact_tuples_inserted(oid), pg_stat_get_xact_tuples_updated(oid) "
-        f"from pg_class where oid = to_regclass({literal(table)}) "
-        "and relkind = 'r' and not relhassubclass and not relhasrules and not relhastriggers "
-        "and current_setting('track_counts') = 'on' and current_setting('server_version_num')::integer >= 150000"
+    tick = {kind: f"nextval('pg_temp._loadstone_{kind}')" for kind in ("inserted", *OUTCOMES)}
+    if_matched = (
+        f"case when ({sql.wins(merge)}) is not true then {tick['superseded']} < 0 "
+        f"when {sql.is_same(merge)} then {tick['unchanged']} > 0 else {tick['updated']} > 0 end"
     )
-    return [count for row in counted.rows for count in row]
+    with suppress(_Miscounted), savepoint(link):
+        link.execute(";".join(f"create temporary sequence _loadstone_{kind} cache 1000000" for kind in tick))
+        written = link.execute(sql.merge(merge, _sieve(step), if_matched, f"{tick['inserted']} > 0"))
+        [counts] = link.query(f"select {', '.join(f'{each} - 1' for each in tick.values())}").rows
+        link.execute(f"drop sequence {', '.join(f'pg_temp._loadstone_{kind}' for kind in tick)}")
+        inserted, superseded, unchanged, updated = counts
+        if sum(counts) != step.rows.count or written != inserted + unchanged + updated:
+            raise _Miscounted
+        return Answer(inserted, updated=updated, unchanged=unchanged, superseded=superseded)
+    return None
+
+
+class _Miscounted(Exception):
+    pass
 
 
 def _sieve(step: Upsert) -> str:

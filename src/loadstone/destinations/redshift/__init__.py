@@ -15,6 +15,7 @@ import psycopg
 from loadstone import sqltext
 from loadstone.connections import Connection, Connections
 from loadstone.databases.postgres import connect
+from loadstone.databases.waiting import WAIT_SETTING, patience
 from loadstone.destinations.postgres import Postgres
 from loadstone.destinations.postgres.link import PsycopgLink, translated
 from loadstone.destinations.redshift.dialect import (
@@ -70,9 +71,26 @@ class Redshift(Postgres):
             lock = None if access is Access.READ else self._lock_table(link, make=access is Access.WRITE)
             link.execute(f"begin isolation level repeatable read{' read only' if access is Access.READ else ''}")
             if lock:
-                link.execute(f"lock {lock}")  # first, so that the snapshot is taken after the wait
+                self._lock(link, lock)  # first, so that the snapshot is taken after the wait
             yield link
             link.execute("commit" if access is Access.WRITE else "rollback")
+
+    def _lock(self, link: "RedshiftLink", table: str) -> None:
+        """All loads write the one ledger, and Redshift would cancel one of two that overlap. So they share one lock."""
+        link.execute(f"set statement_timeout to {max(1, round(1000 * patience()))}")
+        try:
+            link.execute(f"lock {table}")
+        except StatementError as error:
+            if not isinstance(error.__cause__, psycopg.errors.QueryCanceled):
+                raise
+            link.execute("rollback")
+            oid = f"select oid from pg_class where relname = {literal(_LOCK_TABLE)}"
+            found = link.query(f"select distinct pid from pg_locks where granted and relation in ({oid})").rows
+            holders = " and ".join(f"process {pid}" for (pid,) in found) or "a process that has ended since"
+            message = f"Redshift (`{self.connection_id}`): gave up waiting for another load after {patience():g} s."
+            hint = f"Let that end, or end it with pg_terminate_backend. To wait longer, raise {WAIT_SETTING}."
+            raise Failed(f"{message} Its lock is held by {holders}.", hint=hint) from None
+        link.execute("reset statement_timeout")
 
     def _lock_table(self, link: "RedshiftLink", *, make: bool) -> str | None:
         """LOCK also keeps readers out, so it is taken on a table that no one reads."""

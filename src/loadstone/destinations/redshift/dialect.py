@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from loadstone import sqltext
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.statements import Statements
-from loadstone.ports.publishing import Merge
+from loadstone.ports.publishing import Erase, Merge
 from loadstone.sqltext import quote
 
 LONGEST_TEXT = 65_535
@@ -83,9 +84,13 @@ class RedshiftStatements(Statements):
             return f"{found} or octet_length(s.{quote(source)}) > {size[1]}"
         return found
 
+    def delete(self, erase: Erase, merge: Merge | None) -> str:
+        """Its DELETE takes no alias."""
+        return Statements.delete(replace(self, t=self.table), erase, merge)
+
     def key_terms(self, merge: Merge) -> list[tuple[str, str]]:
         texts = [
             it for it in merge.key if self.shape.types[self.shape.names[self.source(it)]].startswith("character v")
         ]
-        lengths = ((f"octet_length(t.{self.column(it)})", f"octet_length({self.value(it)})") for it in texts)
+        lengths = ((f"octet_length({self.t}.{self.column(it)})", f"octet_length({self.value(it)})") for it in texts)
         return [*super().key_terms(merge), *lengths]

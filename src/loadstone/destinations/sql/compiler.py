@@ -1,6 +1,6 @@
 """Turns one change into steps, and their answers into its effect, for `publisher`. Nothing here touches a database."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from loadstone.destinations.sql import steps
@@ -8,7 +8,7 @@ from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Blocked, Failed, Problem, counted
-from loadstone.ports.publishing import Derive, Effect, Erase, Everything, Merge, Write
+from loadstone.ports.publishing import Derive, Effect, Erase, Everything, Merge, TakenBack, Write
 from loadstone.records import PREVIEW_ROWS
 from loadstone.rows import checks
 from loadstone.rows.staged import DELIVERY
@@ -24,6 +24,11 @@ class Known:
     sql: Statements
     rebuilt_later: Collection[Table]
     """The tables whose rows are all replaced by later changes of the publication."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether Loadstone made the table. Columns are added at its end, so the first one tells."""
+        return not self.stored or next(iter(self.stored)) in self.sql.shape.own
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,7 @@ class Program:
         return Effect(
             inserted=written.count,
             updated=written.updated,
+            unchanged=written.unchanged,
             superseded=written.superseded,
             deleted=deleted.count,
             checks=verdict.reports,
@@ -77,22 +83,25 @@ def compile_write(change: Write, known: Known, stage: str) -> Program:
     """`stage` is the name to stage the rows under. Raises Blocked if a column's type cannot change as it must."""
     sql, rows = known.sql, change.rows
     merge = change.merge if known.stored else None
-    delete = _delete(known, change.erase)
-    program = [*_define(change, known), *filter(None, [delete])]
+    delete, twins = _delete(known, change.erase, merge), _refuse_twins(change, known)
+    is_staged = bool(merge or sql.shape.convert or twins)
+    program = [*_define(change, known)]
+    program += [steps.Stage(stage, rows), *_refuse_misfits(change, sql)] if is_staged else ()
+    program += _refuse_unsound_merge(change, sql, merge) if merge else ()
     insert: Step
-    if merge or sql.shape.convert:
-        program += [steps.Stage(stage, rows), *_refuse_misfits(change, sql)]
-        program += _refuse_repeated_keys(change, sql, merge) if merge and merge.verify_key else ()
-        insert = steps.Upsert(sql, merge, rows) if merge else steps.Execute(sql.insert())
+    if merge:
+        insert = steps.Upsert(known.table, sql, merge, rows, is_own=known.is_own)
+    elif is_staged:
+        insert = steps.Transfer(known.table, sql)
     else:
         insert = steps.Insert(known.table, rows, [*sql.shape.names.values()])
-    return Program([*program, insert], insert, delete, _lost_columns(change, sql))
+    return Program([*program, *filter(None, [delete]), *twins, insert], insert, delete, _lost_columns(change, known))
 
 
 def compile_derive(change: Derive, known: Known, previous_count: int | None) -> Program:
     """The query's rows must be in the temporary table `known.sql.stage`. Raises Blocked as `compile_write` does."""
     sql = known.sql
-    delete, insert = _delete(known, Everything()), steps.Execute(sql.insert())
+    delete, insert = _delete(known, Everything(), None), steps.Transfer(known.table, sql)
     preview, checked = steps.Sample(f"select * from {sql.stage}", PREVIEW_ROWS), _checks(change, sql, previous_count)
     program = [
         *_define(change, known),
@@ -103,7 +112,19 @@ def compile_derive(change: Derive, known: Known, previous_count: int | None) -> 
         steps.Execute(f"drop table {sql.stage}"),
         *checked.steps(),
     ]
-    return Program(program, insert, delete, _lost_columns(change, sql), preview, checked)
+    return Program(program, insert, delete, _lost_columns(change, known), preview, checked)
+
+
+def guards(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> Iterator[Step]:
+    """They follow all changes, since a full refresh fills a table by several."""
+    for change, program in zip(changes, programs, strict=True):
+        if not (change.limit and program.delete):
+            continue
+        if isinstance(change, Write) and not change.reshape:
+            yield steps.Guard(change.limit, program.delete, [], change.rows.count)
+        else:
+            inserts = [it.insert for other, it in zip(changes, programs, strict=True) if other.table == change.table]
+            yield steps.Guard(change.limit, program.delete, inserts)
 
 
 def users_sql_failed(dialect: Dialect, what: str, where: str) -> steps.Explain:
@@ -116,26 +137,37 @@ def _define(change: Write | Derive, known: Known) -> Iterator[Step]:
         yield steps.CreateSchema(known.table.schema)
         yield steps.Define(sql.create(is_updated_later=isinstance(change, Write) and change.is_updated_later))
         return
-    yield from map(steps.Define, sql.add_columns())
+    yield from (steps.Define(it, known.table) for it in sql.add_columns())
     for name in sql.shape.retype:
-        yield from _retype(change, sql, name, known.stored[name])
+        yield from _retype(change, known, name)
 
 
-def _retype(change: Write | Derive, sql: Statements, name: str, stored: str) -> list[Step]:
+def _retype(change: Write | Derive, known: Known, name: str) -> list[Step]:
+    """No hint here advises a cast to the stored type: that would round the values in silence."""
+    sql, stored = known.sql, known.stored[name]
     found, wanted = f"`{name}` of {change.table} is {stored}", sql.shape.types[name]
     if not sql.can_retype(stored, wanted):
         message = f"{found}, and {sql.dialect.title} cannot make it {wanted} in a transaction."
-        raise Blocked(message, hint=f"Drop that column and run again, or cast it to {stored} in the query.")
+        raise Blocked(message, hint=f"Make it {wanted} yourself, or give the output's column a new name.")
 
     def explain(error: StatementError) -> Blocked | None:
-        hint = f"Change the column's type yourself, or cast it to {stored} in the query."
+        hint = "If a view or an index is in the way, drop it, run again, and make it anew."
         return Blocked(f"{found}, and cannot become {wanted}: {error}", hint=hint) if error.is_misfit else None
 
-    return [steps.Define(it, explain=explain) for it in sql.retype(name, keep_values=not change.reshape)]
+    return [steps.Define(it, known.table, explain=explain) for it in sql.retype(name, keep_values=not change.reshape)]
 
 
-def _delete(known: Known, erase: Erase | None) -> Step | None:
-    return steps.Delete(known.sql.delete(erase), known.table, known.rebuilt_later) if erase and known.stored else None
+def _delete(known: Known, erase: Erase | None, merge: Merge | None) -> Step | None:
+    if not (erase and known.stored):
+        return None
+    statement, doomed = known.sql.delete(erase, merge), known.sql.erased(erase, merge)
+    return steps.Delete(known.table, statement, doomed, known.rebuilt_later, is_own=known.is_own)
+
+
+def _refuse(sql: str, message: Callable[[int], str], hint: str) -> list[Step]:
+    """Blocks if the query has rows, and shows some. `message` is given their number."""
+    find = steps.Find(sql)
+    return [find, steps.StopIf([find], lambda it: Blocked(Problem(message(it[find].count), hint, rows=it[find].rows)))]
 
 
 def _refuse_misfits(change: Write | Derive, sql: Statements) -> list[Step]:
@@ -145,7 +177,7 @@ def _refuse_misfits(change: Write | Derive, sql: Statements) -> list[Step]:
 def _refuse_misfits_in(source: str, change: Write | Derive, sql: Statements) -> list[Step]:
     name = sql.shape.names[source]
     rebuild = ", or rebuild the table with --full-refresh" if name in sql.shape.own else ""
-    hint = f"Cast it in the query, or change the column's type{rebuild}."
+    hint = f"Give the table's column a type that holds them{rebuild}. Cast them in the query only if they may change."
     found = (
         f"`{source}` is {sql.staged_types[source]} in `{change.output}`, "
         f"but {sql.shape.types[name]} in the table {change.table}"
@@ -163,15 +195,50 @@ def _refuse_misfits_in(source: str, change: Write | Derive, sql: Statements) -> 
     return [find, steps.StopIf([find], refusal)]
 
 
-def _refuse_repeated_keys(change: Write, sql: Statements, merge: Merge) -> list[Step]:
-    find = steps.Find(sql.repeated_keys(merge))
+def _refuse_unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step]:
+    table, rebuild = change.table, "rebuild the table with --full-refresh"
+    for name in map(sql.source, merge.wins_by):
+        if sql.is_text(sql.shape.types[sql.shape.names[name]]) and not sql.is_text(sql.staged_types[name]):
+            message = f"`latest_by` names `{name}`, which is text in {table}, and so would not sort by its values."
+            raise Blocked(message, hint=f"Make it {sql.staged_types[name]} there, or {rebuild}.")
+    if merge.verify_key:
+        yield from _refuse(
+            sql.repeated_keys(merge),
+            lambda count: f"{table} has {counted(count, 'key')} on several rows, so it cannot be merged into.",
+            f"Check `key`, or {rebuild}.",
+        )
+    if merge.is_key_new:
+        yield from _refuse(
+            sql.keyless(merge),
+            lambda count: (
+                f"{table} has {counted(count, 'row')} with no value for the new `key`, which could be doubled."
+            ),
+            f"Check `key`, or {rebuild}.",
+        )
+    if isinstance(change.erase, TakenBack) and change.erase.rivals:
+        yield from _refuse(
+            sql.doubtful(change.erase, merge),
+            lambda count: (
+                f"What is loaded again no longer has {counted(count, 'row')} that it had merged into {table}. "
+                "Another delivery's older version may have to return in their place."
+            ),
+            f"If the sources still have all deliveries, {rebuild}. To just delete these rows, use --allow-shrink.",
+        )
 
-    def refusal(answers: Answers) -> Blocked:
-        found = answers[find]
-        message = f"{change.table} has {counted(found.count, 'key')} on several rows, so it cannot be merged into."
-        return Blocked(Problem(message, "Check `key`, or rebuild the table with --full-refresh.", rows=found.rows))
 
-    return [find, steps.StopIf([find], refusal)]
+def _refuse_twins(change: Write, known: Known) -> list[Step]:
+    """Compares the columns that the table had before Loadstone added any."""
+    shape = known.sql.shape
+    shared = [name for name, column in shape.names.items() if column in known.stored and name != DELIVERY]
+    if change.known_deliveries is None or not shared:
+        return []
+    return _refuse(
+        known.sql.twins([it for it in shared if shape.names[it] not in shape.own] or shared, change.known_deliveries),
+        lambda count: (
+            f"{change.table} had {counted(count, 'row')} of this load before it was adopted, which would be doubled."
+        ),
+        "Leave out the files or windows that it has already, or rebuild it with --full-refresh.",
+    )
 
 
 def _checks(change: Derive, sql: Statements, previous_count: int | None) -> Checks:
@@ -190,9 +257,14 @@ def _checks(change: Derive, sql: Statements, previous_count: int | None) -> Chec
     return Checks(change, rules, {rule.sql: steps.Find(rule.sql, explain=explain) for rule in rules})
 
 
-def _lost_columns(change: Write | Derive, sql: Statements) -> list[Problem]:
-    hint = f"Drop it from {change.table} if it is not needed."
+def _lost_columns(change: Write | Derive, known: Known) -> list[Problem]:
+    shape, is_emptied = known.sql.shape, isinstance(change, Derive) or change.erase == Everything()
+    hint = (
+        f"Drop it from {change.table} if it is not needed."
+        if is_emptied
+        else "It holds the only copy of the older rows' values. If it was renamed, copy them into the new column."
+    )
     return [
         Problem(f"`{change.output}` no longer has the column `{name}`, so it is null in the new rows.", hint)
-        for name in sorted(sql.shape.own.keys() - sql.shape.types.keys() - {DELIVERY})
+        for name in sorted(shape.own.keys() - shape.types.keys() - {DELIVERY})
     ]

@@ -7,20 +7,21 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
-from loadstone.destinations.sql.ledger_table import LEDGER_TABLE, LedgerTable, read_entries
+from loadstone.destinations.sql.ledger_table import LEDGER_TABLE, LedgerTable, read_entries, targets_of
 from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked, Failed
 from loadstone.ledger import Entry
-from loadstone.ports.publishing import Effect, LedgerMoved, Publication, Result, TargetState
+from loadstone.ports.publishing import Derive, Effect, LedgerMoved, Provenance, Publication, Result, TargetState
+from loadstone.rows.staged import DELIVERY
 
 
 class Access(Enum):
     READ = auto()
     """One snapshot, with no right to write."""
     WRITE = auto()
-    """Under the lock that all loads share, and committed at the end."""
+    """Committed at the end. Other loads of its tables wait: for the transaction, or else for `Link.lock`."""
     DRY_RUN = auto()
     """As WRITE, but rolled back."""
 
@@ -29,6 +30,8 @@ class SqlDatabase(ABC):
     dialect: Dialect
     connection_id: str
     statements: ClassVar[type[Statements]] = Statements
+    pipeline: str | None = None
+    project: str | None = None
 
     @abstractmethod
     def transaction(self, access: Access) -> AbstractContextManager[Link]:
@@ -41,6 +44,9 @@ class SqlDatabase(ABC):
     def staying_connected(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def serve(self, pipeline: str, project: str | None) -> None:
+        self.pipeline, self.project = pipeline, project
+
     def name_of(self, table: str) -> str:
         return str(self._table(table))
 
@@ -52,11 +58,26 @@ class SqlDatabase(ABC):
         with self.opened(Access.READ) as link:
             return self._survey(link, tables, heads_only=heads_only)
 
+    def provenance(self, table: str) -> Provenance:
+        own, ledger = self._table(table), self._ledger
+        with self.opened(Access.READ) as link:
+            columns, tags = frozenset(link.columns(own)), frozenset[str | None]([None])
+            if DELIVERY in columns:
+                found = link.query(f"select distinct {self.dialect.quote(DELIVERY)} from {link.name(own)}")
+                tags = frozenset(tag for (tag,) in found.rows)
+            select = LedgerTable(self.dialect, link.name(ledger)).select_heads()
+            owned = targets_of(link.query(select).rows, self.pipeline, self.project) if link.columns(ledger) else []
+            others = [name for name in owned if name != table]
+            return Provenance(columns, tags, self._survey(link, others, heads_only=False) if others else {})
+
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         tables = {name: self._table(name) for name in publication.expected}
+        ledger, derived = self._ledger, [it for it in publication.changes if isinstance(it, Derive)]
+        queries = [sql for it in derived for sql in (it.sql, *(check.sql for check in it.checks.values())) if sql]
         with self.opened(Access.DRY_RUN if dry_run else Access.WRITE) as link:
+            link.lock(ledger, tables.values(), queries)
             self._check_unmoved(link, publication)
-            return Publisher(link, self.statements, publication, tables).publish(self._ledger)
+            return Publisher(link, self.statements, publication, tables).publish(ledger)
 
     @contextmanager
     def query(self, sql: str) -> Iterator[Result]:

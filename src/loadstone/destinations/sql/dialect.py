@@ -39,6 +39,8 @@ class Dialect:
     literal: Callable[[sqltext.Scalar], str] = sqltext.literal
     as_instant: Callable[[str], str] = str
     """Makes a date or a time comparable with an instant, where the database does not do so by itself."""
+    key_options: str = ""
+    """What follows the columns of a primary key."""
 
     def table(self, written: str, default_schema: Callable[[], str]) -> Table:
         """The table that a pipeline names. Raises Invalid if that is no name, or too long."""

@@ -10,6 +10,7 @@ from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Entry, Head, ch
 
 LEDGER_TABLE = "_loadstone_ledger"
 HEAD = "head"
+_KEY = "primary key (target, item)"
 _ROWS_PER_STATEMENT = 1000
 
 
@@ -23,7 +24,15 @@ class LedgerTable:
 
     def create(self) -> str:
         text = self.dialect.text_type
-        return f"create table {self.name} (target {text} not null, item {text} not null, body {text} not null)"
+        columns = ", ".join(f"{name} {text} not null" for name in ("target", "item", "body"))
+        return f"create table {self.name} ({columns}, {_KEY}{self.dialect.key_options})"
+
+    def add_key(self) -> str:
+        """Format 1 had none."""
+        return f"alter table {self.name} add {_KEY}"
+
+    def select_heads(self) -> str:
+        return f"select target, body from {self.name} where item = {self.dialect.literal(HEAD)}"
 
     def select(self, targets: Collection[str], *, heads_only: bool = False) -> str:
         only_heads = f" and item = {self.dialect.literal(HEAD)}" if heads_only else ""
@@ -31,6 +40,8 @@ class LedgerTable:
 
     def amend(self, target: str, amendment: Amendment, head_sql: str | None = None) -> Iterator[str]:
         """`head_sql` gives the head's text where only the database can know all of it."""
+        if amendment.former_name:
+            yield f"delete from {self.name} where target = {self.dialect.literal(amendment.former_name)}"
         for items in _in_batches([HEAD, *amendment.put, *amendment.drop]):
             of_target = f"target = {self.dialect.literal(target)}"
             yield f"delete from {self.name} where {of_target} and item in ({self._list(items)})"
@@ -46,6 +57,16 @@ class LedgerTable:
 
 def body_of(delivery: Delivery) -> str:
     return delivery.model_dump_json(exclude_defaults=True)
+
+
+def targets_of(heads: Iterable[Sequence[str]], pipeline: str | None, project: str | None) -> list[str]:
+    """Of the rows of `select_heads`, the tables that a pipeline owns."""
+    owners = ((target, json.loads(body)) for target, body in heads)
+    return [
+        target
+        for target, head in owners
+        if head["owner"] == pipeline and (project is None or head.get("project") in (None, project))
+    ]
 
 
 def read_entries(targets: Collection[str], rows: Iterable[Sequence[str]]) -> dict[str, Entry]:

@@ -9,8 +9,9 @@ from typing import Any
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Dialect, Table
 from loadstone.destinations.sql.ledger_table import LedgerTable
+from loadstone.destinations.sql.statements import OUTCOMES
 from loadstone.destinations.sql.steps import Answer, Answers, Step
-from loadstone.errors import Blocked
+from loadstone.errors import Blocked, Failed
 from loadstone.ports.publishing import Result
 from loadstone.rows.engine import shown_rows
 from loadstone.rows.staged import Rows
@@ -22,6 +23,10 @@ class Link(ABC):
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
         self.answers: dict[Step, Answer] = {}
+
+    def lock(self, ledger: Table, tables: Collection[Table], queries: Sequence[str]) -> None:
+        """Waits for other loads of these tables, and of those that the queries read, unless the transaction has."""
+        return
 
     def run(self, program: Iterable[Step]) -> None:
         """Take steps in order. One that stops the publication raises its error here, or at the latest in `finish`."""
@@ -88,29 +93,47 @@ class LiveLink(Link):
     def take(self, step: Step) -> None:
         match step:
             case steps.Claim():
-                pass  # the transaction began by taking the lock that all loads share
+                pass  # its locks are held by now
             case steps.CreateSchema(schema):
                 self.create_schema(schema)
             case steps.Stage(name, rows):
                 self.stage(name, rows)
-            case steps.Insert(table, rows, columns):
-                self.answers[step] = Answer(self.insert(table, rows, columns))
-            case steps.Delete():
-                self.answers[step] = self._delete(step)
-            case steps.Define(sql) | steps.Execute(sql):
-                self.answers[step] = Answer(self.execute(sql))
-            case steps.Upsert():
-                self.answers[step] = self._upsert(step)
+            case steps.Define():
+                self.define(step)
+            case steps.Execute(sql):
+                self.execute(sql)
+            case steps.Change():
+                self.change(step)
+                self._check_balance(step)
             case steps.Sample(sql, limit):
                 self.answers[step] = Answer(rows=self.sample(sql, limit))
             case steps.Find():
                 self.answers[step] = self.find(step)
-            case steps.StopIf():
+            case steps.StopIf() | steps.Guard():
                 step.enforce(self.answers)
             case steps.Record():
                 self._record(step)
             case _:
                 raise NotImplementedError(type(step))
+
+    def change(self, step: steps.Change) -> None:
+        match step:
+            case steps.Insert(table, rows, columns):
+                self.answers[step] = Answer(self.insert(table, rows, columns))
+            case steps.Transfer():
+                self.answers[step] = Answer(self.execute(step.sql.insert()))
+            case steps.Delete():
+                self.answers[step] = self._delete(step)
+            case steps.Upsert():
+                self.answers[step] = self.merge(step)
+
+    def define(self, step: steps.Define) -> None:
+        self.execute(step.sql)
+
+    def prepare_ledger(self, table: Table, ledger: LedgerTable) -> None:
+        """Makes it if it is missing. Override it to give one of format 1 its key."""
+        if not self.columns(table):
+            self.execute(ledger.create())
 
     def create_schema(self, schema: str) -> None:
         self.execute(f"create schema if not exists {self.dialect.quote(schema)}")
@@ -124,13 +147,25 @@ class LiveLink(Link):
     def merge(self, step: steps.Upsert) -> Answer:
         """Updates, then inserts. Override it where one statement can do both."""
         sql, merge = step.sql, step.merge
-        superseded = self.count(sql.losers(merge)) if merge.wins_by else 0
-        updated = self.execute(sql.update_known(merge))
-        return Answer(self.execute(sql.insert_unknown(merge)), updated=updated, superseded=superseded)
+        counting = f"select outcome, count(*) from ({sql.outcomes(merge)}) as found group by outcome"
+        tally = {row[0]: row[1] for row in self.query(counting).rows}
+        self.execute(sql.update_known(merge))
+        inserted = self.execute(sql.insert_unknown(merge))
+        superseded, unchanged, updated = (tally.get(index, 0) for index in range(len(OUTCOMES)))
+        return Answer(inserted, updated=updated, unchanged=unchanged, superseded=superseded)
 
     def cascades(self, table: Table) -> Collection[Table]:
         """The tables whose rows a foreign key would change if rows of this one were deleted."""
         return ()
+
+    def _check_balance(self, step: steps.Change) -> None:
+        if isinstance(step, steps.Insert | steps.Upsert):
+            answer = self.answers[step]
+            if (placed := answer.count + answer.updated + answer.unchanged + answer.superseded) != step.rows.count:
+                message = (
+                    f"{self.dialect.title} accounts for {placed:,} of the {step.rows.count:,} rows for {step.table}."
+                )
+                raise Failed(message, hint="Look for a trigger on the table, or keys that it takes to be equal.")
 
     def _delete(self, step: steps.Delete) -> Answer:
         deleted = self.execute(step.sql)
@@ -141,17 +176,9 @@ class LiveLink(Link):
                 raise Blocked(message, hint=hint)
         return Answer(deleted)
 
-    def _upsert(self, step: steps.Upsert) -> Answer:
-        answer = self.merge(step)
-        if answer.count + answer.updated + answer.superseded <= step.rows.count:
-            return answer
-        # A user has put one key on two stored rows, so the database counted a staged row twice.
-        return replace(answer, updated=self.count(step.sql.winners(step.merge)) - answer.count)
-
     def _record(self, step: steps.Record) -> None:
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
-        if not self.columns(step.ledger):
-            self.execute(ledger.create())
+        self.prepare_ledger(step.ledger, ledger)
         for table, amendment in step.amendments.items():
             produced = dict(amendment.table_head.produced)
             if table in step.derived:

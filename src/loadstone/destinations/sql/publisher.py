@@ -9,7 +9,7 @@ from functools import partial
 
 from loadstone import sqltext
 from loadstone.destinations.sql import steps
-from loadstone.destinations.sql.compiler import Known, Program, compile_derive, compile_write, users_sql_failed
+from loadstone.destinations.sql.compiler import Known, Program, compile_derive, compile_write, guards, users_sql_failed
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.shape import plan_shape
@@ -31,10 +31,14 @@ class Publisher:
     def publish(self, ledger: Table) -> list[Effect]:
         """Gives one effect for each change. The caller ends the transaction."""
         tables, changes, expected = self.tables, self.publication.table_changes, self.publication.expected
-        self._own = {name: state.entry.head.columns if state.entry.head else {} for name, state in expected.items()}
+        # A renamed table's columns are known only by the entry that it inherits.
+        heads = {name: state.entry.head for name, state in expected.items()}
+        heads |= {name: it.head for name, it in self.publication.ledger.items() if it.former_name}
+        self._own = {name: head.columns if head else {} for name, head in heads.items()}
         states = {tables[name]: state for name, state in expected.items()}
         self.link.run([steps.Claim(ledger, states, {tables[change.table] for change in changes})])
         programs = [self.apply(index) for index in range(len(changes))]
+        self.link.run(guards(changes, programs))
         amendments = {
             tables[name]: replace(it, head=it.table_head.model_copy(update={"columns": self._own[name]}))
             for name, it in self.publication.ledger.items()

@@ -3,13 +3,17 @@
 It is plain enough for most databases. One that needs another spelling overrides a public method.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.shape import Shape
-from loadstone.ports.publishing import Between, Deliveries, DeliveriesUpTo, Erase, Merge
+from loadstone.ports.publishing import Between, Deliveries, DeliveriesUpTo, Erase, Merge, TakenBack
 from loadstone.rows.staged import DELIVERY
+
+OUTCOMES = ("superseded", "unchanged", "updated")
+"""What can become of a staged row whose key is stored. Queries give the index."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,9 @@ class Statements:
     """The staged rows as SQL."""
     shape: Shape
     staged_types: Mapping[str, str]
+    t: str = "t"
+    """How a condition names the table."""
+    intersect: ClassVar[str] = "intersect"
 
     def create(self, *, is_updated_later: bool) -> str:
         return f"create table {self.table} ({', '.join(map(self.definition, self.shape.add))})"
@@ -42,47 +49,86 @@ class Statements:
         back = self.cast(self.value(source), self.staged_types[source])
         return f"select {value} from {self.stage} as s where {back} <> {value}"
 
-    def delete(self, erase: Erase) -> str:
-        literal = self.dialect.literal
-        match erase:
-            case Deliveries(ids):
-                condition = f"{self.column(DELIVERY)} in ({', '.join(map(literal, ids))})"
-            case DeliveriesUpTo(last):
-                condition = f"{self.column(DELIVERY)} is null or {self.column(DELIVERY)} <= {literal(last)}"
-            case Between(column, start, end):
-                condition = f"{self.column(column)} >= {literal(start)} and {self.column(column)} < {literal(end)}"
-            case _:
-                condition = "true"
-        return f"delete from {self.table} where {condition}"
+    def delete(self, erase: Erase, merge: Merge | None) -> str:
+        alias = " as t" if isinstance(erase, TakenBack) and self.t == "t" else ""
+        return f"delete from {self.table}{alias} where {self._is_erased(erase, merge)}"
+
+    def erased(self, erase: Erase, merge: Merge | None, columns: Sequence[str] = ()) -> str:
+        """A query for the rows that `delete` deletes."""
+        values = ", ".join(map(self.column, columns)) or "1 as one"
+        return f"select {values} from {self.table} as t where {self._is_erased(erase, merge)}"
+
+    def doubtful(self, erase: TakenBack, merge: Merge) -> str:
+        """A query for the keys that are taken back, unless it is sure that no other delivery had a row for them."""
+        keys, rivals, tag = self.erased(erase, merge, merge.key), erase.rivals, f"r.{self.column(DELIVERY)}"
+        if not rivals or rivals.rows is None:
+            return keys
+        theirs = f"{tag} not in ({self._list(erase.ids)})"
+        theirs += f" and {tag} < {self.dialect.literal(rivals.before)}" if rivals.before else ""
+        return f"{keys} and (select count(*) from {self.table} as r where {theirs}) < {rivals.rows}"
+
+    def twins(self, columns: Sequence[str], known_deliveries: Collection[str]) -> str:
+        """A query for the staged rows that equal, in these columns, a stored row of no known delivery."""
+        pairs, tag = [*map(self._comparable, columns)], f"t.{self.column(DELIVERY)}"
+        staged = ", ".join(f"{new} as {self.column(name)}" for name, (_, new) in zip(columns, pairs, strict=True))
+        foreign = f"{tag} is null or {tag} not in ({self._list(known_deliveries)})" if known_deliveries else "true"
+        stored = f"select {', '.join(old for old, _ in pairs)} from {self.table} as t where {foreign}"
+        return f"select {staged} from {self.stage} as s {self.intersect} {stored}"
 
     def insert(self) -> str:
         names, values = self._new_row()
         return f"insert into {self.table} ({names}) select {values} from {self.stage} as s"
 
-    def update_known(self, merge: Merge) -> str:
+    def update_known(self, merge: Merge, narrowing: str = "", instead: Mapping[str, str] | None = None) -> str:
         """An update, not a delete and an insert, so that users' own columns and child rows stay."""
-        values, wins = self._update(merge)
-        return f"update {self.table} as t set {values} from {self.stage} as s where {self._same_key(merge)}{wins}"
+        condition = f"{self._same_key(merge)} and {self.wins(merge)}{narrowing}"
+        values = self._assignments(merge, instead or {})
+        return f"update {self.table} as t set {values} from {self.stage} as s where {condition}"
 
     def insert_unknown(self, merge: Merge) -> str:
-        return f"{self.insert()} where not exists (select 1 from {self.table} as t where {self._same_key(merge)})"
+        return f"{self.insert()} where {self._is_unknown(merge)}"
 
-    def merge(self, merge: Merge, narrowing: str) -> str:
-        """Both of the above as one MERGE. `narrowing` is added to the join's condition."""
-        (changes, wins), (names, values) = self._update(merge), self._new_row()
+    def unknown(self, merge: Merge) -> str:
+        """A query for the staged rows whose key the table lacks."""
+        return f"select 1 as one from {self.stage} as s where {self._is_unknown(merge)}"
+
+    def merge(self, merge: Merge, narrowing: str, if_matched: str, if_unknown: str) -> str:
+        """The update and the insert as one MERGE. `narrowing` is added to the join's condition."""
+        names, values = self._new_row()
         return (
             f"merge into {self.table} as t using {self.stage} as s on {self._same_key(merge)}{narrowing} "
-            f"when matched{wins} then update set {changes} when not matched then insert ({names}) values ({values})"
+            f"when matched and {if_matched} then update set {self._assignments(merge, {})} "
+            f"when not matched and {if_unknown} then insert ({names}) values ({values})"
         )
 
-    def losers(self, merge: Merge, narrowing: str = "") -> str:
-        """A query with one row for each staged row that loses to all stored rows with its key."""
-        wins = f"max(case when {self._wins(merge.wins_by)} then 1 else 0 end)"
-        return f"{self._by_staged_key(merge, narrowing)} having {wins} = 0"
+    def outcomes(self, merge: Merge) -> str:
+        """Before the merge, a query with a row for each staged row whose key is stored. Its `outcome` is in `OUTCOMES`.
 
-    def winners(self, merge: Merge) -> str:
-        """After the merge, a query with one row for each staged row that is in the table."""
-        return self._by_staged_key(merge, f" and {self._wins(merge.wins_by)}")
+        A user may have put one key on two stored rows, and the staged row still counts once.
+        """
+        rank = f"case when {self.wins(merge)} then case when {self.is_same(merge)} then 1 else 2 end else 0 end"
+        key = ", ".join(staged for _, staged in self.key_terms(merge))
+        return f"select max({rank}) as outcome {self.matched(merge)} group by {key}"
+
+    def matched(self, merge: Merge) -> str:
+        """The end of a query for the pairs of a staged and a stored row with the same key."""
+        return f"from {self.stage} as s join {self.table} as t on {self._same_key(merge)}"
+
+    def wins(self, merge: Merge) -> str:
+        """Whether the staged row takes the stored one's place."""
+        return self._wins(merge.wins_by)
+
+    def is_same(self, merge: Merge) -> str:
+        """Whether the two rows differ in nothing but `_delivery`."""
+        return " and ".join(self._are_equal(it) for it in self._values(merge) if it != DELIVERY) or "true"
+
+    def is_outdated(self, merge: Merge) -> str:
+        """Whether the stored row is not yet what the staged one makes it."""
+        return f"{self.wins(merge)} and ({self.is_same(merge)} and {self._are_equal(DELIVERY)}) is not true"
+
+    def keyless(self, merge: Merge) -> str:
+        key = [*map(self.column, merge.key)]
+        return f"select {', '.join(key)} from {self.table} where {' or '.join(f'{name} is null' for name in key)}"
 
     def repeated_keys(self, merge: Merge) -> str:
         key = ", ".join(map(self.column, merge.key))
@@ -95,7 +141,10 @@ class Statements:
 
     def key_terms(self, merge: Merge) -> list[tuple[str, str]]:
         """The pairs of a stored and a staged value that are all equal if two rows have the same key."""
-        return [(f"t.{self.column(name)}", self.value(name)) for name in merge.key]
+        return [(f"{self.t}.{self.column(name)}", self.value(name)) for name in merge.key]
+
+    def is_text(self, kind: str) -> bool:
+        return kind.lower().startswith(("text", "char", "varchar", "string"))
 
     def definition(self, name: str) -> str:
         return f"{self.dialect.quote(name)} {self.shape.types[name]}"
@@ -121,23 +170,53 @@ class Statements:
     def _same_key(self, merge: Merge) -> str:
         return " and ".join(f"{stored} = {staged}" for stored, staged in self.key_terms(merge))
 
-    def _by_staged_key(self, merge: Merge, narrowing: str) -> str:
-        key = ", ".join(staged for _, staged in self.key_terms(merge))
-        joined = f"{self.stage} as s join {self.table} as t on {self._same_key(merge)}{narrowing}"
-        return f"select 1 as one from {joined} group by {key}"
+    def _is_unknown(self, merge: Merge) -> str:
+        return f"not exists (select 1 from {self.table} as t where {self._same_key(merge)})"
+
+    def _is_erased(self, erase: Erase, merge: Merge | None) -> str:
+        literal = self.dialect.literal
+        match erase:
+            case Deliveries(ids):
+                return f"{self.column(DELIVERY)} in ({self._list(ids)})"
+            case DeliveriesUpTo(last):
+                return f"{self.column(DELIVERY)} is null or {self.column(DELIVERY)} <= {literal(last)}"
+            case Between(column, start, end):
+                return f"{self.column(column)} >= {literal(start)} and {self.column(column)} < {literal(end)}"
+            case TakenBack(ids):
+                assert merge
+                wins = self._wins([name for name in merge.wins_by if name != DELIVERY])
+                successor = f"select 1 from {self.stage} as s where {self._same_key(merge)} and {wins}"
+                return f"{self.t}.{self.column(DELIVERY)} in ({self._list(ids)}) and not exists ({successor})"
+        return "true"
+
+    def _list(self, texts: Collection[str]) -> str:
+        return ", ".join(map(self.dialect.literal, texts))
+
+    def _comparable(self, name: str) -> tuple[str, str]:
+        """A stored and a staged value. A type of the user's may have no `=`, as PostgreSQL's json has none."""
+        old, new = f"t.{self.column(name)}", self.value(name)
+        if name not in self.shape.convert:
+            return old, new
+        return self.cast(old, self.dialect.text_type), self.cast(new, self.dialect.text_type)
+
+    def _are_equal(self, name: str) -> str:
+        old, new = self._comparable(name)
+        return f"({old} = {new} or ({old} is null and {new} is null))"
 
     def _new_row(self) -> tuple[str, str]:
         return ", ".join(map(self.column, self.shape.names)), ", ".join(map(self.value, self.shape.names))
 
-    def _update(self, merge: Merge) -> tuple[str, str]:
-        """The assignments, and the further condition under which a staged row wins."""
+    def _values(self, merge: Merge) -> list[str]:
+        """The staged columns beside the key."""
         key = {self.source(name) for name in merge.key}
-        values = ", ".join(f"{self.column(it)} = {self.value(it)}" for it in self.shape.names if it not in key)
-        return values, f" and {self._wins(merge.wins_by)}" if merge.wins_by else ""
+        return [name for name in self.shape.names if name not in key]
+
+    def _assignments(self, merge: Merge, instead: Mapping[str, str]) -> str:
+        return ", ".join(f"{self.column(it)} = {instead.get(it) or self.value(it)}" for it in self._values(merge))
 
     def _wins(self, columns: Sequence[str]) -> str:
         if not columns:
             return "true"
-        new, old = self.value(columns[0]), f"t.{self.column(columns[0])}"
+        new, old = self.value(columns[0]), f"{self.t}.{self.column(columns[0])}"
         greater = f"{new} > {old} or ({old} is null and {new} is not null)"
         return f"({greater} or (({new} = {old} or ({new} is null and {old} is null)) and {self._wins(columns[1:])}))"

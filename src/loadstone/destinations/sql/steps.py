@@ -8,7 +8,7 @@ from typing import Any
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.statements import Statements
 from loadstone.ledger import Amendment
-from loadstone.ports.publishing import Merge, TargetState
+from loadstone.ports.publishing import Merge, ShrinkLimit, TargetState
 from loadstone.rows.checks import SAMPLE_ROWS
 from loadstone.rows.staged import Rows
 
@@ -39,6 +39,7 @@ class Answer:
     """The rows that the step found, inserted or deleted."""
     rows: list[dict[str, Any]] = field(default_factory=list)
     updated: int = 0
+    unchanged: int = 0
     superseded: int = 0
 
 
@@ -63,9 +64,10 @@ class CreateSchema(Step):
 
 @dataclass(frozen=True, eq=False)
 class Define(Step):
-    """Makes or alters a table."""
+    """Makes a table, or alters it if it is named."""
 
     sql: str
+    altered: Table | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,37 +79,70 @@ class Stage(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Insert(Step):
-    """Sends rows, whose types are the table's, straight into it. Answers how many it took."""
+class Execute(Step):
+    """A statement that changes no table of the user's."""
+
+    sql: str
+
+
+@dataclass(frozen=True, eq=False)
+class Change(Step):
+    """Changes a table's rows."""
 
     table: Table
+    is_own: bool = field(default=False, kw_only=True)
+    """Whether Loadstone made the table, and so may alter it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Insert(Change):
+    """Sends rows, whose types are the table's, straight into it. Answers how many it took."""
+
     rows: Rows
     columns: Sequence[str]
     """The table's column for each of the rows'."""
 
 
 @dataclass(frozen=True, eq=False)
-class Execute(Step):
-    """Answers how many rows the statement changed."""
+class Transfer(Change):
+    """Inserts all rows of a stage. Answers how many the table took."""
 
-    sql: str
+    sql: Statements
 
 
 @dataclass(frozen=True, eq=False)
-class Delete(Execute):
-    """Blocks if a foreign key carries the delete into another table, unless that is `rebuilt` by a later step."""
+class Delete(Change):
+    """Answers how many rows went. Blocks if a foreign key carries that into a table which no later step rebuilds."""
 
-    table: Table
+    sql: str
+    doomed: str
+    """A query for the rows that are to go."""
     rebuilt: Collection[Table]
 
 
 @dataclass(frozen=True, eq=False)
-class Upsert(Step):
-    """Merges staged rows into a table. Answers how many of them were inserted, updated and superseded."""
+class Upsert(Change):
+    """Merges staged rows. Answers how many of them were inserted, updated, unchanged and superseded."""
 
     sql: Statements
     merge: Merge
     rows: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Guard(Step):
+    """Ends the publication if too few rows have come in place of those that an earlier step deleted."""
+
+    limit: ShrinkLimit
+    deleted: Step
+    inserted: Sequence[Step]
+    known_rows: int = 0
+    """Rows that have come besides those of `inserted`."""
+
+    def enforce(self, answers: Answers) -> None:
+        self.limit.enforce(
+            answers[self.deleted].count, self.known_rows + sum(answers[it].count for it in self.inserted)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,10 @@ class FileSource(ParsedSource):
         return self.file
 
     @property
+    def keys_beside_the_rows(self) -> set[str]:
+        return super().keys_beside_the_rows | {"wait", "if_missing", "on_change", *(["file"] if self.only_new else [])}
+
+    @property
     def path(self) -> str:
         return self.file
 

@@ -85,5 +85,9 @@ class HttpSource(ParsedSource):
         return int(text) if text.isdecimal() else None
 
     @property
+    def keys_beside_the_rows(self) -> set[str]:
+        return super().keys_beside_the_rows | {"max_pages", "timeout", "retries"}
+
+    @property
     def address(self) -> str:
         return " ".join([self.http, *(it for values in self.params.values() for it in values), *self.headers.values()])

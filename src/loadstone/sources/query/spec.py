@@ -38,6 +38,10 @@ class QuerySource(BaseSource):
         return Feed.CURSOR if self.cursor else super().feed
 
     @property
+    def keys_beside_the_rows(self) -> set[str]:
+        return super().keys_beside_the_rows | {"lookback"}
+
+    @property
     def cursor_column(self) -> str | None:
         return self.cursor
 

@@ -1,0 +1,140 @@
+"""Which runs a command needs, by the ledger: for `--full-refresh`, `backfill --stale` and `backfill --missing`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from loadstone.errors import Blocked, Problem, counted
+from loadstone.ledger import Delivery, StandIn
+from loadstone.report.history import History
+from loadstone.report.holdings import stale_deliveries
+from loadstone.spec import templates
+from loadstone.spec.outputs import Kind
+from loadstone.windows import Window, joined
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.workspace import Workspace
+
+
+def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -> list[Request]:
+    """One for every window that the tables hold, and for the chosen ones. A table is never refilled by half."""
+    calendar, tables = workspace.job.calendar, workspace.tables
+    held: list[Window] = []
+    deliveries: list[Delivery] = []
+    states = tables.survey(adopting=asked.adopt) if tables else {}
+    for target in tables.targets.values() if tables else ():
+        entry = target.known(states[target.name])
+        deliveries += entry.deliveries.values()
+        held += [each.window for each in entry.deliveries.values() if target.leader.keeps_each_window]
+        if entry.head and entry.head.batches and target.leader.reach.delivers_windows:
+            held.append(entry.head.window)
+    windows = sorted({*_of_today(workspace, held), *chosen}) or [calendar.latest_closed(datetime.now(UTC))]
+    return _requests(workspace, asked.model_copy(update={"full_refresh": True}), windows, deliveries)
+
+
+def to_rebuild(workspace: Workspace, asked: Request, within: Sequence[Window]) -> list[Request]:
+    """One for each window with stale deliveries. With `within`, only for those."""
+    windows = _of_today(workspace, [each.window for each in _stale(workspace, within)])
+    entries = (state.entry for outlet in workspace.outlets for state in outlet.survey().values())
+    deliveries = [each for entry in entries for each in entry.deliveries.values()]
+    return _requests(workspace, asked.model_copy(update={"stale": True}), windows, deliveries)
+
+
+def still_stale(workspace: Workspace, within: Sequence[Window]) -> Problem | None:
+    if not (left := _stale(workspace, within)):
+        return None
+    return Problem(
+        f"{counted(len(left), 'delivery', 'deliveries')} could not be rebuilt, such as {left[0].path or left[0].id}.",
+        "Their files are gone or have changed, or their output was skipped. Put the files back, or run the pipeline.",
+    )
+
+
+def missing(workspace: Workspace, windows: Iterable[Window]) -> list[Window]:
+    """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
+    job, tables = workspace.job, workspace.tables
+    states = tables.survey() if tables else {}
+    targets = [it for it in tables.targets.values() if it.leader.reach.delivers_windows] if tables else []
+    held = [joined(each.window for each in it.held(states[it.name]).deliveries.values()) for it in targets]
+    files = [flow.output for flow in job.flows_of(Kind.FILE) if flow.keeps_each_window]
+    if not held and not files:
+        held = [History.of(workspace).covered]
+
+    def is_there(window: Window) -> bool:
+        places = (workspace.locate(templates.render(it.file or "", window), it.connection) for it in files)
+        in_tables = all(any(stretch.covers(window) for stretch in stretches) for stretches in held)
+        return in_tables and all(place.file_system.find(place.path) for place in places)
+
+    return [window for window in windows if not is_there(window)]
+
+
+def _stale(workspace: Workspace, within: Sequence[Window]) -> list[Delivery]:
+    stretches, recipes = joined(within), workspace.job.recipes()
+    found = [it for outlet in workspace.outlets for it in stale_deliveries(outlet, outlet.survey(), recipes).values()]
+    return [it for it in found if not stretches or any(each.overlaps(it.window) for each in stretches)]
+
+
+def _of_today(workspace: Workspace, windows: Iterable[Window]) -> list[Window]:
+    """The closed windows of today's schedule that stand for these."""
+    calendar, now = workspace.job.calendar, datetime.now(UTC)
+    return sorted({it for window in set(windows) for it in calendar.in_place_of(window) if it.end <= now})
+
+
+def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], held: list[Delivery]) -> list[Request]:
+    """A delivery that came by `--source` is read from the same file. A new file that came so gets a run of its own."""
+    sources, calendar = workspace.job.pipeline.sources, workspace.job.calendar
+    of_window: dict[Window, dict[str, StandIn]] = {window: {} for window in windows}
+    new_files: dict[tuple[Window, str, str], None] = {}
+    for delivery in sorted(_with_stand_ins(workspace, held), key=lambda each: each.read_at):
+        stand_ins = {name: it for name, it in delivery.stand_ins.items() if name in sources}
+        if delivery.path:
+            name = next((it for it in stand_ins if sources[it].reach.delivers_files), None)
+            window = calendar.holding(delivery.window.start)
+            if name and (window in of_window or asked.full_refresh):
+                new_files[window if window in of_window else windows[-1], name, stand_ins[name].path] = None
+        else:
+            own = {name: it for name, it in stand_ins.items() if not sources[name].feed.incremental}
+            for window in of_window.keys() & {*calendar.in_place_of(delivery.window)} if own else ():
+                if window != delivery.window and not (window.whole_days and window.days == delivery.window.days):
+                    raise _rescheduled(delivery)
+                of_window[window] = own
+            if not own and delivery.window in of_window:
+                of_window[delivery.window] = {}
+
+    def request(window: Window, more: Mapping[str, str]) -> Request:
+        files = {name: it.path for name, it in of_window[window].items()}
+        digests = {name: it.digest for name, it in of_window[window].items() if it.digest}
+        return asked.model_copy(update={"window": window, "files": files | dict(more), "file_digests": digests})
+
+    requests = [request(window, {}) for window in windows]
+    requests += [request(window, {name: path}) for window, name, path in new_files if _is_there(workspace, name, path)]
+    return sorted(requests, key=lambda each: each.window)
+
+
+def _with_stand_ins(workspace: Workspace, deliveries: list[Delivery]) -> list[Delivery]:
+    """A ledger of format 1 does not name them, but the runs that the store still has do."""
+    if all(each.recipe for each in deliveries):
+        return deliveries
+    known: dict[object, dict[str, StandIn]] = {}
+    for record in reversed(workspace.store.all_records()):
+        if record.committed:
+            files = Run(workspace, record.id).stand_ins()
+            stand_ins = {name: StandIn(path=path) for name, path in files.items()}
+            digests = [part.digest for source in record.sources.values() for part in source.parts if part.digest]
+            known |= dict.fromkeys([record.window, *digests], stand_ins)
+    return [
+        it if it.recipe else it.model_copy(update={"stand_ins": known.get(it.digest or it.window, {})})
+        for it in deliveries
+    ]
+
+
+def _is_there(workspace: Workspace, source: str, path: str) -> bool:
+    spec = workspace.job.pipeline.sources[source]
+    place = workspace.locate(path, spec.connection if "://" in path else None)
+    return bool(place.file_system.find(place.path))
+
+
+def _rescheduled(delivery: Delivery) -> Blocked:
+    path = next(iter(delivery.stand_ins.values())).path
+    return Blocked(
+        f"The window {delivery.window} was loaded from {path}, and the schedule no longer has that window.",
+        hint="Go back to the earlier schedule, and run that window from its own source. Then change it again.",
+    )

@@ -1,0 +1,50 @@
+"""A target's recipe: a digest of all in the pipeline that decides its rows. The ledger keeps it, to notice edits.
+
+Comments, layout, checks, schedules and limits are no part of it. Digests are stored, so a change to what goes into
+them makes every user's deliveries stale.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from loadstone import sqltext
+from loadstone.spec import functions
+from loadstone.spec.lineage import Flow
+from loadstone.spec.pipeline import Pipeline
+from loadstone.spec.source import BaseSource
+
+_OUTPUT_KEYS = {"sql", "python", "warehouse_sql", "key", "latest_by", "window_column", "single"}
+_DIGITS = 16
+
+
+def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> dict[str, str]:
+    """For each published output. Those that share a table share a recipe. `folder` holds the Python files."""
+    parts = {name: _digest(_of_source(source, folder)) for name, source in pipeline.sources.items()}
+    for name, flow in flows.items():
+        written = flow.output.model_dump(mode="json", include=_OUTPUT_KEYS, exclude_defaults=True)
+        own = _without_layout(written, ("sql", "warehouse_sql"), ("python",), folder)
+        parts[name] = _digest([own, {each: parts[each] for each in flow.reads}])
+    published = [flow for flow in flows.values() if flow.output.publish]
+    return {
+        flow.name: _digest([pipeline.timezone, sorted(parts[it.name] for it in published if it.target == flow.target)])
+        for flow in published
+    }
+
+
+def _of_source(source: BaseSource, folder: Path) -> dict[str, Any]:
+    written = source.model_dump(mode="json", exclude=source.keys_beside_the_rows, exclude_defaults=True)
+    return _without_layout(written, ("where", *source.sql_keys), source.function_keys, folder)
+
+
+def _without_layout(
+    written: dict[str, Any], sql_keys: Sequence[str], function_keys: Sequence[str], folder: Path
+) -> dict[str, Any]:
+    queries = {key: sqltext.without_layout(written[key]) for key in sql_keys if written.get(key)}
+    return written | queries | {key: functions.code(folder, written[key]) for key in function_keys if written.get(key)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:_DIGITS]
