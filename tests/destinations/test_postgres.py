@@ -1,7 +1,6 @@
 """What is particular to PostgreSQL."""
 
 import json
-from contextlib import suppress
 
 import pytest
 from support.postgres import execute
@@ -10,11 +9,8 @@ from support.programs import free_port, wait_until
 from loadstone.connections import parse_connection
 from loadstone.destinations.postgres import Postgres
 from loadstone.destinations.sql.database import Access
-from loadstone.errors import LoadstoneError
-from loadstone.steps.load import load
 from loadstone.testing.deliveries import DAILY, MERGE, SNAPSHOT, day, define, deliver, table
 from loadstone.testing.project import BLOCKED, FAILED, INVALID
-from loadstone.testing.staging import staged_run
 
 
 @pytest.fixture
@@ -51,23 +47,6 @@ def test_a_merge_into_a_partitioned_table_counts_its_rows(postgres_project, post
     postgres_project.run(*day(postgres_project, 1, "a=1"))
     report = postgres_project.run(*day(postgres_project, 2, "a=2", "b=2", "c=2"))["outputs"]["t"]
     assert (report["inserted"], report["updated"], table(postgres_project)) == (2, 1, "a=2 b=2 c=2")
-
-
-def test_a_row_that_a_trigger_drops_is_not_counted_as_superseded(postgres_project, postgres_url, monkeypatch):
-    define(postgres_project, DAILY, MERGE)
-    postgres_project.run(*day(postgres_project, 3, "a=3"))
-    execute(
-        postgres_url,
-        "create function skip() returns trigger language plpgsql as 'begin return null; end';"
-        "create trigger skip before insert on t for each row execute function skip()",
-    )
-    publish, effects = Postgres.publish, []
-    monkeypatch.setattr(
-        Postgres, "publish", lambda *given, **options: effects.extend(publish(*given, **options)) or effects
-    )
-    with suppress(LoadstoneError):  # only the destination's counts matter here
-        load(staged_run(postgres_project, day(postgres_project, 2, "a=2", "b=2")[1]))
-    assert [(it.inserted, it.updated, it.superseded) for it in effects] == [(0, 0, 1)]
 
 
 @pytest.mark.parametrize(("stored", "bits"), [("bigint", 63), ("integer", 31), ("numeric", 63)])

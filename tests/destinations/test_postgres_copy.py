@@ -7,7 +7,6 @@ import psycopg
 import pytest
 
 from loadstone.destinations.postgres.link import PostgresLink
-from loadstone.destinations.sql.dialect import Table
 from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal
 
@@ -60,7 +59,7 @@ def test_values_arrive_as_their_text_would(postgres_url, cases):
                 listed = ", ".join("null" if each is None else literal(each) for each in given)
                 sql = f'select given, cast(given as {kind}) as "{{a}} b" from unnest([{listed}]::varchar[]) as t(given)'
                 link.stage("copied", Rows(sql, {"given": "VARCHAR", "{a} b": kind}, len(given)))
-                theirs = link.columns(Table("pg_temp", "copied"))["{a} b"]
+                theirs = link.keep("shown", "select * from copied")["{a} b"]
                 both = f'select cast("{{a}} b" as text), cast(cast(given as {theirs}) as text) from copied'
                 pairs = session.execute(both).fetchall()
                 assert len(pairs) == len(given), kind

@@ -26,7 +26,7 @@ def test_rows_are_copied_by_manifest_inside_the_locked_transaction(project, reds
     folder = entry["url"].rpartition("/")[0]
     assert folder.startswith(f"{redshift.bucket.url}/staging/")
     begun = redshift.statements.index("begin isolation level repeatable read")
-    _, lock, *rest = redshift.statements[begun:]
+    _, _, lock, *rest = redshift.statements[begun:]
     assert (lock, rest.count("commit"), rest[-1]) == ('lock "public"."_loadstone_lock"', 1, "commit")
     assert any(it.endswith(f"'{folder}/manifest.json' iam_role '{role}' format as parquet manifest") for it in rest)
     assert redshift.bucket.keys() == []

@@ -31,7 +31,7 @@ def test_redo_lets_integers_become_decimals(either_project):
     project.run(*day(project, 1, "a=9223372036854775807"))
     run = project.run(*day(project, 2, "b=1", "c=2.5"))
     project.pipeline(text % "decimal")
-    project.run("--date", "2026-03-02", code=BLOCKED, says=["change the column's type"])
+    project.run("--date", "2026-03-02", code=BLOCKED, says=["a type that holds them"])
     project.run("--redo", run["id"])
     assert table(project) == table(project, "copy") == "a=9223372036854775807.00 b=1.00 c=2.50"
 

@@ -44,15 +44,12 @@ def test_a_table_whose_ledger_lists_no_windows_is_never_refreshed_away(project):
     three_days(project, output=MERGE, **PICKS["in the output"])
     with duckdb.connect(project.root / "warehouse.duckdb") as warehouse:  # as the first release left it
         warehouse.execute("delete from _loadstone_ledger where item <> 'head'")
-    project.run("--full-refresh", code=BLOCKED, says=["does not list the windows"])
+    project.run("--full-refresh", code=BLOCKED, says=["does not list all windows"])
     project.run("--date", "2026-03-04")
-    project.run("--full-refresh", code=BLOCKED, says=["drop the table, run --full-refresh, and then backfill"])
+    project.run("--full-refresh", code=BLOCKED, says=["backfill p --full-refresh --from FIRST --to LAST"])
     assert table(project) == "a=1 b=2 c=3 d=4"
 
-    with duckdb.connect(project.root / "warehouse.duckdb") as warehouse:
-        warehouse.execute("drop table t")
-    project.run("--full-refresh")
-    project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-03")
+    project.call("backfill", "p", "--full-refresh", "--from", "2026-03-01", "--to", "2026-03-03")
     project.run("--full-refresh")
     assert table(project) == "a=1 b=2 c=3 d=4"
 

@@ -73,7 +73,10 @@ def test_the_way_to_the_new_run_is_kept_as_long_as_that_run(first):
         assert current(first).id == found.id
 
 
-def test_a_retry_on_the_next_day_does_not_replace_the_newer_window(project, first):
+def test_a_retry_on_the_next_day_does_not_replace_the_newer_window(project):
+    project.write("p.csv", GOOD)
+    project.pipeline("sources: {sales: {file: p.csv}}\noutputs: {p: {sql: 'select *, $date as day from sales'}}")
+    first = Run(Workspace(Project.find(project.root).job("p"), Connections()))
     yesterday = first.job.calendar.latest_closed(datetime.now(UTC) - timedelta(days=1))
     begin(first, Request(window=yesterday))
     as_it_was_then = first.manifest(manifests.BEGIN, Begun).model_copy(update={"is_latest": True})

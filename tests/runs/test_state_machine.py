@@ -1,16 +1,14 @@
 """Whatever the order of deliveries, reruns, repairs and crashes, the output equals that of a plain model."""
 
 import csv
-import os
 import sqlite3
 import tempfile
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -18,17 +16,17 @@ from hypothesis.stateful import (
     invariant,
     precondition,
     rule,
-    run_state_machine_as_test,
 )
 from support import plain_models as models
-from support.plain_models import PUBLISHED, REFUSED, UNCHANGED
+from support.machines import run_machine
+from support.plain_models import BLOCKED, PUBLISHED, REFUSED, UNCHANGED
 
 from loadstone.destinations.files import FileDestination
 from loadstone.destinations.files.ledger import Versions
 from loadstone.destinations.sql.database import SqlDatabase
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.publisher import Publisher
-from loadstone.errors import Refused
+from loadstone.errors import Blocked, Refused
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.transform import transform
@@ -56,7 +54,7 @@ PICKED = f"{SNAPSHOT}, where: day = $date"
 SHAPES = {
     "append": Shape(models.EachDay, DAILY, APPEND),
     "window": Shape(models.EachDay, DAILY, WINDOW),
-    "merge": Shape(models.ByKey, DAILY, MERGE),
+    "merge": Shape(models.CorrectedByKey, DAILY, MERGE),
     "replace": Shape(models.NewestDay, DAILY, "mode: replace"),
     "only_new": Shape(models.NewFiles, NEW_FILES + ", on_change: correction", APPEND),
     "cursor": Shape(models.Changes, CURSOR, MERGE),
@@ -187,7 +185,9 @@ class Pipeline(RuleBasedStateMachine):
         self.shown = self.model.rows()
 
     def command(self, read, *arguments):
-        record, expected = self.project.run(*arguments), self.model.outcome(read)
+        record, expected = self.project.run(*arguments, code={0, 3}), self.model.outcome(read)
+        if record["status"] == BLOCKED and self.model.may_block(read):
+            return
         assert record["status"] == expected
         self.settle(record["id"], read, expected)
 
@@ -200,10 +200,14 @@ class Pipeline(RuleBasedStateMachine):
                 *self.model.rows()
             }
             expected = PUBLISHED if is_due else self.model.outcome(read)
-        if crash is None or expected != PUBLISHED or read.is_committed:
-            outcome = REFUSED
-            with suppress(Refused):
+        if crash is None or expected != PUBLISHED or read.is_committed or self.model.may_block(read):
+            try:
                 outcome = load(run).outputs["t"].status
+            except Refused:
+                outcome = REFUSED
+            except Blocked:
+                assert self.model.may_block(read)
+                return
             assert outcome.replace("skipped", UNCHANGED) == expected
             self.settle(run.id, read, expected)
             return
@@ -247,12 +251,4 @@ class Pipeline(RuleBasedStateMachine):
 )
 def test_the_output_equals_the_model(request, warehouse, shape):
     server = request.getfixturevalue("postgres_server") if warehouse == "postgres" else None
-    limits = settings(
-        max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 3)),
-        stateful_step_count=14,
-        derandomize=True,
-        deadline=None,
-        suppress_health_check=HealthCheck,
-        phases=[Phase.generate, *([] if os.environ.get("CI") == "true" else [Phase.shrink])],
-    )
-    run_state_machine_as_test(lambda: Pipeline(SHAPES[shape], server), settings=limits)
+    run_machine(lambda: Pipeline(SHAPES[shape], server), steps=14)

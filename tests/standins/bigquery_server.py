@@ -40,6 +40,7 @@ def apply_default_dataset(sql, config, *, request_project_id):
     # Or it keeps only three decimals.
     sql = re.sub(r" (BIG)?NUMERIC\b(?!\()", lambda it: f" NUMERIC(38,{12 if it[1] else 9})", sql)
     sql = re.sub(r" options \(expiration_timestamp.*", "", sql)
+    sql = re.sub(r", primary key \([^)]*\) not enforced", "", sql)
     return sql if sql.startswith("declare") or " clone " in sql else _qualifier.get()(sql)
 
 

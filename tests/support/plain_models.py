@@ -5,7 +5,7 @@ A source is a dict of deliveries, by their day in March, and a delivery is a dic
 
 from dataclasses import dataclass, field
 
-PUBLISHED, UNCHANGED, REFUSED = "published", "unchanged", "refused"
+PUBLISHED, UNCHANGED, REFUSED, BLOCKED = "published", "unchanged", "refused", "blocked"
 
 
 @dataclass
@@ -25,7 +25,7 @@ class EachDay:
     """`append`, `window`, and a file for each day: the latest reading of each day."""
 
     def __init__(self):
-        self.days, self.read_at = {}, {}
+        self.days, self.read_at, self.stand_ins = {}, {}, {}
 
     def read(self, source, day, at, stand_in=None):
         return Read(day, {day: stand_in or source[day]}, at, dict(self.days), stand_in)
@@ -39,16 +39,20 @@ class EachDay:
             return UNCHANGED
         return REFUSED if any(self.read_at.get(day, 0) > read.at for day in read.deliveries) else PUBLISHED
 
+    def may_block(self, read):
+        return False
+
     def commit(self, read):
         read.is_committed = True
+        self.stand_ins |= dict.fromkeys(read.deliveries, read.stand_in)
         self.days |= read.deliveries
         self.read_at |= dict.fromkeys(read.deliveries, read.at)
 
     def refresh(self, source, at):
-        days = self.days_to_refresh(source)
+        stand_ins = {day: self.stand_ins.get(day) for day in self.days_to_refresh(source)}
         self.__init__()
-        for day in days:
-            self.commit(Read(day, {day: source[day]}, at))
+        for day, stand_in in stand_ins.items():
+            self.commit(Read(day, {day: stand_in or source[day]}, at, stand_in=stand_in))
 
     def days_to_refresh(self, source):
         return sorted(self.days)
@@ -71,19 +75,33 @@ class NewestDay(EachDay):
 
 
 class ByKey(EachDay):
-    """`merge`: for each key, the row of the latest day that ever had it."""
+    """`merge` of days that are picked from a snapshot: for each key, the row of the latest day that has it.
 
-    def __init__(self):
-        super().__init__()
-        self.merged = {}
+    A day keeps the rows that it no longer has, unless a file has stood in for it.
+    """
+
+    def corrects(self, read):
+        return bool(read.stand_in or self.stand_ins.get(read.day))
+
+    def may_block(self, read):
+        """An earlier day's row may have to return."""
+        lost = self.days.get(read.day, {}).keys() - read.deliveries[read.day].keys()
+        return self.corrects(read) and bool(lost) and min(self.days) < read.day
 
     def commit(self, read):
+        kept = {} if self.corrects(read) else self.days.get(read.day, {})
         super().commit(read)
-        for day, rows in read.deliveries.items():
-            self.merged |= {key: (day, n) for key, n in rows.items() if day >= self.merged.get(key, (0,))[0]}
+        self.days[read.day] = kept | self.days[read.day]
 
     def rows(self):
-        return sorted((key, n) for key, (_, n) in self.merged.items())
+        return sorted({key: n for day in sorted(self.days) for key, n in self.days[day].items()}.items())
+
+
+class CorrectedByKey(ByKey):
+    """`merge` of a file for each day."""
+
+    def corrects(self, read):
+        return True
 
 
 class NewFiles(EachDay):
@@ -95,11 +113,13 @@ class NewFiles(EachDay):
 
     def read(self, source, day, at, stand_in=None):
         present = {f"stand-in {at}": stand_in} if stand_in else source
-        return Read(day, {it: rows for it, rows in present.items() if self.days.get(it) != rows}, at, dict(self.days))
+        return Read(
+            day, {it: rows for it, rows in present.items() if self.days.get(it) != rows}, at, dict(self.days), stand_in
+        )
 
     def read_again(self, source, earlier, at):
         now = earlier.deliveries | {day: source[day] for day in earlier.deliveries if day in source}
-        return Read(earlier.day, now, at, dict(self.days))
+        return Read(earlier.day, now, at, dict(self.days), earlier.stand_in)
 
     def outcome(self, read):
         def is_loaded(file, rows):
@@ -127,7 +147,7 @@ class NewFiles(EachDay):
         self.ever_loaded += remembered
 
     def days_to_refresh(self, source):
-        return sorted(source)
+        return [*source, *(file for file in self.days if file not in source)]
 
 
 class Changes(EachDay):
@@ -148,6 +168,6 @@ class Changes(EachDay):
     def commit(self, read):
         before = self.days.get("table", {})
         super().commit(read)
-        self.days["table"] = before | read.deliveries["table"]
+        self.days["table"], self.stand_ins = before | read.deliveries["table"], {}
         if not read.stand_in:
             self.position = max(self.position, *read.deliveries["table"].values())

@@ -1,11 +1,11 @@
 """`mode: append`: each delivery adds its rows, tagged with its id. The same delivery again replaces them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Delivery, Entry
-from loadstone.modes.base import Load
+from loadstone.modes.base import Held, Load, Planned, Unchanged
 from loadstone.modes.tables import TableMode, overlapping
 from loadstone.ports.publishing import Deliveries, Erase
 from loadstone.rows.staged import Rows
@@ -21,6 +21,18 @@ class Append(TableMode):
 
     def fit(self, at: "Fitting") -> "Staged":
         return at.staged.model_copy(update={"counts": at.counts_by_tag()}) if len(at.staged.tags) > 1 else at.staged
+
+    def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
+        """The tags in a table whose ledger was lost still name its files, whatever the query now makes of them."""
+        found = held.state.provenance
+        unknown = found.tags - held.entry.deliveries.keys() if found and not load.consent.full_refresh else set()
+        paths = {tag.partition(" ")[2] for tag in unknown if tag}
+        for path in (each.path for each in load.intake.arrivals if each.path in paths):
+            raise Blocked(
+                f"{load.flow.table} had rows of {path} before it was adopted, which could be doubled.",
+                hint="Move away the files that it has already, or rebuild it with --full-refresh.",
+            )
+        return super().plan(load, held, others)
 
     def twins_matter(self, load: Load, entry: Entry) -> bool:
         """Whoever loaded the table before can only have loaded what was there by then."""

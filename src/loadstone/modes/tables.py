@@ -102,7 +102,7 @@ class TableMode(LoadMode):
             fields["earlier_sizes"] = guard.recent_sizes(held.admitted.head, load.flow.name)
             fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}
         head = next_head(load, entry.head, **fields)
-        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.admitted)), load.intake))
+        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.admitted, erase)), load.intake))
 
     def _why_not(self, load: Load, entry: Entry) -> str | None:
         head, origin, reach = entry.head, load.origin, load.target.leader.reach
@@ -221,7 +221,7 @@ def _guard(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
     return guard.shrink_limit(load, f"The table {flow.table}", sizes)
 
 
-def _deliveries(load: Load, entry: Entry, before_refresh: Entry) -> dict[str, Delivery]:
+def _deliveries(load: Load, entry: Entry, before_refresh: Entry, erase: Erase | None) -> dict[str, Delivery]:
     origin, reach = load.origin, load.target.leader.reach
     if reach.delivers_files:
         return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries, load.counts)
@@ -233,7 +233,7 @@ def _deliveries(load: Load, entry: Entry, before_refresh: Entry) -> dict[str, De
         read_at=origin.read_at,
         window=origin.window,
         recipe=origin.recipe,
-        rows=load.rows.count if load.rows else 0,
+        rows=load.rows.count if load.rows and (erase or not covered) else None,  # else some of its old rows stay
         stand_ins=dict(origin.stand_ins),
     )
     return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}

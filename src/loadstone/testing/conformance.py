@@ -14,7 +14,7 @@ import pytest
 from loadstone.errors import Refused
 from loadstone.ports.publishing import Effect, LedgerMoved, Publication
 from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, WINDOW, day, define, deliver, table
-from loadstone.testing.project import BLOCKED, FAILED, ScratchProject
+from loadstone.testing.project import BLOCKED, FAILED, OK, ScratchProject
 from loadstone.testing.staging import destination_of, staged_run, status_of_load
 
 _TOTALS = """totals:
@@ -104,6 +104,61 @@ class Conformance:
         assert _changes(project.run(*day(project, 4, "a=4", "b=4", "d=4"))) == (1, 1, 0, 1)
         assert table(project) == "a=5 b=4 c=5 d=4"
         assert project.rows("t where remark = 7", "id") == [("a",)]
+
+    def test_a_merge_counts_the_rows_that_it_leaves_as_they_are(self, warehouse: WarehouseUnderTest) -> None:
+        project = warehouse.project
+        define(project, DAILY, MERGE, sql="select id, nullif(n, 0) as n from s")
+        project.run(*day(project, 1, "a=1", "b=0", "c=0", "d=1"))
+        report = project.run(*day(project, 3, "a=1", "b=0", "c=3", "d=0", "e=3"))["outputs"]["t"]
+        assert [report[key] for key in ("inserted", "updated", "unchanged", "published")] == [1, 2, 2, 5]
+        assert _changes(project.run(*day(project, 2, "a=2"))) == (0, 0, 0, 1)
+        assert table(project) == "a=1 b=None c=3 d=None e=3"
+
+    def test_a_corrected_file_takes_back_its_merged_rows(self, warehouse: WarehouseUnderTest) -> None:
+        project = warehouse.project
+        define(project, DAILY, MERGE + ", latest_by: n")
+        project.run(*day(project, 1, "a=1"))
+        project.run(*day(project, 2, "b=999", "typo=2"))
+        assert _changes(project.run(*day(project, 2, "b=2", "c=2"))) == (2, 0, 2, 0)
+        project.run(*day(project, 3, "a=3"))
+        project.run(*day(project, 3, "d=3"), code=BLOCKED, says=["older version", "--full-refresh"])
+        assert table(project) == "a=3 b=2 c=2"
+        project.run("--full-refresh")
+        assert table(project) == "a=1 b=2 c=2 d=3"
+
+    @pytest.mark.parametrize("shrinking", ["t", "copy"])
+    def test_a_table_that_collapses_is_left_as_it_was(self, warehouse: WarehouseUnderTest, shrinking: str) -> None:
+        project = warehouse.project
+        allowed = "" if shrinking == "t" else "max_shrink: 100%"
+        define(project, output=allowed, more="copy: {warehouse_sql: select * from t}" if allowed else "")
+        for size, code in ((404, OK), (202, OK), (100, BLOCKED)):
+            deliver(project, "s.csv", *(f"{number},2026-03-01,1" for number in range(size)))
+            project.run(code=code, says=[f"{shrinking} would shrink from 202 rows to 100"] if code else [])
+        assert project.rows("t", "count(*)") == [("202",)]
+        project.run("--allow-shrink")
+        assert project.rows(shrinking, "count(*)") == [("100",)]
+
+    def test_rows_from_before_an_adoption_are_not_appended_again(self, warehouse: WarehouseUnderTest) -> None:
+        project = warehouse.project
+        warehouse.execute("create table t (n bigint)")
+        warehouse.execute("insert into t (n) values (1)")
+        define(project, DAILY, APPEND)
+        project.run(*day(project, 2, "b=2"), "--adopt")
+        project.run(*day(project, 1, "a=1", "c=3"), code=BLOCKED, says=["1 row of this load", "doubled"])
+        assert table(project) == "b=2 None=1"
+
+    def test_a_renamed_table_brings_its_deliveries_along(self, warehouse: WarehouseUnderTest) -> None:
+        project = warehouse.project
+        define(project, NEW_FILES, APPEND)
+        deliver(project, "in/one.csv", "a,2026-03-01,1")
+        project.run()
+        warehouse.execute("create table u as select * from t")
+        warehouse.execute("drop table t")
+        define(project, NEW_FILES, APPEND + ", table: u")
+        deliver(project, "in/two.csv", "b,2026-03-01,2")
+        project.run(code=BLOCKED, says=["--adopt"])
+        assert project.run("--adopt")["sources"]["s"]["read"] == 1
+        assert table(project, "u") == "a=1 b=2"
 
     def test_latest_by_wins_against_stored_rows(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project

@@ -54,7 +54,9 @@ class ScratchProject:
         with (self.root / ".env").open("a") as settings:
             settings.write(f"AIRFLOW_CONN_{name.upper()}='{escaped}'\n")
 
-    def call(self, *arguments: object, code: int = OK, says: Iterable[str] = (), input: str | None = None) -> Printed:
+    def call(
+        self, *arguments: object, code: int | set[int] = OK, says: Iterable[str] = (), input: str | None = None
+    ) -> Printed:
         from loadstone.cli.app import app
 
         with chdir(self.root), patch.dict(os.environ, PLAIN):
@@ -73,7 +75,7 @@ class ScratchProject:
                 process.kill()
         return _checked(printed, process.returncode, code, says)
 
-    def run(self, *arguments: object, name: str = "p", code: int = OK, says: Iterable[str] = ()) -> Any:
+    def run(self, *arguments: object, name: str = "p", code: int | set[int] = OK, says: Iterable[str] = ()) -> Any:
         """Run a pipeline and give its record, having checked that every row is accounted for."""
         record = json.loads(self.call("run", name, "--json", *arguments, code=code, says=says).out)
         for source in record["sources"].values():
@@ -93,8 +95,10 @@ class ScratchProject:
         return sorted((tuple(row.values()) for row in found), key=lambda row: [(v is None, v or "") for v in row])
 
 
-def _checked(printed: Printed, actual: int, wanted: int, says: Iterable[str]) -> Printed:
-    assert actual == wanted, f"exit {actual}, wanted {wanted}:\n{printed.out}\n{printed.err}"
+def _checked(printed: Printed, actual: int, wanted: int | set[int], says: Iterable[str]) -> Printed:
+    assert actual in (wanted if isinstance(wanted, set) else {wanted}), (
+        f"exit {actual}, wanted {wanted}:\n{printed.out}\n{printed.err}"
+    )
     for text in says:
         assert text in printed, f"{text!r} is not in:\n{printed.out}\n{printed.err}"
     return printed

@@ -184,6 +184,8 @@ class PostgresLink(PsycopgLink):
         self._copy(name, rows)
 
     def insert(self, table: Table, rows: Rows, columns: Sequence[str]) -> int:
+        if self._surroundings[table].has_policies:  # under which the server refuses COPY
+            return super().insert(table, rows, columns)
         return self._copy(f"{self.name(table)} ({', '.join(map(quote, columns))})", rows)
 
     def merge(self, step: Upsert) -> Answer:

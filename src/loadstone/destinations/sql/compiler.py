@@ -148,7 +148,8 @@ def _retype(change: Write | Derive, known: Known, name: str) -> list[Step]:
     found, wanted = f"`{name}` of {change.table} is {stored}", sql.shape.types[name]
     if not sql.can_retype(stored, wanted):
         message = f"{found}, and {sql.dialect.title} cannot make it {wanted} in a transaction."
-        raise Blocked(message, hint=f"Make it {wanted} yourself, or give the output's column a new name.")
+        by_hand = "Drop that column and run again" if change.reshape else f"Make it {wanted} yourself"
+        raise Blocked(message, hint=f"{by_hand}, or give the output's column a new name.")
 
     def explain(error: StatementError) -> Blocked | None:
         hint = "If a view or an index is in the way, drop it, run again, and make it anew."
