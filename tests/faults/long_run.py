@@ -22,6 +22,7 @@ from loadstone.testing.deliveries import APPEND, MERGE, NEW_FILES, define, deliv
 from loadstone.testing.project import FAILED
 
 KILLS, RACES, RACERS, RESTARTS = 200, 50, 4, 5
+STAGED = "steps/transform.json"
 OTHER_OUTPUTS = f"""latest: {{sql: from s, {MERGE}}}
 total: {{warehouse_sql: 'select count(*) as row_count, sum(n) as n from t'}}"""
 
@@ -62,26 +63,74 @@ class Shop:
         assert self.loaded() == self.delivered
 
 
+def kill_after(shop, wait):
+    """Whether the run had committed when it was killed. None if it had ended."""
+    shop.deliver()
+    run = shop.project.start("run", "p")
+    wait(run)
+    run.kill()
+    run.communicate()
+    behind = shop.delivered - shop.loaded()
+    assert behind in (0, 1)
+    assert run.returncode in (0, -9)
+    shop.finish()
+    return not behind if run.returncode else None
+
+
 def test_kills_at_random_moments(either_project):
     shop, chance, outcomes = Shop(either_project, 5_000), random.Random(1), Counter()
-    while outcomes.total() < KILLS:
+    while outcomes[True] + outcomes[False] < KILLS // 2:
         if shop.delivered % 20 == 0:
             shop.deliver()
             began = time.monotonic()
             either_project.spawn("run", "p")
             whole = time.monotonic() - began
-        shop.deliver()
-        run = either_project.start("run", "p")
-        time.sleep(whole * chance.uniform(0.3, 1))  # before that, Python is still importing
-        run.kill()
-        run.communicate()
-        behind = shop.delivered - shop.loaded()
-        assert behind in (0, 1)
-        if run.returncode:
-            assert run.returncode == -9
-            outcomes["before the commit" if behind else "after the commit"] += 1
-        shop.finish()
-    print(f"\nkilled: {dict(outcomes)}")
+        pause = whole * chance.uniform(0.3, 1)  # before that, Python is still importing
+        outcomes[kill_after(shop, lambda _, pause=pause: time.sleep(pause))] += 1
+    print(f"\nkilled at random: {outcomes[False]} before the commit, {outcomes[True]} after it")
+
+
+def test_kills_at_the_commit(either_project):
+    """Each kill comes a little later than the last if that was before the commit, and else a little earlier."""
+    shop, outcomes, delay = Shop(either_project, 5_000), Counter(), 0.05
+    shop.deliver()
+    shop.finish()
+    runs = either_project.root / ".loadstone/store/p/runs"
+
+    def wait(run):
+        before = max(runs.iterdir())
+        while run.poll() is None and not (before < (last := max(runs.iterdir())) and (last / STAGED).exists()):
+            time.sleep(0.001)
+        time.sleep(delay)
+
+    while outcomes[True] + outcomes[False] < KILLS // 2:
+        committed = kill_after(shop, wait)
+        outcomes[committed] += 1
+        delay *= 1.1 if committed is False else 0.9
+    print(f"\nkilled at the commit: {outcomes[False]} before it, {outcomes[True]} after it")
+    assert min(outcomes[True], outcomes[False]) > KILLS // 8
+
+
+def test_pipelines_race_beside_one_that_reads_them_all(postgres_project):
+    """Each pipeline loads two tables with the same rows, so a reader that did not wait could see them differ."""
+    project, names = postgres_project, [f"p{number}" for number in range(RACERS - 1)]
+    for name in names:
+        twin = f"twin: {{sql: from s, {APPEND}, table: {name}_twin}}"
+        define(project, NEW_FILES, f"{APPEND}, table: {name}", more=twin, name=name)
+    counts = " + ".join(f"(select count(*) from {name})" for name in names)
+    twins = " + ".join(f"(select count(*) from {name}_twin)" for name in names)
+    differing = "select * from second where n <> (select n from first)"
+    project.pipeline(
+        f"""outputs:
+          first: {{warehouse_sql: 'select {counts} as n from pg_sleep(0.05)'}}
+          second: {{warehouse_sql: 'select {twins} as n', checks: {{same: {differing}}}}}""",
+        "mart",
+    )
+    for number in range(1, RACES + 1):
+        deliver(project, f"in/{number}.csv", *(f"{row},2026-03-01,{number}" for row in range(1000)))
+        runs = [project.start("run", name) for name in (*names, *(["mart"] if number > 1 else []))]
+        assert [(run.communicate()[1], run.returncode) for run in runs] == [("", 0)] * len(runs)
+        assert project.rows("(select 1) as one", counts, twins) == [(str(1000 * number * len(names)),) * 2]
 
 
 def test_racing_runs(either_project):
