@@ -45,8 +45,6 @@ class Position(Stored):
     kind: Literal["number", "time"]
     value: str
     """A time is written in ISO 8601."""
-    recipe: str | None = None
-    """In the ledger: that of the table, when its rows up to here were loaded."""
 
     @property
     def order(self) -> Decimal:
@@ -98,7 +96,7 @@ class SourceReport(Stored):
     skipped: str | None = None
     """Why there was nothing to read."""
     since: Position | None = None
-    """Where its cursor stood."""
+    """Where its cursor started. None if everything was read."""
     parts: list[PartReport] = []
     reasons: list[RejectGroup] = []
     """The commonest reasons first."""

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from loadstone.errors import Invalid
-from loadstone.records import Position, Stored
+from loadstone.ledger.bookmark import Bookmark
+from loadstone.records import Stored
 from loadstone.spec.outputs import Mode
 from loadstone.spec.reach import Feed
 from loadstone.windows import Window
@@ -81,7 +82,7 @@ class Head(Stored):
     """Its recipe when the ledger began to keep recipes."""
     latest_by_spelling: str | None = None
     """If `latest_by` is text, how its values are spelt."""
-    position: Position | None = None
+    position: Bookmark | None = None
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""
     query: str | None = None

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
 from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import Origin
 from loadstone.ports.publishing import Change, TargetState
-from loadstone.records import Position
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow
@@ -46,7 +46,7 @@ class Load:
     """The finished file, from the folder of the pipeline's runs."""
     produced: int = 0
     intake: Intake = field(default_factory=Intake)
-    position: Position | None = None
+    position: Bookmark | None = None
     is_redone: bool = False
     consent: Consent = Consent()
     counts: Mapping[str, int] = field(default_factory=dict)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.modes.targets import Target
-from loadstone.records import Position, Stored
+from loadstone.records import Stored
 from loadstone.rows import engine
 from loadstone.rows.checks import SAMPLE_ROWS
 from loadstone.rows.relation import Fetch, Relation
@@ -27,7 +28,7 @@ class Staged(Stored):
     """For new files: how many rows each brings, by its id."""
     latest_by_spelling: str | None = None
     intake: Intake | None = None
-    position: Position | None = None
+    position: Bookmark | None = None
     file: str | None = None
     """For a file output, the finished file in the run's folder."""
 

@@ -1,13 +1,14 @@
 """The seam for sources: a `Source` lists its `Part`s, and each gives its rows to the contract in `Chunk`s."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from loadstone.errors import Problem
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.records import Position
 from loadstone.spec.project import Project
 from loadstone.spec.source import BaseSource
@@ -80,7 +81,11 @@ class Reading:
     scratch: Path
     """A folder that lasts as long as the step."""
     since: Position | None = None
-    """Where a cursor stands."""
+    """Where a cursor stands. None if everything is to be read."""
+    bookmarks: Mapping[str, Bookmark] = field(default_factory=dict)
+    """What the ledger keeps of the cursor, for each output whose rows are to stay."""
+    adopt: bool = False
+    """Whether those rows may stay even if they came from another database."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,15 @@ class Source(ABC, Generic[Spec]):
     def position(self) -> Position | None:
         """Where the cursor stands, once all parts were read."""
         return None
+
+    def bookmark(self) -> Bookmark | None:
+        """For a source that has the ledger keep more than its position."""
+        position = self.position()
+        return Bookmark(**position.model_dump()) if position else None
+
+    def started_at(self) -> Position | None:
+        """For a source that may go further back than it was asked to."""
+        return self.reading.since
 
     def presence(self) -> Presence:
         """Asked only of a source that has a `longest_wait`."""

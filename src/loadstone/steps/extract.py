@@ -21,7 +21,7 @@ from loadstone.sources.files.spec import FileSource
 from loadstone.spec.reach import Feed
 from loadstone.spec.source import BaseSource
 from loadstone.steps.empty_source import no_rows
-from loadstone.steps.positions import starting_position
+from loadstone.steps.positions import starting_point
 from loadstone.steps.stand_ins import refusing_rejects, stand_in_of
 from loadstone.workspace.manifests import Begun, Extracted, Request, extract_step
 from loadstone.workspace.run import Attempt, M, Run
@@ -52,18 +52,16 @@ def read_whole(attempt: Attempt[Extracted], name: str) -> None:
         parts = refusing_rejects(attempt.run.job, name, parts)
     report = stage(attempt, opened, parts).report
     conclude(attempt, name, report, digests)
-    report.since = opened.reading.since
-    attempt.manifest.position = opened.source.position()
+    report.since = opened.source.started_at()
+    attempt.manifest.position = opened.source.bookmark()
 
 
 def open_for(attempt: Attempt[M], name: str) -> Opened:
     (_, request), run = attempt.begun(), attempt.run
     spec = source_spec(run, name, request)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
-    since = starting_position(attempt, name)
-    if earlier and since and not (earlier.since and since.order < earlier.since.order):
-        since = earlier.since  # only ever further back, or a table that lags would skip rows
-    reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since)
+    since, bookmarks = starting_point(attempt, name, earlier)
+    reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since, bookmarks, request.adopt)
     return Opened(spec, reading, open_source(spec, reading), earlier)
 
 

@@ -1,19 +1,32 @@
-"""Where a source's cursor starts, by the positions that the ledger holds for its tables. For `extract`."""
+"""Where a source's cursor starts, by the bookmarks that the ledger holds for its tables. For `extract`."""
 
-from loadstone.records import Position
+from loadstone.ledger.bookmark import Bookmark
+from loadstone.records import Position, SourceReport
 from loadstone.workspace.run import Attempt, M
 
 
-def starting_position(attempt: Attempt[M], source: str) -> Position | None:
-    """Tables can stand at different positions. All get the rows from the least one, as merging twice does no harm."""
+def starting_point(
+    attempt: Attempt[M], source: str, redone: SourceReport | None
+) -> tuple[Position | None, dict[str, Bookmark]]:
+    """The position to read from, and each output's bookmark.
+
+    Tables can stand at different positions. All get the rows from the least one, as merging twice does no harm.
+    """
     (begun, request), job = attempt.begun(), attempt.run.job
     column = job.pipeline.sources[source].cursor_column
     if not column or request.full_refresh or source in request.files:
-        return None
+        return None, {}
     heads = {name: entry.head for name, entry in begun.ledger.items() if source in job.flows[name].sources}
     held = {name: head.position for name, head in heads.items() if head and head.position}
     if edited := [name for name, it in held.items() if it.recipe not in (None, begun.recipes.get(name))]:
-        attempt.warn(f"All of `{source}` is read again, as the pipeline was edited since `{edited[0]}` was loaded.")
-        return None
-    usable = [position for position in held.values() if position.column == column]
-    return min(usable, key=lambda position: position.order) if usable and len(usable) == len(heads) else None
+        attempt.warn(
+            f"All of `{source}` is read again, as the pipeline was edited since `{edited[0]}` was loaded. "
+            "Rows that no longer come stay until --full-refresh."
+        )
+        return None, held
+    wanted = [held[name].position if name in held else None for name in heads]
+    wanted += [redone.since] if redone else []  # only ever further back, or a table that lags would skip rows
+    usable = [position for position in wanted if position and position.column == column]
+    if len(usable) < len(wanted) or len({position.kind for position in usable}) != 1:
+        return None, held
+    return min(usable, key=lambda position: position.order), held

@@ -6,11 +6,12 @@ from pydantic import Field
 
 from loadstone.errors import Problem
 from loadstone.ledger import Entry, StandIn
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.modes.base import Consent
 from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Evidence
-from loadstone.records import OutputReport, Position, SourceReport, Stored
+from loadstone.records import OutputReport, SourceReport, Stored
 from loadstone.rows.relation import Relation
 from loadstone.windows import Window
 
@@ -87,7 +88,7 @@ class Extracted(Manifest):
     rows: Relation | None = None
     intakes: dict[str, Intake] = {}
     """The files that each output needs of an `only_new` source."""
-    position: Position | None = None
+    position: Bookmark | None = None
     stand_in: StandIn | None = None
 
 

@@ -1,20 +1,26 @@
-"""A cursor: which rows to read again, and how far this run has come."""
+"""A cursor's column: how its values are ordered, how far they reach, and which rows lie beyond a position."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from loadstone.errors import Invalid, counted, suggest
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.ports.reading import Reading
 from loadstone.records import Position
 from loadstone.sources.query.session import INSTANT, TEXT, Columns, ReadSession
 from loadstone.sources.query.spec import QuerySource
 
 Value = Decimal | datetime
+Kind = Literal["number", "time"]
+_TOP_ROWS = 1000
 _DEFAULT_LOOKBACK = timedelta(minutes=10)
 _AROUND_A_CHANGE = timedelta(hours=2)
 _NUMBER = re.compile(r"\s*[-+]?\d+(\.\d*)?([eE][-+]?\d{1,3})?\s*")
@@ -36,6 +42,10 @@ def seconds(moment: datetime, zone: ZoneInfo) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
 
 
+def _kind_of(value: Value) -> Kind:
+    return "time" if isinstance(value, datetime) else "number"
+
+
 class Cursor:
     """The database picks the rows of a column of numbers or times. Text sorts otherwise, so it is judged here."""
 
@@ -47,7 +57,7 @@ class Cursor:
         if not self._column:
             raise Invalid(f"`cursor` names `{self._name}`, which the query lacks.", hint=suggest(self._name, columns))
         self._type = columns[self._column]
-        self._kind = (
+        self._kind: Kind | None = (
             "number" if _NUMBER_TYPE.fullmatch(self._type) else "time" if _TIME_TYPE.fullmatch(self._type) else None
         )
         if self._kind is None and self._type != TEXT:
@@ -55,47 +65,83 @@ class Cursor:
             raise Invalid(message, hint="Make `cursor` a column of times or numbers.")
         self._now = datetime.now(UTC)
         self._greatest: Value | None = None
-        self._unordered = 0
-        since = reading.since
-        if since and since.kind == (self._kind or since.kind):
-            self._kind = since.kind
-            self._greatest = Decimal(since.value) if since.kind == "number" else datetime.fromisoformat(since.value)
+        self._start: Value | None = None
         self._check_lookback()
-        self._start = None if self._greatest is None else self._looked_back(self._greatest)
+
+    def find_greatest(self, sql: str, session: ReadSession) -> None:
+        """Asks the database for the greatest value that is not in the future."""
+        column, since = session.quote(self._column), self._reading.since
+        values, only = f"select {column} from ({sql}) as q where {column} is not null", {self._column: self._type}
+        if self._type == TEXT:
+            self._survey_text(session.rows(values, only))
+        else:
+            near = values
+            if since and since.kind == self._kind:
+                near += f" and {self._condition(self._looked_back(self._value(since.value)), session)}"
+            # The first answers, unless many rows are dated in the future or the values have fallen.
+            for query in dict.fromkeys([f"{near} order by {column} desc limit {_TOP_ROWS}", near, values]):
+                for rows in session.rows(query, only):
+                    self._advance(rows[self._column])
+                if self._greatest is not None:
+                    break
+        self._check_lookback()
+
+    def bookmark(self) -> Bookmark:
+        """At the greatest value."""
+        if (greatest := self._greatest) is None:
+            return Bookmark(column=self._name)
+        value = greatest.isoformat() if isinstance(greatest, datetime) else format(greatest, "f")
+        return Bookmark(column=self._name, kind=self._kind, value=value)
+
+    def order(self, value: str) -> Decimal | float:
+        """Sorts the values of positions."""
+        return self._order(self._value(value))
+
+    def start_at(self, position: Position | None) -> None:
+        self._start = self._looked_back(self._value(position.value)) if position else None
 
     def narrowed(self, sql: str, session: ReadSession) -> str:
-        start: Value | date | None = self._start
-        if start is None or self._type == TEXT:
+        if self._start is None or self._type == TEXT:
             return sql
+        column = session.quote(self._column)
+        return f"select * from ({sql}) as q where {self._condition(self._start, session)} or {column} is null\n"
+
+    def wanted(self, rows: pa.Table) -> pa.Table:
+        """Of the rows that the narrowed query gives, those that this run reads."""
+        if self._start is None or self._type != TEXT:
+            return rows
+        start = self._order(self._start)
+        values = (self._parsed(text) if text else None for text in rows[self._column].to_pylist())
+        keep = [it is None or _kind_of(it) != self._kind or self._order(it) >= start for it in values]
+        return rows.filter(pa.array(keep, pa.bool_()))
+
+    def _condition(self, start: Value | date, session: ReadSession) -> str:
         if isinstance(start, datetime) and self._type != INSTANT:
             clock = (start.astimezone(self._zone) if start.tzinfo else start).replace(tzinfo=None)
             start = clock.date() if self._type == "DATE" else clock
-        column = session.quote(self._column)
-        return f"select * from ({sql}) as q where {column} >= {session.literal(start)} or {column} is null\n"
+        return f"{session.quote(self._column)} >= {session.literal(start)}"
 
-    def follow(self, rows: pa.Table) -> pa.Table:
-        """The rows that this run reads, having noted how far they reach."""
-        values = rows[self._column]
-        if self._type == TEXT:
-            return rows.filter(pa.array([self._is_wanted(text) for text in values.to_pylist()], pa.bool_()))
-        for text in self._candidates(values):
-            value = self._parsed(text)
-            if value is not None and self._advance(value):
-                break
-        return rows
-
-    def position(self) -> Position | None:
-        self._check_lookback()
-        if self._unordered:
+    def _survey_text(self, tables: Iterable[pa.Table]) -> None:
+        """Text holds the kind of value that the position has, or else that of its first."""
+        counts: Counter[Kind | None] = Counter()
+        greatest: dict[Kind | None, Value] = {}
+        for rows in tables:
+            for text, count in Counter(filter(None, rows[self._column].to_pylist())).items():
+                value = self._parsed(text)
+                kind = None if value is None else _kind_of(value)
+                counts[kind] += count
+                if value is None or (kind in greatest and self._order(value) <= self._order(greatest[kind])):
+                    continue
+                if not self._is_ahead(value):
+                    greatest[kind] = value
+        since = self._reading.since
+        self._kind = since.kind if since and since.kind in counts else next(filter(None, counts), None)
+        self._greatest = greatest.get(self._kind)
+        if unordered := counts.total() - (counts[self._kind] if self._kind else 0):
             self._reading.run.warn(
-                f"In {counted(self._unordered, 'row')} of `{self._reading.name}`, `{self._name}` is no "
+                f"In {counted(unordered, 'row')} of `{self._reading.name}`, `{self._name}` is no "
                 f"{'number' if self._kind == 'number' else 'ISO 8601 time'}, so every run reads them again."
             )
-        if isinstance(self._greatest, datetime):
-            return Position(column=self._name, kind="time", value=self._greatest.isoformat())
-        if self._greatest is None:
-            return None
-        return Position(column=self._name, kind="number", value=format(self._greatest, "f"))
 
     def _candidates(self, values: pa.ChunkedArray) -> list[str]:
         """A batch's values as text, the greatest first."""
@@ -124,25 +170,15 @@ class Cursor:
         moment = iso_time(text)
         return moment.replace(tzinfo=UTC) if moment and self._type == INSTANT else moment
 
-    def _is_wanted(self, text: str | None) -> bool:
-        if not text:
-            return True
-        value = self._parsed(text)
-        kind = "time" if isinstance(value, datetime) else "number"
-        if value is not None and self._kind is None:
-            self._kind = kind
-        if value is None or kind != self._kind:
-            self._unordered += 1
-            return True
-        self._advance(value)
-        return self._start is None or self._order(value) >= self._order(self._start)
+    def _value(self, stored: str) -> Value:
+        return Decimal(stored) if self._kind == "number" else datetime.fromisoformat(stored)
 
-    def _advance(self, value: Value) -> bool:
-        if self._is_ahead(value):
-            return False
-        if self._greatest is None or self._order(value) > self._order(self._greatest):
-            self._greatest = value
-        return True
+    def _advance(self, values: pa.ChunkedArray) -> None:
+        for value in map(self._parsed, self._candidates(values)):
+            if value is not None and not self._is_ahead(value):
+                if self._greatest is None or self._order(value) > self._order(self._greatest):
+                    self._greatest = value
+                return
 
     def _is_ahead(self, value: Value) -> bool:
         """A row dated in the future must not move the position past the rows that are still to come."""

@@ -10,9 +10,11 @@ import pyarrow as pa
 from loadstone import sqltext
 from loadstone.connections import Connection
 from loadstone.databases.duckdb import connect
+from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.rows import engine
-from loadstone.sources.query.session import TEXT, Columns, existing_file, query_failed
+from loadstone.sources.query.identity import in_file
+from loadstone.sources.query.session import TEXT, Columns, ReadSession, existing_file, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
 
@@ -35,15 +37,16 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["DuckDB"]
     try:
         with connect(file, window.timezone, read_only=True) as session:
             session.execute("begin")
-            yield DuckDB(session, window)
+            yield DuckDB(session, window, in_file(file, reading.project.root))
     except duckdb.Error as error:
         raise query_failed(connection.id, engine.cause(error)) from None
 
 
 @dataclass
-class DuckDB:
+class DuckDB(ReadSession):
     session: engine.Session
     window: Window
+    file: Database
     literal = staticmethod(literal)
     quote = staticmethod(quote)
 
@@ -69,3 +72,6 @@ class DuckDB:
             raise duckdb.Error(str(error)) from error
         if empty:
             yield batches.schema.empty_table()
+
+    def database(self) -> Database:
+        return self.file

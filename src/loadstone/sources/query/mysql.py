@@ -14,8 +14,10 @@ from loadstone.connections import Connection
 from loadstone.databases.mysql import connect
 from loadstone.errors import Failed
 from loadstone.extras import require
+from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.session import BATCH_ROWS, INSTANT, TEXT, Columns, decimal, query_failed
+from loadstone.sources.query.identity import on_server
+from loadstone.sources.query.session import BATCH_ROWS, INSTANT, TEXT, Columns, ReadSession, decimal, query_failed
 from loadstone.sqltext import Scalar
 from loadstone.windows import Window
 
@@ -23,7 +25,9 @@ pymysql = require("pymysql", "mysql")
 _FIELD = pymysql.constants.FIELD_TYPE
 _BINARY_CHARSET = 63
 _UNSIGNED_FLAG = 32
+_UNKNOWN_VARIABLE = 1193
 _UNKNOWN_TIME_ZONE = 1298
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INTEGERS = {
     _FIELD.TINY: "TINYINT",
     _FIELD.SHORT: "SMALLINT",
@@ -62,7 +66,7 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["MySql"]:
             raise query_failed(connection.id, error.args[-1]) from None
 
 
-class MySql:
+class MySql(ReadSession):
     def __init__(self, session: Any, window: Window) -> None:
         self._session, self._window = session, window
         self._zone = self._set_zone()
@@ -105,6 +109,26 @@ class MySql:
         finally:
             # Or PyMySQL would read an abandoned result to its end, on a closed connection.
             cursor._result.unbuffered_active = False
+
+    def database(self) -> Database:
+        """Each replica has an id of its own, but its GTIDs name the servers that it has followed.
+
+        Without GTIDs, only the address stays the same in a failover.
+        """
+        session = self._session
+        address = session.unix_socket or f"{session.host}:{session.port}"
+        uuids = _UUID.findall(f"{self._variable('server_uuid')} {self._variable('gtid_executed')}".lower())
+        (name,) = self._execute("select database()").fetchone()
+        return on_server(name, address, filter(None, [address, self._variable("server_uid"), *uuids]))
+
+    def _variable(self, name: str) -> str:
+        """Empty if this kind of server has none such."""
+        try:
+            return self._execute(f"select @@global.{name}").fetchone()[0] or ""
+        except pymysql.Error as error:
+            if error.args[0] != _UNKNOWN_VARIABLE:
+                raise
+            return ""
 
     @property
     def _local(self) -> ZoneInfo:

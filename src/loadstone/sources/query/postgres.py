@@ -1,7 +1,7 @@
 """PostgreSQL. Rows come by COPY, and Arrow splits them."""
 
 import selectors
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,11 @@ from loadstone import sqltext
 from loadstone.connections import Connection
 from loadstone.databases.postgres import begin, connect
 from loadstone.errors import Failed
+from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.session import ANY_DECIMAL, INSTANT, TEXT, Columns, decimal, query_failed
+from loadstone.sources.query import postgres_activity
+from loadstone.sources.query.pending import OpenTransactions
+from loadstone.sources.query.session import ANY_DECIMAL, INSTANT, TEXT, Columns, ReadSession, decimal, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
 
@@ -62,15 +65,19 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["Postgres
     try:
         with closing(connect(connection)) as session, selectors.DefaultSelector() as incoming:
             incoming.register(session.fileno(), selectors.EVENT_READ)
-            session.execute(begin(window.timezone, read_only=True))
+            session.execute(_begin(window))
             yield Postgres(session, incoming, window)
     except psycopg.Error as error:
         said = " ".join(filter(None, (error.diag.message_primary or str(error), error.diag.message_hint)))
         raise query_failed(connection.id, said) from None
 
 
+def _begin(window: Window) -> str:
+    return f"{begin(window.timezone, read_only=True)}; {postgres_activity.SIGN_AS_READER}"
+
+
 @dataclass
-class Postgres:
+class Postgres(ReadSession):
     session: psycopg.Connection[Any]
     incoming: selectors.BaseSelector
     window: Window
@@ -102,8 +109,18 @@ class Postgres:
             count += table.num_rows
             yield table
         sent = self._result(pq.ExecStatus.COMMAND_OK).command_tuples
+        self._next_result()  # until it has given None, libpq takes no other statement
         if count != sent:
             raise Failed(f"PostgreSQL sent {sent:,} rows, but {count:,} were read.")
+
+    def database(self) -> Database:
+        return postgres_activity.database(self.session)
+
+    def settle(self, known: Set[str]) -> OpenTransactions | None:
+        found = postgres_activity.open_transactions(self.session, known)
+        # In one message, so that a pooler keeps to the same server.
+        self.session.execute(f"commit; {_begin(self.window)}")
+        return found
 
     def _copy(self, statement: str) -> Iterator[bytearray]:
         """Whole rows after one line to skip. libpq is asked directly: psycopg's `copy` costs much more for each row."""
@@ -124,15 +141,18 @@ class Postgres:
             self._receive()
 
     def _result(self, wanted: pq.ExecStatus) -> pq.abc.PGresult:
-        link = self.session.pgconn
-        while link.flush() or link.is_busy():
-            self._receive()
-        result = link.get_result()
+        result = self._next_result()
         if result is None:
             raise psycopg.OperationalError("the server gave no answer")
         if result.status != wanted:
             raise psycopg.errors.error_from_result(result)
         return result
+
+    def _next_result(self) -> pq.abc.PGresult | None:
+        link = self.session.pgconn
+        while link.flush() or link.is_busy():
+            self._receive()
+        return link.get_result()
 
     def _receive(self) -> None:
         """Waits in Python, where a signal or a task's timeout can interrupt."""

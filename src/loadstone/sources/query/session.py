@@ -1,6 +1,6 @@
 """What each database gives to a query source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Protocol
 
@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed
+from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
+from loadstone.sources.query.pending import OpenTransactions
 from loadstone.sqltext import Scalar
 
 Columns = dict[str, str]
@@ -35,6 +37,19 @@ class ReadSession(Protocol):
 
     def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
         """At least one table. A column has its type or is text: bytes in hexadecimal, an instant as UTC's clock."""
+
+    def database(self) -> Database: ...
+
+    def declared(self, columns: Columns) -> Columns:
+        """The columns that were last described, with types that do not depend on their values."""
+        return columns
+
+    def settle(self, known: Set[str]) -> OpenTransactions | None:
+        """The transactions that may yet commit rows behind those seen so far. Later reads see all that have ended.
+
+        `known` are those that have outlasted an earlier run. Gives None if the server should tell, and does not.
+        """
+        return OpenTransactions()
 
 
 def decimal(precision: int, scale: int) -> str:

@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from importlib import import_module
 
 from loadstone.databases import DATABASES
 from loadstone.errors import Invalid
+from loadstone.ledger.bookmark import Bookmark
 from loadstone.ports.reading import Chunk, Part, Reading, Source
 from loadstone.records import Position
 from loadstone.sources.query.cursor import Cursor
 from loadstone.sources.query.exact import exact_chunks
+from loadstone.sources.query.identity import adopted_output
+from loadstone.sources.query.resuming import Resumption, resume
 from loadstone.sources.query.session import Columns, ReadSession
 from loadstone.sources.query.spec import QuerySource
 
@@ -23,13 +27,16 @@ def describe_table(connection: str, table: str, reading: Reading) -> tuple[str, 
 
 
 class QueryReader(Source[QuerySource]):
-    _position: Position | None = None
+    _resumed: Resumption | None = None
 
     def parts(self) -> list[Part]:
         return [Part(f"the query on {self.spec.connection}", self._chunks)]
 
-    def position(self) -> Position | None:
-        return self._position or self.reading.since
+    def started_at(self) -> Position | None:
+        return self._resumed.start if self._resumed else None
+
+    def bookmark(self) -> Bookmark | None:
+        return self._resumed.bookmark if self._resumed else None
 
     def probe(self) -> str:
         """Has the database plan the query, and reads no row."""
@@ -41,17 +48,36 @@ class QueryReader(Source[QuerySource]):
         return "it answers"
 
     def _chunks(self) -> Iterator[Chunk]:
-        spec, reading = self.spec, self.reading
-        with _session_on(spec.connection, reading) as session:
+        spec = self.spec
+        with _session_on(spec.connection, self.reading) as session:
+            if spec.cursor:
+                yield from self._changed_rows(session)
+                return
             sql = session.bound(spec.query)
             columns = _columns(session, sql, spec.connection)
-            if not spec.cursor:
-                yield from exact_chunks(session.rows(sql, columns), columns, under_contract=bool(spec.columns))
-                return
-            cursor = Cursor(spec, reading, columns)
-            rows = map(cursor.follow, session.rows(cursor.narrowed(sql, session), columns))
-            yield from exact_chunks(rows, columns, under_contract=bool(spec.columns))
-            self._position = cursor.position()
+            yield from exact_chunks(session.rows(sql, columns), columns, under_contract=bool(spec.columns))
+
+    def _changed_rows(self, session: ReadSession) -> Iterator[Chunk]:
+        spec, reading, database = self.spec, self.reading, session.database()
+        if adopted := adopted_output(database, spec.connection, reading):
+            reading = replace(reading, since=None)
+        sql = session.bound(spec.query)
+        columns = _columns(session, sql, spec.connection)
+        cursor = Cursor(spec, reading, columns)
+        cursor.find_greatest(sql, session)
+        self._resumed = resume(cursor, session, reading, database, session.declared(columns))
+        cursor.start_at(self._resumed.start)
+        why = f"`{adopted}` was loaded from another database" if adopted else self._resumed.why_everything
+        rows = map(cursor.wanted, session.rows(cursor.narrowed(sql, session), columns))
+        for chunk in exact_chunks(rows, columns, under_contract=bool(spec.columns)):
+            # An empty source commits nothing, so it would get the warning on every run.
+            if why and chunk.rows.num_rows:
+                reading.run.warn(
+                    f"All of `{reading.name}` is read again, as {why}. "
+                    "Rows that no longer come stay until --full-refresh."
+                )
+                why = None
+            yield chunk
 
 
 def _session_on(name: str, reading: Reading) -> AbstractContextManager[ReadSession]:

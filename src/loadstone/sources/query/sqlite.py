@@ -15,9 +15,11 @@ import pyarrow as pa
 from loadstone import sqltext
 from loadstone.connections import Connection
 from loadstone.databases.sqlite import connect
+from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.cursor import iso_time, seconds
-from loadstone.sources.query.session import BATCH_ROWS, TEXT, Columns, existing_file, query_failed
+from loadstone.sources.query.identity import in_file
+from loadstone.sources.query.session import BATCH_ROWS, TEXT, Columns, ReadSession, existing_file, query_failed
 from loadstone.sqltext import Scalar, quote
 from loadstone.windows import Window
 
@@ -44,15 +46,16 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["Sqlite"]
         with closing(connect(file)) as session:
             session.create_collation("by_time", by_time)
             session.execute("begin")
-            yield Sqlite(session, reading.run.window)
+            yield Sqlite(session, reading.run.window, in_file(file, reading.project.root))
     except sqlite3.Error as error:
         raise query_failed(connection.id, error) from None
 
 
 @dataclass
-class Sqlite:
+class Sqlite(ReadSession):
     session: sqlite3.Connection
     window: Window
+    file: Database
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
@@ -86,6 +89,12 @@ class Sqlite:
             values = zip(zip(*rows, strict=True), columns.values(), strict=True)
             yield pa.table([_texts(each) if kind == TEXT else each for each, kind in values], schema=schema)
             rows = cursor.fetchmany(BATCH_ROWS)
+
+    def database(self) -> Database:
+        return self.file
+
+    def declared(self, columns: Columns) -> Columns:
+        return dict(self.session.execute("select name, upper(type) from pragma_table_info('loadstone_query')"))
 
 
 def _kind(declared: str, classes: str | None) -> str:
