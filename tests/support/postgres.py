@@ -35,7 +35,7 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' {self._options}"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c max_prepared_transactions=4 {self._options}"
         self._call("pg_ctl", "-l", self.folder / "log", "-o", options, "-w", "start")
 
     def stop(self):
@@ -52,6 +52,22 @@ class PostgresServer:
             yield self.url(name)
         finally:
             execute(self.url(), f"drop database {name} with (force)")
+
+    @contextmanager
+    def standby(self):
+        """A server that follows this one."""
+        copy = PostgresServer()
+        try:
+            if self._user:
+                shutil.chown(copy.folder, self._user)
+            copy._call("pg_basebackup", "-d", self.url(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+            copy.start()
+            try:
+                yield copy
+            finally:
+                copy.stop()
+        finally:
+            shutil.rmtree(copy.folder)
 
     def _call(self, program, *arguments):
         command = [self._programs / program, "-D", self.folder, *arguments]

@@ -15,13 +15,14 @@ class Shop:
     execute: Callable
     clock: str = "timestamp"
     instant: str = "timestamptz"
+    url: str = ""
 
 
 @pytest.fixture
 def postgres(project, postgres_server):
     with postgres_server.database() as url:
         project.connect("shop", url)
-        yield Shop(lambda sql: execute(url, f"set timezone = 'UTC'; {sql}"))
+        yield Shop(lambda sql: execute(url, f"set timezone = 'UTC'; {sql}"), url=url)
 
 
 @pytest.fixture
