@@ -86,3 +86,11 @@ def test_a_function_that_fails_publishes_nothing(load, project, body, code, says
     load("return [{'id': 7}]")
     load(body, code=code, says=[says])
     assert project.rows("t", "id") == [("7",)]
+
+
+@pytest.mark.parametrize(("said", "code"), [("", 2), (", windowed: true", 0), (", windowed: false", 0)])
+def test_a_window_that_is_read_in_another_file_must_be_declared(project, said, code):
+    project.write("pipelines/days_client.py", "def get(run):\n    yield {'day': run.window.date}\n")
+    project.write("pipelines/f.py", "import days_client\ndef fetch(run):\n    return days_client.get(run)\n")
+    project.pipeline(f"sources: {{s: {{python: 'f.py:fetch'{said}}}}}\noutputs: {{t: {{sql: from s, mode: replace}}}}")
+    project.run(code=code, says=["`windowed: true`"] if code else [])

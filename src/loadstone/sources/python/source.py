@@ -8,14 +8,28 @@ from typing import Any
 
 import pyarrow as pa
 
-from loadstone.errors import Failed
+from loadstone.errors import Failed, Invalid
 from loadstone.ports.reading import Chunk, Part, Source
 from loadstone.rows.dataframes import arrow_stream
 from loadstone.sources.formats.dicts import chunks_of, records_at
 from loadstone.sources.python.spec import PythonSource
-from loadstone.user_code import calling, try_import
+from loadstone.user_code import RunContext, calling, try_import
 
 _CHUNK_ROWS = 65_536
+
+
+class _WatchedRun(RunContext):
+    """`lint` reads only a function's own file. This notices when code elsewhere reads the window."""
+
+    looks_at_window = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "window":
+            vars(self)["looks_at_window"] = True
+        return super().__getattribute__(name)
+
+    def __repr__(self) -> str:
+        return f"the run {self.id} of {self.pipeline}"
 
 
 class FunctionReader(Source[PythonSource]):
@@ -28,8 +42,18 @@ class FunctionReader(Source[PythonSource]):
         return try_import(self.reading.project, self.spec.python)
 
     def _chunks(self) -> Iterator[Chunk]:
+        run = _WatchedRun(**vars(self.reading.run))
+        yield from self._called_with(run)
+        if run.looks_at_window and self.spec.windowed is None:
+            raise Invalid(
+                f"{self.spec.python} reads `run.window` by way of other code, so it may give only that window's rows.",
+                hint="If it does, set `windowed: true`. If it gives all rows, set `windowed: false`.",
+                where=f"source {self.reading.name}",
+            )
+
+    def _called_with(self, run: RunContext) -> Iterator[Chunk]:
         with calling(self.reading.project, self.spec.python) as function:
-            result = function(*([self.reading.run] if inspect.signature(function).parameters else []))
+            result = function(*([run] if inspect.signature(function).parameters else []))
             line = 1
             for is_table, items in groupby(self._items(result), lambda item: isinstance(item, pa.RecordBatchReader)):
                 for chunk in _table_chunks(items, line) if is_table else chunks_of(items, line):

@@ -21,9 +21,8 @@ class PythonSource(BaseSource):
     function_keys: ClassVar[tuple[str, ...]] = ("python",)
 
     def with_code_known(self, folder: Path) -> Self:
-        if self.windowed is not None:
-            return self
-        return self.model_copy(update={"windowed": functions.reads_window(folder, self.python)})
+        is_seen_to_be = self.windowed is None and functions.reads_window(folder, self.python)
+        return self.model_copy(update={"windowed": True}) if is_seen_to_be else self
 
     @property
     def feed(self) -> Feed:
