@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from loadstone.errors import Blocked, Problem, counted
-from loadstone.ledger import Delivery, StandIn
+from loadstone.ledger import Delivery, Entry, StandIn
+from loadstone.modes.targets import Target
 from loadstone.report.history import History
 from loadstone.report.holdings import stale_deliveries
 from loadstone.spec import templates
@@ -12,21 +13,26 @@ from loadstone.spec.outputs import Kind
 from loadstone.windows import Window, joined
 from loadstone.workspace.manifests import Request
 from loadstone.workspace.run import Run
-from loadstone.workspace.workspace import Workspace
+from loadstone.workspace.workspace import Outlet, Workspace
+
+_Sourced = tuple[Delivery, frozenset[str]]
+"""A delivery, and the sources that its target reads. It says nothing about the stand-ins of the others."""
 
 
 def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -> list[Request]:
     """One for every window that the tables hold, and for the chosen ones. A table is never refilled by half."""
     calendar, tables = workspace.job.calendar, workspace.tables
     held: list[Window] = []
-    deliveries: list[Delivery] = []
+    deliveries: list[_Sourced] = []
     states = tables.survey(adopting=asked.adopt) if tables else {}
     for target in tables.targets.values() if tables else ():
         entry = target.known(states[target.name])
-        deliveries += entry.deliveries.values()
+        deliveries += _sourced(target, entry)
         held += [each.window for each in entry.deliveries.values() if target.leader.keeps_each_window]
         if entry.head and entry.head.batches and target.leader.reach.delivers_windows:
             held.append(entry.head.window)
+    if workspace.file_outputs:  # a window's files are written again too
+        deliveries += [it for it in _all_of(workspace.file_outputs) if not it[0].path]
     windows = sorted({*_of_today(workspace, held), *chosen}) or [calendar.latest_closed(datetime.now(UTC))]
     return _requests(workspace, asked.model_copy(update={"full_refresh": True}), windows, deliveries)
 
@@ -34,8 +40,7 @@ def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -
 def to_rebuild(workspace: Workspace, asked: Request, within: Sequence[Window]) -> list[Request]:
     """One for each window with stale deliveries. With `within`, only for those."""
     windows = _of_today(workspace, [each.window for each in _stale(workspace, within)])
-    entries = (state.entry for outlet in workspace.outlets for state in outlet.survey().values())
-    deliveries = [each for entry in entries for each in entry.deliveries.values()]
+    deliveries = [each for outlet in workspace.outlets for each in _all_of(outlet)]
     return _requests(workspace, asked.model_copy(update={"stale": True}), windows, deliveries)
 
 
@@ -72,19 +77,30 @@ def _stale(workspace: Workspace, within: Sequence[Window]) -> list[Delivery]:
     return [it for it in found if not stretches or any(each.overlaps(it.window) for each in stretches)]
 
 
+def _sourced(target: Target, entry: Entry) -> list[_Sourced]:
+    read = frozenset(name for flow in target.flows for name in flow.sources)
+    return [(each, read) for each in entry.deliveries.values()]
+
+
+def _all_of(outlet: Outlet) -> list[_Sourced]:
+    states = outlet.survey()
+    return [each for target in outlet.targets.values() for each in _sourced(target, states[target.name].entry)]
+
+
 def _of_today(workspace: Workspace, windows: Iterable[Window]) -> list[Window]:
     """The closed windows of today's schedule that stand for these."""
     calendar, now = workspace.job.calendar, datetime.now(UTC)
     return sorted({it for window in set(windows) for it in calendar.in_place_of(window) if it.end <= now})
 
 
-def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], held: list[Delivery]) -> list[Request]:
+def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], held: list[_Sourced]) -> list[Request]:
     """A delivery that came by `--source` is read from the same file. A new file that came so gets a run of its own."""
     sources, calendar = workspace.job.pipeline.sources, workspace.job.calendar
     of_window: dict[Window, dict[str, StandIn]] = {window: {} for window in windows}
     new_files: dict[tuple[Window, str, str], None] = {}
-    for delivery in sorted(_with_stand_ins(workspace, held), key=lambda each: each.read_at):
-        stand_ins = {name: it for name, it in delivery.stand_ins.items() if name in sources}
+    completed = zip(_with_stand_ins(workspace, [it for it, _ in held]), (read for _, read in held), strict=True)
+    for delivery, read in sorted(completed, key=lambda each: each[0].read_at):
+        stand_ins = {name: it for name, it in delivery.stand_ins.items() if name in read}
         if delivery.path:
             name = next((it for it in stand_ins if sources[it].reach.delivers_files), None)
             window = calendar.holding(delivery.window.start)
@@ -95,9 +111,9 @@ def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], h
             for window in of_window.keys() & {*calendar.in_place_of(delivery.window)} if own else ():
                 if window != delivery.window and not (window.whole_days and window.days == delivery.window.days):
                     raise _rescheduled(delivery)
-                of_window[window] = own
-            if not own and delivery.window in of_window:
-                of_window[delivery.window] = {}
+                of_window[window] |= own
+            for name in read - own.keys():
+                of_window.get(delivery.window, {}).pop(name, None)
 
     def request(window: Window, more: Mapping[str, str]) -> Request:
         files = {name: it.path for name, it in of_window[window].items()}
