@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from loadstone.spec.project import Job
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be inserted, updated and deleted.")]
-Adopt = Annotated[bool, typer.Option("--adopt", help="Take over tables that have another owner, or none.")]
+Adopt = Annotated[
+    bool,
+    typer.Option("--adopt", help="Take over tables that have another owner or none, and files that no ledger knows."),
+]
 AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Publish even if that takes many rows away.")]
 Notify = Annotated[bool, typer.Option("--notify", help="Send the pipeline's alerts.")]
 

@@ -39,7 +39,7 @@ class Delivery(Stored):
     stand_ins: dict[str, StandIn] = {}
     """By the source's name."""
     is_untagged: bool = False
-    """Whether another mode loaded its rows, so that `_delivery` does not find them."""
+    """Whether another mode loaded its rows, so that `_delivery` does not find them, or they are in adopted files."""
 
     @property
     def stamp(self) -> str:
@@ -99,6 +99,26 @@ class Edition(Stored):
     """Where the content is, from the folder of the pipeline's runs."""
     connection: str | None
     in_place: bool = False
+    recipe: str | None = None
+    stand_ins: dict[str, StandIn] = {}
+    sizes: list[int] = []
+    """How many rows the file had after each of its latest writes, this one last."""
+
+    def as_delivery(self) -> Delivery:
+        """For a file that holds one window."""
+        window, stand_ins = self.window, self.stand_ins
+        return Delivery(id=window.id, read_at=self.read_at, window=window, recipe=self.recipe, stand_ins=stand_ins)
+
+
+class FileHead(Stored):
+    """What a file output's place has instead of a head."""
+
+    first_recipe: str | None = None
+    adopted_at: datetime | None = None
+    """When it was last taken over with files that the ledger does not list."""
+
+    def signed(self, recipe: str | None) -> "FileHead":
+        return self.model_copy(update={"first_recipe": self.first_recipe or recipe})
 
 
 @dataclass(frozen=True)
@@ -108,16 +128,18 @@ class Entry:
     head: Head | None = None
     deliveries: dict[str, Delivery] = field(default_factory=dict)
     editions: dict[str, Edition] = field(default_factory=dict)
-    """For a file output, which has no head: the files that its pipeline has written, by their paths."""
+    """For a file output, which has no head: the files that were written to its place, by their paths."""
     file_counts: dict[str, int] = field(default_factory=dict)
     """Likewise, how many rows each file output last built."""
+    file_head: FileHead | None = None
 
     def last_count(self, output: str) -> int | None:
         """How many rows an output built in its last published run."""
         return (self.head.produced if self.head else self.file_counts).get(output)
 
     def recipe_of(self, delivery: Delivery) -> str | None:
-        return delivery.recipe or (self.head.first_recipe if self.head else None)
+        head = self.head or self.file_head
+        return delivery.recipe or (head.first_recipe if head else None)
 
     def stale(self, recipe: str | None) -> list[Delivery]:
         """The deliveries that an earlier version of the pipeline built."""
@@ -134,6 +156,7 @@ class Amendment:
     drop: frozenset[str] = frozenset()
     former_name: str | None = None
     """The name that a renamed table had. Its entry goes."""
+    file_head: FileHead | None = None
 
     @property
     def table_head(self) -> Head:

@@ -31,6 +31,8 @@ class Intake(Stored):
     arrivals: list[Arrival] = []
     moved: dict[str, str] = {}
     """The new paths of deliveries whose file was renamed, so that a later change to it is still noticed."""
+    adopted: list[Arrival] | None = None
+    """If a file output was compared with the files in its place: the new files whose rows are there already."""
 
 
 def take_new(entry: Entry, digests: Mapping[str, str], on_change: str, now: datetime) -> Intake:

@@ -7,10 +7,11 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from loadstone.errors import Blocked
-from loadstone.ledger import Edition, Entry
+from loadstone.ledger import Edition, Entry, FileHead
 from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import ALREADY_COMMITTED, NEWER_WINDOW, NOTHING_NEW, stale
+from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
 from loadstone.ports.publishing import PutFile
 from loadstone.spec import templates, window_texts
@@ -36,7 +37,10 @@ class File(LoadMode):
 
     def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
         origin, output = load.origin, load.flow.output
-        path, entry = templates.render(output.file or "", origin.window), with_moves(held.entry, load.intake)
+        path, entry = (
+            templates.render(output.file or "", origin.window),
+            _with_adopted(with_moves(held.entry, load.intake), load),
+        )
         there = entry.editions.get(path)
         if load.file is None:
             return Unchanged(NOTHING_NEW, entry)
@@ -47,14 +51,16 @@ class File(LoadMode):
         if load.flow.reach.delivers_files:
             if reason := needless_files(entry, load.intake, origin):
                 return Unchanged(reason, entry)
-            _check_rewrite(path, there, entry, load.intake)
+            _check_rewrite(path, there, entry, load)
             entry = replace(
                 entry, deliveries=entry.deliveries | file_deliveries(load.intake, origin, entry.deliveries, {})
             )
         elif there and origin.is_older_than(there.window, there.read_at):
             return Unchanged(NEWER_WINDOW, entry)
-        elif there and there.read_at > origin.read_at and there.window.end >= origin.window.end:
+        elif there and there.read_at > origin.read_at and (origin.is_whole or there.window.end >= origin.window.end):
             raise stale(path)
+        if there:
+            _check_size(path, there, load)
         edition = Edition(
             output=load.flow.name,
             batch=origin.batch,
@@ -62,14 +68,39 @@ class File(LoadMode):
             read_at=origin.read_at,
             staged=load.file,
             connection=output.connection,
+            recipe=origin.recipe,
+            stand_ins=dict(origin.stand_ins),
+            sizes=[*(there.sizes if there else []), load.produced][-guard.REMEMBERED_LOADS :],
         )
-        entry = replace(entry, editions=entry.editions | {path: edition})
+        entry = replace(entry, editions=entry.editions | {path: edition}, file_head=entry.file_head or FileHead())
         return Planned(PutFile(load.flow.name, path, edition, load.produced), entry)
 
 
-def _check_rewrite(path: str, there: Edition | None, entry: Entry, intake: Intake) -> None:
+def _with_adopted(entry: Entry, load: Load) -> Entry:
+    """New files whose rows an adoption has found in the place count as delivered."""
+    if load.intake.adopted is None:
+        return entry
+    known = {each.digest for each in entry.deliveries.values()}
+    found = Intake(arrivals=[each for each in load.intake.adopted if each.digest not in known])
+    deliveries = file_deliveries(found, load.origin, {}, {})
+    untagged = {name: it.model_copy(update={"is_untagged": True}) for name, it in deliveries.items()}
+    head = entry.file_head or FileHead()
+    head = head.model_copy(update={"adopted_at": load.origin.read_at}) if load.consent.adopt else head
+    return replace(entry, deliveries=entry.deliveries | untagged, file_head=head)
+
+
+def _check_size(path: str, there: Edition, load: Load) -> None:
+    is_one_window = guard.shows_one_window(load.flow)
+    if there.sizes and (load.origin.window.covers(there.window) or not is_one_window):
+        is_fixed_snapshot = not (is_one_window or templates.window_names(load.flow.output.file or ""))
+        sizes = there.sizes if is_fixed_snapshot or there.window != load.origin.window else None
+        guard.check_shrinking(load, f"The file {path}", there.sizes[-1], load.produced, sizes)
+
+
+def _check_rewrite(path: str, there: Edition | None, entry: Entry, load: Load) -> None:
     """The rows of a new file are in exactly one output file, which only the same files may write again."""
-    inside = {each.id for each in entry.deliveries.values() if there and each.read_at == there.read_at}
+    intake, written = load.intake, [each for each in entry.deliveries.values() if not each.is_untagged]
+    inside = {each.id for each in written if there and each.read_at == there.read_at}
     if elsewhere := [each.path for each in intake.arrivals if each.replaces and each.id not in inside]:
         hint = "Redo the run that published it."
         raise Blocked(
@@ -77,6 +108,8 @@ def _check_rewrite(path: str, there: Edition | None, entry: Entry, intake: Intak
         )
     if there and (not inside or inside - {each.id for each in intake.arrivals}):
         hint = "The new rows go into the next window's file. To publish more often, put {start} in its name."
+        if lacking := [it.path for it in written if it.id in inside - {each.id for each in intake.arrivals}]:
+            hint = f"Put {lacking[0]} back as it was." if any(each.replaces for each in intake.arrivals) else hint
         raise Blocked(f"{path} holds the rows of earlier files, which writing it again would lose.", hint=hint)
 
 

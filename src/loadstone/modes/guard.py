@@ -9,7 +9,7 @@ from loadstone.ports.publishing import ShrinkLimit
 from loadstone.spec.lineage import Flow
 from loadstone.spec.reach import Feed
 
-_REMEMBERED_LOADS = 30
+REMEMBERED_LOADS = 30
 
 
 def shrink_limit(load: Load, what: str, sizes: list[int] | None = None) -> ShrinkLimit | None:
@@ -40,7 +40,7 @@ def recent_sizes(head: Head | None, output: str) -> list[int]:
     """Those of a table whose rows each load replaces, up to the last load."""
     if head is None:
         return []
-    return [*head.earlier_sizes, *([head.produced[output]] if output in head.produced else [])][-_REMEMBERED_LOADS:]
+    return [*head.earlier_sizes, *([head.produced[output]] if output in head.produced else [])][-REMEMBERED_LOADS:]
 
 
 def shows_one_window(flow: Flow) -> bool:

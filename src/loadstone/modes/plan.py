@@ -39,12 +39,14 @@ class Plan:
         for name, held in self._held.items():
             before, after = held.state.entry, held.entry
             head = after.head and self._signed(after.head, held.target)
-            if (head or after.deliveries) and replace(after, head=head) != before:
+            file_head = after.file_head and after.file_head.signed(self._recipes.get(held.target.leader.name))
+            if (head or file_head or after.deliveries) and replace(after, head=head, file_head=file_head) != before:
                 ledger[name] = Amendment(
                     head and head.model_copy(update={"revision": revision}),
                     put={it: each for it, each in after.deliveries.items() if before.deliveries.get(it) != each},
                     drop=frozenset(before.deliveries.keys() - after.deliveries.keys()),
                     former_name=held.target.renamed_from(held.state),
+                    file_head=file_head,
                 )
         return Publication(self._states, self._changes, ledger)
 

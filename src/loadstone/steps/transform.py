@@ -19,6 +19,7 @@ from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
+from loadstone.steps.file_adoption import without_delivered
 from loadstone.windows import Window
 from loadstone.workspace.manifests import TRANSFORM, Begun, Extracted, Transformed, extract_step
 from loadstone.workspace.run import Attempt, Run
@@ -32,6 +33,7 @@ def transform(run: Run) -> Transformed:
     ):
         begun, request = attempt.begun()
         sources = {name: attempt.needs(extract_step(name), Extracted) for name in job.pipeline.sources}
+        sources = without_delivered(attempt, sources)
         session.execute(f"set file_search_path = {literal(str(job.project.root))}")
         builder = Builder(session, attempt, sources, attempt.context(request))
         _Transformation(attempt, builder, begun, sources, request.window).perform()

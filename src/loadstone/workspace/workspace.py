@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from loadstone.connections import Connections
 from loadstone.destinations import open_destination
@@ -12,6 +13,9 @@ from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
 from loadstone.storage import Location, locate
 from loadstone.workspace.store import Store
+
+if TYPE_CHECKING:
+    from loadstone.destinations.files import FileDestination
 
 
 def connections_of(project: Project) -> Connections:
@@ -76,12 +80,18 @@ class Workspace:
     def file_outputs(self) -> Outlet | None:
         if not (flows := self.job.flows_of(Kind.FILE)):
             return None
+        return Outlet(self.file_destination, targets_of(self.job, flows, [flow.name for flow in flows]))
+
+    @cached_property
+    def file_destination(self) -> "FileDestination":
         from loadstone.destinations.files import FileDestination
         from loadstone.destinations.files.ledger import Versions
+        from loadstone.destinations.files.place import Place
 
-        outputs = {flow.name: flow.output for flow in flows}
-        destination = FileDestination(Versions(self.store.folder / "ledger"), self.store.runs, outputs, self.locate)
-        return Outlet(destination, targets_of(self.job, flows, [*outputs]))
+        flows, root = self.job.flows_of(Kind.FILE), self.job.project.root
+        places = {it.name: Place(it.output.file or "", it.output.connection, root, self.locate) for it in flows}
+        reaches = {it.name: it.reach for it in flows}
+        return FileDestination(Versions(self.store.folder / "ledger"), self.store.runs, places, reaches)
 
     @property
     def outlets(self) -> list[Outlet]:

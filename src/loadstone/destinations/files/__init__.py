@@ -1,22 +1,25 @@
-"""The destination of `file` outputs. Each output is a target, and their ledger is in the store.
+"""The destination of `file` outputs. Each output is a target, and the store has a ledger for each place.
 
 A file is first committed to the ledger, and then copied into place. Whoever finds a file that is committed but not
 in place copies it, so a crash between the two can neither lose its rows nor write them twice.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 
-from loadstone.destinations.files.ledger import FileLedger, Versions
+from loadstone.destinations.files.format_1 import sorted_into_places
+from loadstone.destinations.files.ledger import FileLedger, PlaceLedger, Versions
+from loadstone.destinations.files.place import Place
 from loadstone.errors import Failed
-from loadstone.ledger import Edition
+from loadstone.ledger import Edition, Entry
 from loadstone.ports.publishing import Effect, LedgerMoved, Provenance, Publication, PutFile, TargetState
 from loadstone.rows import engine
-from loadstone.spec import templates
-from loadstone.spec.outputs import Output
+from loadstone.spec.reach import Reach
 from loadstone.storage import Location
 from loadstone.storage.folder import Folder
+from loadstone.windows import Window
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,15 @@ class FileDestination:
     versions: Versions
     runs: Folder
     """Where the staged files are."""
-    outputs: Mapping[str, Output]
-    locate: Callable[[str, str | None], Location]
-    """Gives the place of a path, with a connection."""
+    places: Mapping[str, Place]
+    """By the output's name, as is `reaches`."""
+    reaches: Mapping[str, Reach]
 
     def staying_connected(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def survey(self, tables: Sequence[str], *, heads_only: bool = False) -> dict[str, TargetState]:
-        return _states(self._ledger(), tables)
+        return self._states(self._ledger(), tables)
 
     def provenance(self, table: str) -> Provenance:
         return Provenance(frozenset(), frozenset(), {})
@@ -40,46 +43,103 @@ class FileDestination:
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         puts = [change for change in publication.changes if isinstance(change, PutFile)]
         if not dry_run:
-            ledger = self._ledger()
-            if _states(ledger, [*publication.expected]) != publication.expected:
+            following = ledger = self._ledger()
+            if self._states(ledger, [*publication.expected]) != publication.expected:
                 raise LedgerMoved
-            following = ledger.amended(puts, publication.ledger)
+            for output, amendment in publication.ledger.items():
+                following = following.amended(self.places[output].key, amendment)
+            for put in puts:
+                place = self.places[put.output]
+                following = following.with_edition(place.key, place.file_key(put.edition.window), put.edition)
+                following = following.with_count(place.key, put.output, put.count)
             if following != ledger and not self.versions.commit(following):
                 raise LedgerMoved
             self._deliver()
         return [Effect(inserted=put.count) for put in puts]
 
+    def standing(self, output: str) -> tuple[bool, datetime | None]:
+        """For an `only_new` output: whether the ledger accounts for its place, and when that was last adopted.
+
+        It does not if files were written there since in another way, as under another spelling of the window.
+        """
+        ledger, place = self._ledger(), self.places[output]
+        held = ledger.of(place.key)
+        moments = [*(it.read_at for it in held.deliveries.values()), *filter(None, [held.head.adopted_at])]
+        last = max(moments, default=None)
+        is_known = last is not None and not any(
+            it.read_at > last and key == place.file_key(it.window)
+            for each in ledger.places.values()
+            for key, it in each.editions.items()
+        )
+        return is_known, held.head.adopted_at
+
+    def unknown(self, output: str) -> list[Location]:
+        """Lists an `only_new` output's place, and gives the files whose rows the ledger does not account for."""
+        place = self.places[output]
+        files = place.files()  # before the ledger is read, which then has all that other runs have written
+        known = {place.location(it.window).path for it in _accounted(self._ledger().of(place.key))}
+        return [each for each in files if each.path not in known]
+
+    def in_the_way(self, output: str, window: Window) -> Location | None:
+        """The window's file, if it is there and the ledger does not list it."""
+        place = self.places[output]
+        is_unlisted = place.has_file(window) and place.file_key(window) not in self._ledger().of(place.key).editions
+        return place.location(window) if is_unlisted else None
+
+    def _states(self, ledger: FileLedger, outputs: Sequence[str]) -> dict[str, TargetState]:
+        """Whether a file is still there is not looked at: its reader may well have taken it away."""
+        return {name: TargetState(self._entry(ledger, name), exists=False, has_rows=False) for name in outputs}
+
+    def _entry(self, ledger: FileLedger, output: str) -> Entry:
+        place = self.places[output]
+        if not (held := ledger.places.get(place.key)):
+            return Entry()
+        editions, deliveries = {place.path(it.window): it for it in held.editions.values()}, held.deliveries
+        if self.reaches[output].delivers_windows:
+            deliveries = {it.window.id: it.as_delivery() for it in editions.values()}
+        return Entry(None, deliveries, editions, held.produced, held.head)
+
     def _ledger(self) -> FileLedger:
-        """A file that never reached a place which the pipeline has since stopped naming, such as a misspelt bucket,
-        must not fail every later run. It is forgotten, and its deliveries count as new again."""
-        ledger = self.versions.newest()
-        for path, edition in [*ledger.editions.items()]:
-            output = self.outputs.get(edition.output)
-            place = output and (templates.render(output.file or "", edition.window), output.connection)
-            if not edition.in_place and place != (path, edition.connection):
-                del ledger.editions[path]
-                held = ledger.deliveries.get(edition.output, {})
-                ledger.deliveries[edition.output] = {it.id: it for it in held.values() if it.read_at != edition.read_at}
+        """A file that never reached its place waits until the pipeline names that place again. If the store has been
+        cleared of it by then, it must not fail every later run."""
+        ledger = sorted_into_places(self.versions.newest(), self.places)
+        for (place, file), edition in self._editions(ledger).items():
+            staged = self.runs.location / edition.staged
+            if not edition.in_place and not staged.file_system.find(staged.path):
+                has_arrived = self._named[place].has_file(edition.window)
+                ledger = ledger.with_in_place(place, file) if has_arrived else ledger.without_edition(place, file)
         return ledger
+
+    @property
+    def _named(self) -> dict[str, Place]:
+        return {place.key: place for place in self.places.values()}
+
+    def _editions(self, ledger: FileLedger) -> dict[tuple[str, str], Edition]:
+        """Those in the places that the pipeline names, by the keys of the place and of the file."""
+        return {(place, file): it for place in self._named for file, it in ledger.of(place).editions.items()}
 
     def _deliver(self) -> None:
         """Puts every committed file in place, and again if a later edition was committed meanwhile."""
-        copied: dict[str, str] = {}
+        copied: dict[tuple[str, str], str] = {}
         while True:
             ledger = self._ledger()
+            editions = self._editions(ledger)
             due = {
-                path: edition
-                for path, edition in ledger.editions.items()
-                if (copied[path] != edition.staged if path in copied else not edition.in_place)
+                key: it
+                for key, it in editions.items()
+                if (copied[key] != it.staged if key in copied else not it.in_place)
             }
-            for path, edition in due.items():
-                self._copy(path, edition)
-                copied[path] = edition.staged
-            if not due and (not copied or self.versions.commit(ledger.with_in_place(copied))):
+            for (place, file), edition in due.items():
+                self._copy(edition, self._named[place].location(edition.window))
+                copied[place, file] = edition.staged
+            if due:
+                continue
+            for place, file in copied.keys() & editions.keys():
+                ledger = ledger.with_in_place(place, file)
+            if not copied or self.versions.commit(ledger):
                 return
 
-    def _copy(self, path: str, edition: Edition) -> None:
-        target = self.locate(path, edition.connection)
+    def _copy(self, edition: Edition, target: Location) -> None:
         try:
             with engine.scratch_folder() as scratch:
                 target.file_system.put(self.runs.get(edition.staged, scratch), target.path)
@@ -88,6 +148,6 @@ class FileDestination:
             raise Failed(f"{target} cannot be written: {error.strerror or error}.", hint=hint) from error
 
 
-def _states(ledger: FileLedger, outputs: Sequence[str]) -> dict[str, TargetState]:
-    """Whether a file is still there is not looked at: its reader may well have taken it away."""
-    return {name: TargetState(ledger.entry(name), exists=False, has_rows=False) for name in outputs}
+def _accounted(held: PlaceLedger) -> list[Edition]:
+    moments = {it.read_at for it in held.deliveries.values() if not it.is_untagged}
+    return [it for it in held.editions.values() if it.read_at in moments]

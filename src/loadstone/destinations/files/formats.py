@@ -1,5 +1,6 @@
-"""Writes an output's rows as CSV, JSON, JSON Lines or Parquet, in the order of its query."""
+"""Writes an output's rows as CSV, JSON, JSON Lines or Parquet, in the order of its query, and reads them back."""
 
+import glob
 import json
 from pathlib import Path
 
@@ -31,6 +32,25 @@ def write_file(session: engine.Session, name: str, output: Output, rows: Rows, p
             file.write(before + between.join(line for (line,) in lines))
             before = between
         file.write(closing if rows.count else closing.lstrip())
+
+
+def read_as_text(session: engine.Session, output: Output, path: Path) -> tuple[str, list[str]]:
+    """A query for the rows of a file in the output's format, and its columns. A file that shows none has no rows."""
+    file = literal(glob.escape(str(path)))
+    if not path.stat().st_size:
+        return "", []
+    if output.file_format in ("csv", "parquet"):
+        dialect = """header = true, delim = ',', quote = '"', escape = '"', skip = 0, allow_quoted_nulls = false"""
+        options = f", all_varchar = true, {dialect}" if output.file_format == "csv" else ""
+        sql = f"select columns(*)::varchar from read_{output.file_format}({file}, hive_partitioning = false{options})"
+        return sql, [*engine.columns_of(session, sql)]
+    objects = f"read_json_objects({file}, format = 'auto', hive_partitioning = false)"
+    names = [
+        it for (it,) in session.execute(f"select distinct unnest(json_keys(json)) from {objects} order by 1").fetchall()
+    ]
+    pointers = {name: "/" + name.replace("~", "~0").replace("/", "~1") for name in names}
+    values = (f"json_extract_string(_file.json, {literal(pointers[name])}) as {quote(name)}" for name in names)
+    return f"select {', '.join(values)} from {objects} as _file", names
 
 
 def _json_object(rows: Rows) -> str:

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from loadstone.errors import Refused
-from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Edition, Entry, check_format
-from loadstone.ports.publishing import PutFile
+from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Edition, FileHead, check_format
 from loadstone.records import Stored
 from loadstone.storage.folder import Folder
 
@@ -16,33 +14,62 @@ _KEPT_VERSIONS = 50
 _NAME = re.compile(r"[0-9]{12}\.json")
 
 
-class FileLedger(Stored):
-    format: int = LEDGER_FORMAT
-    version: int = 0
+class PlaceLedger(Stored):
+    """What has been written to one place, by whichever output."""
+
+    head: FileHead = FileHead()
     editions: dict[str, Edition] = {}
-    """By the file's path."""
-    deliveries: dict[str, dict[str, Delivery]] = {}
-    """By output, for those that read an `only_new` source."""
+    """By the file's key. Paths are not kept, since a setting in them may be secret."""
+    deliveries: dict[str, Delivery] = {}
+    """The files of an `only_new` source whose rows are there."""
     produced: dict[str, int] = {}
     """How many rows each output last built."""
 
-    def entry(self, output: str) -> Entry:
-        return Entry(None, self.deliveries.get(output, {}), self.editions, self.produced)
+    def trimmed(self) -> "PlaceLedger":
+        newest = sorted(self.editions.items(), key=lambda item: (not item[1].in_place, item[1].read_at))
+        return self.model_copy(update={"editions": dict(newest[-_REMEMBERED_FILES:])})
 
-    def amended(self, puts: Sequence[PutFile], amendments: Mapping[str, Amendment]) -> "FileLedger":
+
+class FileLedger(Stored):
+    format: int = LEDGER_FORMAT
+    version: int = 0
+    places: dict[str, PlaceLedger] = {}
+    """By the place's key."""
+    editions: dict[str, Edition] = {}
+    """By the file's path. This and the next two are what no place has yet taken over from format 1."""
+    deliveries: dict[str, dict[str, Delivery]] = {}
+    """By output."""
+    produced: dict[str, int] = {}
+
+    def of(self, place: str) -> PlaceLedger:
+        return self.places.get(place) or PlaceLedger()
+
+    def amended(self, place: str, amendment: Amendment) -> "FileLedger":
         """No file's delivery is ever dropped, since nothing takes back a file that was written."""
-        deliveries = {name: self.deliveries.get(name, {}) | each.put for name, each in amendments.items()}
-        return self.model_copy(
-            update={
-                "editions": self.editions | {put.path: put.edition for put in puts},
-                "deliveries": self.deliveries | deliveries,
-                "produced": self.produced | {put.output: put.count for put in puts},
-            }
+        held = self.of(place)
+        return self._with(place, head=amendment.file_head or held.head, deliveries=held.deliveries | amendment.put)
+
+    def with_edition(self, place: str, file: str, edition: Edition) -> "FileLedger":
+        return self._with(place, editions=self.of(place).editions | {file: edition})
+
+    def with_count(self, place: str, output: str, count: int) -> "FileLedger":
+        return self._with(place, produced=self.of(place).produced | {output: count})
+
+    def with_in_place(self, place: str, file: str) -> "FileLedger":
+        return self.with_edition(place, file, self.of(place).editions[file].model_copy(update={"in_place": True}))
+
+    def without_edition(self, place: str, file: str) -> "FileLedger":
+        """Its deliveries count as new again."""
+        held = self.of(place)
+        read_at = held.editions[file].read_at
+        return self._with(
+            place,
+            editions={key: it for key, it in held.editions.items() if key != file},
+            deliveries={key: it for key, it in held.deliveries.items() if it.is_untagged or it.read_at != read_at},
         )
 
-    def with_in_place(self, paths: Collection[str]) -> "FileLedger":
-        placed = {path: it.model_copy(update={"in_place": True}) for path, it in self.editions.items() if path in paths}
-        return self.model_copy(update={"editions": self.editions | placed})
+    def _with(self, place: str, **fields: object) -> "FileLedger":
+        return self.model_copy(update={"places": self.places | {place: self.of(place).model_copy(update=fields)}})
 
 
 @dataclass(frozen=True)
@@ -71,9 +98,8 @@ class Versions:
 
     def commit(self, ledger: FileLedger) -> bool:
         """Writes the version after the one that `ledger` was read at. False if another run was first."""
-        newest = sorted(ledger.editions.items(), key=lambda item: (not item[1].in_place, item[1].read_at))
-        version = ledger.version + 1
-        following = ledger.model_copy(update={"version": version, "editions": dict(newest[-_REMEMBERED_FILES:])})
+        version, places = ledger.version + 1, {key: it.trimmed() for key, it in ledger.places.items()}
+        following = ledger.model_copy(update={"format": LEDGER_FORMAT, "version": version, "places": places})
         # Old versions are deleted, so the name being free does not alone prove that this is the next one.
         names = self._names()
         if names and names[-1] != _name(ledger.version):
