@@ -12,7 +12,8 @@ from loadstone.spec import templates
 from loadstone.spec.outputs import Kind
 from loadstone.windows import Window, joined
 from loadstone.workspace.manifests import Request
-from loadstone.workspace.run import Run
+from loadstone.workspace.retention import covered_by_removed_runs
+from loadstone.workspace.stand_in_notes import with_runs
 from loadstone.workspace.workspace import Outlet, Workspace
 
 _Sourced = tuple[Delivery, frozenset[str]]
@@ -126,20 +127,17 @@ def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], h
 
 
 def _with_stand_ins(workspace: Workspace, deliveries: list[Delivery]) -> list[Delivery]:
-    """A ledger of format 1 does not name them, but the runs that the store still has do."""
+    """A ledger of format 1 does not name them, but the store does."""
     if all(each.recipe for each in deliveries):
         return deliveries
-    known: dict[object, dict[str, StandIn]] = {}
-    for record in reversed(workspace.store.all_records()):
-        if record.committed:
-            files = Run(workspace, record.id).stand_ins()
-            stand_ins = {name: StandIn(path=path) for name, path in files.items()}
-            digests = [part.digest for source in record.sources.values() for part in source.parts if part.digest]
-            known |= dict.fromkeys([record.window, *digests], stand_ins)
-    return [
-        it if it.recipe else it.model_copy(update={"stand_ins": known.get(it.digest or it.window, {})})
-        for it in deliveries
-    ]
+    store = workspace.store
+    notes = with_runs(covered_by_removed_runs(store).stand_ins, store, store.all_records())
+
+    def completed(delivery: Delivery) -> Delivery:
+        files = notes.get(delivery.digest or delivery.window.id, {})
+        return delivery.model_copy(update={"stand_ins": {name: StandIn(path=path) for name, path in files.items()}})
+
+    return [it if it.recipe else completed(it) for it in deliveries]
 
 
 def _is_there(workspace: Workspace, source: str, path: str) -> bool:

@@ -48,7 +48,8 @@ def _read_ledger(outlet: Outlet, begun: Begun, request: Request) -> None:
         states = outlet.survey(adopting=request.adopt, heads_only=not (needs_deliveries or request.adopt))
     for name, target in outlet.targets.items():
         entry = target.admit(states[target.name], request.consent)
-        begun.ledger[name] = Entry(entry.head, entry.deliveries if target.leader.reach.delivers_files else {})
+        deliveries = entry.deliveries if target.leader.reach.delivers_files else {}
+        begun.ledger[name] = Entry(entry.head, deliveries, file_head=entry.file_head)
         if (count := entry.last_count(name)) is not None and not (request.full_refresh and entry.head):
             begun.previous_counts[name] = count
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Status, Stored
 from loadstone.windows import Window, joined
+from loadstone.workspace.stand_in_notes import Notes, with_runs
 from loadstone.workspace.store import Store, first_id_at
 from loadstone.workspace.successors import forget_expired_successors
 
@@ -24,6 +25,7 @@ class Coverage(Stored):
     stretches: list[Window]
     idle: dict[str, list[Window]] | None = None
     """By output, the stretches in which it got nothing. Version 0.1 did not note them, so all its stretches count."""
+    stand_ins: Notes = {}
 
     def idle_for(self, output: str) -> list[Window]:
         idle = self._idle
@@ -32,11 +34,15 @@ class Coverage(Stored):
     @classmethod
     def joined(cls, parts: Iterable["Coverage"]) -> "Coverage":
         stretches, idle = [], defaultdict[str, list[Window]](list)
+        stand_ins: Notes = {}
         for part in parts:
+            stand_ins |= part.stand_ins
             stretches += part.stretches
             for output, windows in part._idle.items():
                 idle[output] += windows
-        return cls(stretches=joined(stretches), idle={output: joined(it) for output, it in idle.items()})
+        return cls(
+            stretches=joined(stretches), idle={output: joined(it) for output, it in idle.items()}, stand_ins=stand_ins
+        )
 
     @property
     def _idle(self) -> dict[str, list[Window]]:
@@ -66,7 +72,9 @@ def _clean(store: Store, keep: timedelta, now: datetime) -> None:
         for run_id, record in records.items()
         if (_has_expired(record, now, keep, last_good) if record else run_id < first_id_at(now - _LONGEST_RUN))
     }
-    _remember(store, [record for record in expired.values() if record and record.covers_its_window])
+    _remember(
+        store, [record for record in expired.values() if record and (record.covers_its_window or record.committed)]
+    )
     for run_id in expired:
         store.runs.remove(run_id)
     forget_expired_successors(store)
@@ -86,8 +94,14 @@ def _remember(store: Store, records: list[RunRecord]) -> None:
     if records:
         folder = store.folder / _COVERED
         names = folder.names()
-        new = [Coverage(stretches=[it.window], idle={name: [it.window] for name in it.idle_outputs}) for it in records]
-        folder.write(f"{secrets.token_hex(8)}.json", Coverage.joined([*new, _read_coverage(store, names)]))
+        new = [
+            Coverage(stretches=[it.window], idle={name: [it.window] for name in it.idle_outputs})
+            for it in records
+            if it.covers_its_window
+        ]
+        summed = Coverage.joined([*new, _read_coverage(store, names)])
+        summed.stand_ins = with_runs(summed.stand_ins, store, records)
+        folder.write(f"{secrets.token_hex(8)}.json", summed)
         for name in names:
             folder.remove(name)
 
