@@ -9,7 +9,7 @@ import pytest
 from loadstone.destinations.files.place import Place
 from loadstone.errors import Refused
 from loadstone.steps.load import load
-from loadstone.testing.deliveries import DAILY, NEW_FILES, SNAPSHOT, day, define, deliver
+from loadstone.testing.deliveries import DAILY, NEW_FILES, SNAPSHOT, day, define, deliver, table
 from loadstone.testing.project import BLOCKED, FAILED, INVALID, ScratchProject
 from loadstone.testing.staging import staged_run
 
@@ -126,6 +126,33 @@ def test_an_adoption_that_could_double_rows_blocks_and_its_hint_leads_on(project
     project.run(*on(2), "--adopt")
     project.run(*day(project, 2, "b=2"))
     assert written(project) == {"01": "a=1", "02": "b=2"}
+
+
+@pytest.mark.parametrize("ending", ["csv", "json", "jsonl", "parquet"])
+def test_empty_files_and_a_table_beside_them_do_not_hinder_an_adoption(project, ending):
+    copy = f"copy: {{sql: from s where n > 0, file: 'out/[x]/{{date}}.{ending}'}}"
+    define(project, NEW_FILES, "mode: append", more=copy)
+    project.run(*day(project, 1, "none=0"))
+    lose_store(project)
+    project.run(*on(2), "--adopt")
+    project.run(*day(project, 2, "b=2"))
+    lose_store(project)
+    project.run(*day(project, 3, "c=3"), code=BLOCKED)
+    assert table(project) == "b=2 none=0"
+    record = project.run(*on(3), "--adopt")
+    assert [row["id"] for row in record["outputs"]["copy"]["preview"]] == ["c"]
+    assert table(project) == "b=2 c=3 none=0"
+
+
+def test_another_projects_files_stay_and_one_that_cannot_be_read_blocks(project):
+    project.write("out/2026-02-27.json", '{\n  "id": "a",\n  "day": "2026-03-01",\n  "n": 1.0\n}')
+    project.write("out/2026-02-28.json", "[{")
+    define(project, NEW_FILES, "file: 'out/{date}.json'")
+    day(project, 1, "a=1")
+    project.run(*day(project, 2, "b=2"), "--adopt", code=BLOCKED, says=["out/2026-02-28.json", "cannot be read"])
+    project.write("out/2026-02-28.json", '[{"id": "z", "n": 9}]')
+    project.run(*on(2), "--adopt")
+    assert written(project) == {"27": "a=1.0", "28": "z=9", "02": "b=2"}
 
 
 def test_only_names_that_a_window_could_give_count_and_the_place_is_listed_once(project, monkeypatch):
