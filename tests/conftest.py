@@ -6,6 +6,7 @@ import pytest
 from support.postgres import PostgresServer
 from support.standins import OFFLINE
 
+from loadstone import masking
 from loadstone.testing.project import ScratchProject
 
 pytest_plugins = [
@@ -22,7 +23,7 @@ pytest_plugins = [
 @pytest.fixture(autouse=True)
 def private_environment(monkeypatch):
     """Opening a project loads its .env, and a developer's own connections must never be used."""
-    monkeypatch.setattr("loadstone.masking._spellings", set())  # one test's password is a plain word in another
+    monkeypatch.setattr(masking, "_known", masking._Known())  # one test's password is a plain word in another
     before = dict(os.environ)
     for name in [name for name in before if name.startswith(("AIRFLOW", "LOADSTONE", "PG", "AWS_", "GOOGLE_"))]:
         del os.environ[name]

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,14 @@ class Connections:
             return found
         hint = f"Put {variable_for(name)}=... in .env, or add it under Admin > Connections in Airflow."
         raise Failed(f"There is no connection `{name}`.", hint=hint)
+
+
+def remember_connections() -> None:
+    """Users' code can print the password of any connection in the environment, also one that no step has opened."""
+    for variable, text in list(os.environ.items()):
+        if variable.startswith(variable_for("")):
+            with suppress(Invalid):
+                parse_connection(variable, text)
 
 
 def variable_for(name: str) -> str:

@@ -1,5 +1,6 @@
 """The run record: what one run read, rejected and published. The terminal, the report and alerts all show this."""
 
+import hashlib
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -14,6 +15,13 @@ RECORD_FORMAT = 1
 PREVIEW_ROWS = 10
 REJECT_HEADERS = tuple(f"reject_{each}" for each in ("source", "file", "line", "column", "reason", "text"))
 """The columns that `rejects --csv` writes after a record's own."""
+MASKED_SETTINGS = b"loadstone_masked_settings"
+"""The key under which a file of rejects lists the settings that are masked in its records."""
+
+
+def digest_of(target: str) -> str:
+    """Tells targets apart whose names hold a setting, and so are masked."""
+    return hashlib.sha256(target.encode()).hexdigest()[:16]
 
 
 class Stored(BaseModel):
@@ -116,7 +124,8 @@ class OutputReport(Stored):
     """Once the output is published, `produced` is `published + superseded`."""
 
     target: str | None = None
-    """Its table or file. An intermediate result has none."""
+    """Its table or file, as it may be shown. An intermediate result has none."""
+    target_digest: str | None = None
     mode: str | None = None
     status: Literal["built", "skipped", "published", "unchanged"] = "built"
     note: str | None = None
@@ -133,6 +142,9 @@ class OutputReport(Stored):
     checks: list[CheckReport] = []
     preview: list[dict[str, Any]] = []
     """Its first rows."""
+
+    def is_for(self, target: str) -> bool:
+        return self.target_digest == digest_of(target) if self.target_digest else self.target == target
 
 
 class RunRecord(Stored):

@@ -6,11 +6,12 @@ from datetime import date, datetime
 from decimal import Decimal
 
 Scalar = str | bool | int | float | Decimal | date | datetime | None
+Parameters = Mapping[str, Scalar]
 
 # Strings, quoted names and comments are matched first, so that a `$date` inside one is left alone.
 _TOKEN = re.compile(
     r"""\b[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1"""
-    r"""|(?<![\w$])\$(?P<parameter>[A-Za-z_]\w*)|(?P<semicolon>;)""",
+    r"""|(?<![\w$])\$(?P<parameter>[A-Za-z_]\w*)|(?P<semicolon>;)|(?P<setting>\$\{\w+(?::-[^}]*)?\})""",
     re.DOTALL,
 )
 
@@ -41,6 +42,20 @@ def parameters(sql: str) -> set[str]:
     return {token["parameter"] for token in _TOKEN.finditer(sql) if token["parameter"]}
 
 
+def code_of(sql: str) -> str:
+    """The query at its own length, with comments blanked and all in quotes turned into quote marks."""
+
+    def blanked(token: re.Match[str]) -> str:
+        return token[0] if token.lastgroup else (" " if token[0].startswith(("--", "/*")) else "'") * len(token[0])
+
+    return _TOKEN.sub(blanked, sql)
+
+
+def quoted_in(sql: str) -> list[str]:
+    """Its strings and quoted names."""
+    return [it[0] for it in _TOKEN.finditer(sql) if not it.lastgroup and not it[0].startswith(("--", "/*"))]
+
+
 def has_several_statements(sql: str) -> bool:
     without_comments = _TOKEN.sub(lambda token: " " if token[0].startswith(("--", "/*")) else token[0], sql)
     return any(token["semicolon"] for token in _TOKEN.finditer(without_comments.strip().rstrip("; \n")))
@@ -66,7 +81,7 @@ def may_pivot(sql: str) -> bool:
     return bool(re.search(r"\bpivot(_wider)?\b", sql, re.I))
 
 
-def bind(sql: str, values: Mapping[str, Scalar], spell: Callable[[Scalar], str] = literal) -> str:
+def bind(sql: str, values: Parameters, spell: Callable[[Scalar], str] = literal) -> str:
     """A query with typed values in place of its `$parameters`, fit to stand inside parentheses.
 
     Views and `create table as` take no parameters, so drivers cannot do this. The values are never users' text.

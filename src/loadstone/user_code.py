@@ -4,14 +4,15 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from loadstone.connections import Connections
+from loadstone.connections import Connections, remember_connections
 from loadstone.errors import Failed, LoadstoneError
+from loadstone.printing import masked_prints
 from loadstone.records import RunRecord
 from loadstone.spec.project import Project
 from loadstone.windows import Window
@@ -44,8 +45,8 @@ def calling(project: Project, reference: str) -> Iterator[Callable[..., Any]]:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
-        # Standard output is kept for `--json`.
-        with chdir(project.root), redirect_stdout(sys.stderr):
+        remember_connections()
+        with chdir(project.root), masked_prints():
             yield getattr(_load(folder / file), name)
     except LoadstoneError:
         raise

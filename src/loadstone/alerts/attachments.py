@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loadstone.alerts.message import Attached, Table
 from loadstone.errors import counted
-from loadstone.masking import mask
+from loadstone.masking import mask_credentials
 from loadstone.records import RunRecord
 from loadstone.report.words import one_line
 from loadstone.rows import engine
@@ -66,8 +66,8 @@ def _csv(result: engine.Session, columns: dict[str, str], room: int) -> bytes | 
     writer.writerow(map(escape_formula, columns))
     while rows := result.fetchmany(_FETCHED_ROWS):
         together = "\n".join(value for row in rows for value in row if value)
-        if mask(together) != together:  # far quicker than masking each value
-            rows = [tuple(value and mask(value) for value in row) for row in rows]
+        if mask_credentials(together) != together:  # far quicker than masking each value
+            rows = [tuple(value and mask_credentials(value) for value in row) for row in rows]
         writer.writerows([value and escape_formula(value) for value in row] for row in rows)
         if content.tell() > room:
             return None

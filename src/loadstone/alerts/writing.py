@@ -7,7 +7,7 @@ from typing import Any, Literal
 from loadstone.alerts.message import Cause, Message, Table
 from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem, counted
-from loadstone.masking import mask
+from loadstone.masking import mask, mask_credentials
 from loadstone.records import RunRecord, Status
 from loadstone.report.history import History
 from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
@@ -91,7 +91,7 @@ def backfill_message(records: list[RunRecord], url: str | None) -> Message:
 
 
 def trouble_message(subject: str, problems: list[Problem], url: str) -> Message:
-    masked = [Problem(mask(each.message), mask(each.hint), mask(each.where)) for each in problems]
+    masked = [Problem(mask(each.message), mask_credentials(each.hint), mask(each.where)) for each in problems]
     summary = "The last good data is untouched. This is told once, however long it lasts."
     causes = _causes([(problem, "") for problem in masked])
     return Message("failure", subject, summary, {}, causes, [], {}, _link("Open Airflow", url))

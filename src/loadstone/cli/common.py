@@ -13,7 +13,7 @@ import typer
 from rich.console import Console
 
 from loadstone.errors import Blocked, Failed, LoadstoneError
-from loadstone.masking import mask_all
+from loadstone.masking import mask_problem
 
 if TYPE_CHECKING:
     from loadstone.connections import Connections
@@ -60,7 +60,7 @@ def told_plainly(command: Callable[P, None]) -> Callable[P, None]:
             print_problems(console(errors=True), error.problems)
             if options.get("as_json"):
                 status = "blocked" if isinstance(error, Blocked) else "failed"
-                problems = mask_all([asdict(each) for each in error.problems])
+                problems = [mask_problem(asdict(each)) for each in error.problems]
                 print_json({"status": status, "exit_code": error.exit_code, "sources": {}, "problems": problems})
             raise typer.Exit(error.exit_code) from None
 

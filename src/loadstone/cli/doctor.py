@@ -10,7 +10,7 @@ from rich.text import Text
 
 from loadstone.cli.common import AsJson, connections_of, console, print_json
 from loadstone.errors import Failed, counted
-from loadstone.masking import mask, mask_all
+from loadstone.masking import mask, mask_credentials, mask_problem
 
 if TYPE_CHECKING:
     from loadstone.diagnostics.doctor import Diagnosis
@@ -36,7 +36,7 @@ def doctor(
             _print(display, diagnosis)
     tally = Counter(diagnosis.outcome for diagnosis in diagnoses)
     if as_json:
-        checks = [asdict(each) | {"problems": mask_all([*map(asdict, each.problems)])} for each in diagnoses]
+        checks = [asdict(each) | {"problems": [mask_problem(asdict(it)) for it in each.problems]} for each in diagnoses]
         print_json({"status": "failed" if tally["fault"] else "ok", "checks": checks})
     else:
         found = f"{counted(tally['fault'], 'fault')} and {counted(tally['warning'], 'warning')}"
@@ -56,5 +56,6 @@ def _print(display: Console, diagnosis: "Diagnosis") -> None:
     users = f"  in {', '.join(names)}{f' and {left_out:,} more' if left_out > 0 else ''}" if names else ""
     display.print(head + plain(users, "dim"), soft_wrap=True)
     for problem in diagnosis.problems:
-        for line in filter(None, (": ".join(filter(None, (problem.where, problem.message))), problem.hint)):
-            display.print(plain(" " * _INDENT + mask(line)), soft_wrap=True)
+        told = mask(": ".join(filter(None, (problem.where, problem.message))))
+        for line in filter(None, (told, mask_credentials(problem.hint))):
+            display.print(plain(" " * _INDENT + line), soft_wrap=True)

@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -66,13 +67,20 @@ def _read(record: "RunRecord") -> bool:
     return any(source.read for source in record.sources.values())
 
 
-def _rows(files: list[Path]) -> Iterator[dict[str, Any]]:
+def _rows(files: list[Path], *, as_they_were: bool = False) -> Iterator[dict[str, Any]]:
     import pyarrow.parquet as pq
+
+    from loadstone.masking import mask_all
+    from loadstone.records import MASKED_SETTINGS
+    from loadstone.settings import restored
 
     for file in files:
         with pq.ParquetFile(file) as opened:
+            masked = json.loads((opened.metadata.metadata or {}).get(MASKED_SETTINGS, "{}")) if as_they_were else {}
             for batch in opened.iter_batches(4096):
-                yield from ({**row, "record": json.loads(row["record"])} for row in batch.to_pylist())
+                for row in batch.to_pylist():
+                    record = json.loads(row["record"])
+                    yield {**row, "record": mask_all(record, partial(restored, digests=masked)) if masked else record}
 
 
 def _json_lines(files: list[Path]) -> Iterator[str]:
@@ -108,7 +116,7 @@ def _export(files: list[Path], target: Path) -> None:
     with target.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*map(escape_formula, headers), *REJECT_HEADERS])
-        for row in _rows(files):
+        for row in _rows(files, as_they_were=True):
             record, text = ({}, row["record"]) if isinstance(row["record"], str) else (row["record"], "")
             values = [*map(record.get, headers), *(row[each] for each in _ABOUT), text]
             writer.writerow([escape_formula(value) if isinstance(value, str) else value for value in values])

@@ -31,8 +31,10 @@ from loadstone.rows.arrays import (
     texts,
 )
 from loadstone.rows.cells import Kind, is_kind
+from loadstone.rows.quotients import PLACES
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
+_QUOTIENT = pa.decimal128(38, PLACES)
 TRUE = ("true", "t", "yes", "y", "1", "1.0", "on", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "si", "sim")
 FALSE = ("false", "f", "no", "n", "0", "0.0", "off", "falsch", "nein", "nee", "faux", "non", "falso", "não")
 OWN_NUMBERS = (Kind.NUMBER, Kind.FLOAT, Kind.LONG_NUMBER)
@@ -74,6 +76,9 @@ class ColumnReader:
             given, earlier = self._cleaned(values)
             parsed = self._sql.parse(column.parse, given.text, self.name)
             values, earlier = parsed.values, earlier.with_faults(parsed.faults)
+        if values.type == _QUOTIENT and (column.type == "float" or (column.parse and column.type == "text")):
+            # Its last places are no measurement, so a float need not keep them, nor text show their zeros.
+            values = values.cast(pa.string()).cast(pa.float64())
         converted, plain = self._as_it_is(values), None
         if converted is None or column.pattern:
             given, unreadable = self._cleaned(values)

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from loadstone import settings
 from loadstone.contract.bundles import Bundle
 from loadstone.contract.matching import named
 from loadstone.contract.raw import raw, simplified
 from loadstone.contract.sql import ROWS, Sql
+from loadstone.masking import keys_in_data, mask, mask_data
 from loadstone.ports.reading import Part
-from loadstone.records import Reject, RejectGroup
+from loadstone.records import MASKED_SETTINGS, Reject, RejectGroup
 from loadstone.rows.arrays import integers, joined, only, text, texts, whole
 from loadstone.sqltext import literal
 
@@ -59,11 +61,13 @@ class Rejects(Tally):
     def __init__(self, path: Path, parts: Sequence[Part], sql: Sql) -> None:
         super().__init__()
         self.path, self._sql = path, sql
-        self._files = texts([part.name.encode(errors="replace").decode() for part in parts])
+        self._files = texts([mask(part.name.encode(errors="replace").decode()) for part in parts])
         self._writer: pq.ParquetWriter | None = None
+        self._masked: dict[str, str] = {}
 
     def close(self) -> None:
-        if self._writer:
+        if self._writer and self._writer.is_open:
+            self._writer.add_key_value_metadata({MASKED_SETTINGS: json.dumps(self._masked)})
             self._writer.close()
 
     def add(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array | None) -> None:
@@ -86,9 +90,20 @@ class Rejects(Tally):
         table = table.take(pc.sort_indices(table, [("part", "ascending"), ("line", "ascending")]))
         table = table.append_column("file", self._files.take(whole(table["part"])))
         table = table.append_column("source", pa.repeat(text(self._sql.source), len(table))).select(_SCHEMA.names)
+        table = self._without_keys(table)
         self._writer = self._writer or pq.ParquetWriter(self.path, _SCHEMA)
         self._writer.write_table(table)
         self.tally(table)
+
+    def _without_keys(self, table: pa.Table) -> pa.Table:
+        """A server may send its key back in a record."""
+        keys = keys_in_data()
+        for name in ("value", "reason", "record"):
+            if any(pc.any(pc.match_substring(table[name], key)).as_py() for key in keys):
+                values = [each and mask_data(each) for each in table[name].to_pylist()]
+                self._masked |= settings.fingerprints("".join(filter(None, values)))
+                table = table.set_column(table.column_names.index(name), name, texts(values))
+        return table
 
     def _of_rows(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
         reasons = {name: each.filter(rejected) for name, each in faults.items()}
@@ -137,4 +152,6 @@ def _shown(row: dict[str, str]) -> Reject:
 
 
 def _cut(value: str | None) -> str | None:
+    """It is masked first, as half a secret would not be recognised."""
+    value = value and mask(value)
     return value if value is None or len(value) <= _LONGEST_SHOWN else value[:_LONGEST_SHOWN] + "…"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.contract.converted import Converted
 from loadstone.contract.raw import simplified
 from loadstone.errors import Failed, Invalid
@@ -16,6 +16,7 @@ from loadstone.rows.arrays import counting, integer, whole
 from loadstone.windows import Window
 
 if TYPE_CHECKING:
+    from loadstone.rows.arithmetic import Arithmetic
     from loadstone.rows.engine import Session
 
 ROWS = "_loadstone_rows"
@@ -45,12 +46,18 @@ class Sql:
 
         return self._resources.enter_context(session(self.window.timezone))
 
+    @cached_property
+    def _arithmetic(self) -> "Arithmetic":
+        from loadstone.rows.arithmetic import Arithmetic
+
+        return Arithmetic(self._session)
+
     def query(self, sql: str, table: pa.Table) -> pa.Table:
         """The result of a query over ROWS."""
         with self._one_at_a_time:
             self._session.register(ROWS, _Stream(table))
             try:
-                return self._session.sql(sql).to_arrow_table()
+                return self._session.sql(self._arithmetic.exact(sql)).to_arrow_table()
             finally:
                 self._session.unregister(ROWS)
 
@@ -63,7 +70,7 @@ class Sql:
         """A value on which the expression fails is a fault."""
         import duckdb
 
-        bound = f"({sqltext.bind(expression, self.window.parameters)})"
+        bound = f"({sql_settings.bind(expression, self.window.parameters)})"
         table = pa.Table.from_arrays([values], names=["value"])
         # In a `where` clause, aggregates and window functions are refused. They would see one bundle alone.
         self._try(f"select 1 from {ROWS} where {bound} is null", table[:0], f"`parse` of `{column}`")
@@ -77,7 +84,7 @@ class Sql:
 
     def matching(self, condition: str, rows: pa.Table) -> pa.Array:
         """The places of the rows for which a condition is true."""
-        bound = sqltext.bind(condition, self.window.parameters)
+        bound = sql_settings.bind(condition, self.window.parameters)
         sql = f"select {_PLACE} from {ROWS} as {sqltext.quote(self.source)} where ({bound}) order by 1"
         return whole(self._try(sql, rows.append_column(_PLACE, counting(0, len(rows))), "`where`").column(0))
 

@@ -16,6 +16,8 @@ from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.ports.publishing import Result
 from loadstone.rows import engine
+from loadstone.rows.arithmetic import Arithmetic
+from loadstone.rows.quotients import QUOTIENT
 from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal, quote
 from loadstone.storage.local import LocalFiles
@@ -74,7 +76,7 @@ def _translated() -> Iterator[None]:
 class _Link(LiveLink):
     def __init__(self, session: engine.Session) -> None:
         super().__init__(DuckDB.dialect)
-        self._session = session
+        self._session, self._arithmetic = session, Arithmetic(session)
         self._catalog: str = engine.value_of(session, "select current_database()")
 
     def name(self, table: Table) -> str:
@@ -82,12 +84,13 @@ class _Link(LiveLink):
 
     def execute(self, sql: str) -> int:
         with _translated():
+            self._arithmetic.end()
             changed = engine.value_of(self._session, sql)
         return changed if isinstance(changed, int) else 0
 
     def query(self, sql: str) -> Result:
         with _translated():
-            result = self._session.execute(sql)
+            result = self._session.execute(self._arithmetic.exact(sql))
         return Result([column[0] for column in result.description or ()], self._rows(result))
 
     def columns(self, table: Table) -> dict[str, str]:
@@ -96,8 +99,11 @@ class _Link(LiveLink):
         return {}
 
     def keep(self, name: str, query: str) -> dict[str, str]:
-        self.execute(f"create temporary table {name} as {query}")
         with _translated():
+            # Stored quotients need the same care as fresh ones, when they are multiplied or mixed with sums.
+            if engine.value_of(self._session, f"select count(*) from duckdb_columns() where data_type = '{QUOTIENT}'"):
+                self._arithmetic.begin()
+            self._session.execute(f"create temporary table {name} as {self._arithmetic.exact(query)}")
             return engine.columns_of(self._session, f"from temp.main.{name}")
 
     def create_schema(self, schema: str) -> None:

@@ -111,6 +111,8 @@ def _unset_settings(needs: list[_Need]) -> dict[str, Diagnosis]:
 
 def _needs_of(job: Job, connections: Connections) -> Iterator[_Need]:
     pipeline, project = job.pipeline, job.project
+    if unset := job.unset_in_sql:
+        yield _Need(f"SQL of {job.name}", str, [f"${{{name}}}" for name in unset])
     if tables := [flow.output.table or "" for flow in job.flows.values() if flow.output.loads_table]:
         yield _Need(f"destination {pipeline.to}", partial(_try_destination, job, connections), [])
         yield _Need(

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.connections import Connections
 from loadstone.contract import apply_contract
 from loadstone.errors import LoadstoneError, Problem, suggest
@@ -16,9 +17,12 @@ from loadstone.rows import checks, engine
 from loadstone.rows.staged import LINE, PART
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
+from loadstone.spec.values import Model
 from loadstone.sqltext import quote
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
+
+M = TypeVar("M", bound=Model)
 
 
 def run_on_no_rows(job: Job) -> list[Problem]:
@@ -41,6 +45,8 @@ class _EmptyRun:
         if not spec.columns:
             return
         scratch.mkdir()
+        columns = {key: _for_reading(column, "parse") for key, column in spec.columns.items()}
+        spec = _for_reading(spec, "where").model_copy(update={"columns": columns})
         run = RunContext(job.name, "lint", self._window, Connections(), job.project.root)
         try:
             accepted = apply_contract(spec, [], Reading(name, job.project, run, scratch)).accepted
@@ -60,7 +66,8 @@ class _EmptyRun:
             problems = list(self._try(self._bound(output.sql), bindable, flow.name, "sql", keep_as=flow.name))
             yield from problems or self._named_columns(flow)
         if not output.warehouse_sql:
-            for rule in checks.Subject(flow.name, self._window, None).rules(output.checks):
+            written = {name: _for_reading(check, "sql") for name, check in output.checks.items()}
+            for rule in checks.Subject(flow.name, self._window, None).rules(written):
                 yield from self._try(rule.sql, flow.name in self._known, flow.name, "checks", rule.name)
 
     def _named_columns(self, flow: Flow) -> Iterator[Problem]:
@@ -76,7 +83,7 @@ class _EmptyRun:
     def _try(self, sql: str, bindable: bool, *path: str, keep_as: str = "_loadstone_tried") -> Iterator[Problem]:
         try:
             self._session.extract_statements(sql)
-            if bindable and not sqltext.may_pivot(sql):
+            if bindable and sql_settings.UNSET not in sql and not sqltext.may_pivot(sql):
                 self._session.execute(f"create or replace table {quote(keep_as)} as select * from ({sql}) limit 0")
                 self._known.add(keep_as)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
@@ -85,4 +92,9 @@ class _EmptyRun:
             return  # it needs data, such as a file that it reads by itself
 
     def _bound(self, sql: str) -> str:
-        return sqltext.bind(sql, self._window.parameters)
+        return sqltext.bind(sql_settings.for_reading(sql), self._window.parameters)
+
+
+def _for_reading(model: M, key: str) -> M:
+    sql = getattr(model, key)
+    return model.model_copy(update={key: sql and sql_settings.for_reading(sql)})

@@ -71,8 +71,8 @@ def _has_loaded(job: Job) -> bool:
     with suppress(LoadstoneError, OSError):
         store = Workspace(job, connections_of(job.project)).store
         if record := History.read(job, store).last_good:
-            loaded = {output.target for output in record.outputs.values()}
-            return all(flow.table in loaded for flow in job.flows.values() if flow.output.loads_table)
+            tables = [flow.table for flow in job.flows.values() if flow.output.loads_table]
+            return all(any(output.is_for(table) for output in record.outputs.values()) for table in tables)
     return False
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import takewhile
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.ledger import Entry, Head
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW
 from loadstone.modes import guard
@@ -23,9 +23,12 @@ from loadstone.spec.queries import query_facts
 class WarehouseSql(LoadMode):
     def refuses(self, flow: Flow, job: Job) -> Iterator[Finding]:
         flows, facts = list(job.flows.values()), query_facts(flow.output.warehouse_sql or "")
-        loaded = {each.target for each in flows[: list(job.flows).index(flow.name)]}
-        later = {each.target for each in flows if each.output.loads_table} - loaded
+        tables = {it.name: sql_settings.table_for_reading(it.output.table or it.name) for it in flows}
+        loaded = {tables[each.name] for each in flows[: list(job.flows).index(flow.name)] if not each.output.file}
+        later = {tables[each.name] for each in flows if each.output.loads_table} - loaded
         for table in sorted(facts.tables & later) if facts.understood else ():
+            if sql_settings.UNSET in table:
+                continue
             message = f"`{flow.name}` would read {table} as it was before this run."
             yield ("outputs", flow.name, "warehouse_sql"), message, "Put it below the output that loads that table."
 
@@ -39,7 +42,7 @@ class WarehouseSql(LoadMode):
         window = head.window if head and is_backfill else load.origin.window
         # A check that has changed, or that looks at the window, can fail though the rows are the same.
         rules = Subject(load.flow.name, window, None).rules(output.checks)
-        queries = "\n".join([sqltext.bind(sql, window.parameters), *(f"{it.warn} {it.sql}" for it in rules)])
+        queries = "\n".join([sql_settings.bind(sql, window.parameters), *(f"{it.warn} {it.sql}" for it in rules)])
         digest = hashlib.sha256(queries.encode()).hexdigest()
         changes = [change for each in others.values() for change in each.changes]
         if head and held.state.exists and not changes and not held.is_to_be_emptied:

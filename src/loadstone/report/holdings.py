@@ -35,7 +35,8 @@ class Holdings:
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
                 states = outlet.survey()
-            stale |= stale_deliveries(outlet, states, recipes)
+            if not workspace.job.unset_in_sql:  # a setting that this shell lacks is no edit
+                stale |= stale_deliveries(outlet, states, recipes)
             for target in outlet.targets.values() if outlet is workspace.tables else ():
                 state = states[target.name]
                 published = [it for it in records if _has_published(it, target)]
@@ -64,7 +65,7 @@ def stale_deliveries(
 
 def _has_published(record: RunRecord, target: Target) -> bool:
     reports = (record.outputs.get(flow.name) for flow in target.flows)
-    return any(it and it.status == "published" and it.target == target.leader.table for it in reports)
+    return any(it and it.status == "published" and it.is_for(target.leader.table) for it in reports)
 
 
 def _undone(target: Target, state: TargetState, published: Sequence[RunRecord]) -> Iterator[Window]:

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loadstone.errors import Problem, counted
-from loadstone.masking import mask
+from loadstone.masking import mask, mask_credentials
 from loadstone.records import OutputReport, RunRecord, SourceReport, Status
 
 STYLES = {
@@ -59,7 +59,7 @@ def print_problems(console: Console, problems: Iterable[Problem], *, warning: bo
         console.print(label + plain(mask(place), "bold") + plain(mask(problem.message)), soft_wrap=True)
         _print_mappings(console, problem.rows, indent=2)
         if problem.hint:
-            _line(console, f"  {mask(problem.hint)}")
+            _line(console, f"  {mask_credentials(problem.hint)}")
 
 
 def problem_in_one_line(problem: Problem) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.records import CheckReport
 from loadstone.spec.outputs import Check
@@ -43,7 +43,7 @@ class Subject:
 
     def _rule(self, check: Check) -> tuple[str, str, str]:
         if check.sql:
-            sql = sqltext.bind(check.sql, self.window.parameters, self.literal)
+            sql = sql_settings.bind(check.sql, self.window.parameters, self.literal)
             return sql, "its query found {rows}", "Fix the data, or the check."
         if check.column and check.max_age is not None:
             oldest = self.window.local_end - check.max_age

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -16,6 +16,8 @@ from typing import Any
 
 import duckdb
 
+from loadstone.masking import mask
+from loadstone.rows.quotients import PLACES, QUOTIENT
 from loadstone.rows.threads import CORES
 from loadstone.sqltext import literal, quote
 
@@ -140,16 +142,17 @@ def sample(session: Session, sql: str, limit: int) -> list[dict[str, Any]]:
 
 
 def shown_rows(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-    return [{name: shown(value) for name, value in zip(names, row, strict=True)} for row in rows]
+    return [{name: shown(value, mask) for name, value in zip(names, row, strict=True)} for row in rows]
 
 
-def shown(value: Any) -> Any:
-    """A value as JSON can hold it. Decimals are text, so that no digit is lost, and long text is cut."""
+def shown(value: Any, hide: Callable[[str], str] = str) -> Any:
+    """A value as JSON can hold it. Decimals are text, so that no digit is lost. Long text is cut, after `hide`."""
     if value is None or isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     if isinstance(value, Decimal):
         return format(value, "f")
     text = json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
+    text = hide(text)
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"
 
 
@@ -157,4 +160,7 @@ def cause(error: Exception) -> str:
     """DuckDB's message without its excerpt of our SQL around the user's."""
     if isinstance(error, duckdb.OutOfMemoryException):
         return f"{str(error).splitlines()[0]}. Allow more memory, as with {MEMORY_SETTING}=4GB."
-    return " ".join(str(error).partition("\nLINE ")[0].split())
+    said = " ".join(str(error).partition("\nLINE ")[0].split())
+    if isinstance(error, duckdb.DataError) and QUOTIENT in said and "string" not in said:
+        return f"{said.rstrip('.!')}. Exact division ends at {38 - PLACES} whole digits: cast larger to double."
+    return said

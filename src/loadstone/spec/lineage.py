@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.spec import functions, templates
 from loadstone.spec.outputs import Kind, Output
 from loadstone.spec.pipeline import Pipeline
@@ -103,7 +103,9 @@ def _flow(
     reaches |= {other: flow.reach for other, flow in above.items() if flow.output.kind is not Kind.WAREHOUSE_SQL}
 
     def known(tables: frozenset[str] | None) -> frozenset[str]:
-        return frozenset(each for each in reaches if tables is None or each.lower() in tables)
+        return frozenset(
+            each for each in reaches if tables is None or any(sql_settings.may_name(it, each.lower()) for it in tables)
+        )
 
     def sources_of(tables: frozenset[str]) -> frozenset[str]:
         return tables.difference(above).union(*(above[each].sources for each in tables if each in above))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dotenv import load_dotenv
-
+from loadstone import settings, sql_settings
 from loadstone.errors import Invalid, Problem, suggest
+from loadstone.masking import remember_own_names
 from loadstone.spec.document import Document, read_document
 from loadstone.spec.lineage import Flow, trace
 from loadstone.spec.outputs import Kind
@@ -50,6 +50,14 @@ class Job:
         """For each published output, a digest of all that decides its rows, as the files are now."""
         return recipes_of(self.pipeline, self.flows, self.project.pipelines_folder)
 
+    @property
+    def unset_in_sql(self) -> list[str]:
+        """The settings that its SQL needs, and that have no value here."""
+        queries = [sql for source in self.pipeline.sources.values() for sql in source.all_sql]
+        for it in self.pipeline.outputs.values():
+            queries += filter(None, [it.sql, it.warehouse_sql, it.when, *(check.sql for check in it.checks.values())])
+        return [name for sql in queries for name, value in sql_settings.values_in(sql).items() if value is None]
+
     def flows_of(self, *kinds: Kind) -> list[Flow]:
         return [flow for flow in self.flows.values() if flow.output.kind in kinds]
 
@@ -68,7 +76,7 @@ class Project:
         start = Path(start).resolve()
         for folder in (start, *start.parents):
             if (folder / PIPELINES).is_dir():
-                load_dotenv(folder / ".env", interpolate=False, encoding="utf-8-sig")
+                settings.load(folder / ".env")
                 return cls(folder)
         hint = "Go to a project's folder, or make one with `loadstone init`."
         raise Invalid(f"There is no {PIPELINES}/ folder in or above {start}.", hint=hint)
@@ -97,6 +105,8 @@ class Project:
         """Read and check one pipeline, given by its name or built in Python. Raises Invalid with all its problems."""
         model, document = self._read(pipeline) if isinstance(pipeline, str) else (pipeline, Document(pipeline.name))
         model = resolve(self._with_defaults(model), self.pipelines_folder, document)
+        remember_own_names([model.name, *model.sources, *model.outputs])
+        settings.remember_those_in(repr(model))
         calendar = self._calendar(model, document)
         job = Job(self, model, trace(model, self.pipelines_folder, calendar), calendar, document)
         if problems := Rules(job).problems():

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from loadstone import sql_settings
+
 _ALL_OF_ONE_TABLE = re.compile(r'\s*(?:select\s+\*\s+)?from\s+("?)(\w+)\1\s*;?\s*', re.I)
 
 
@@ -22,8 +24,13 @@ class QueryFacts:
     """Whether the same tables are sure to give the same rows: it reads no clock, and calls nothing unknown."""
 
 
-@lru_cache(maxsize=1024)
 def query_facts(sql: str) -> QueryFacts:
+    """Settings are filled in. A table's name holds `sql_settings.UNSET` for one that has no value."""
+    return _facts(sql_settings.for_reading(sql))
+
+
+@lru_cache(maxsize=1024)
+def _facts(sql: str) -> QueryFacts:
     if table := whole_table(sql):  # the commonest query, for which the parser's import would be a fifth of a small run
         return QueryFacts(frozenset([table]), frozenset())
     from loadstone.spec import query_tree

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.spec import functions
 from loadstone.spec.lineage import Flow
 from loadstone.spec.pipeline import Pipeline
@@ -26,6 +26,7 @@ def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> d
     for name, flow in flows.items():
         written = flow.output.model_dump(mode="json", include=_OUTPUT_KEYS, exclude_defaults=True)
         own = _without_layout(written, ("sql", "warehouse_sql"), ("python",), folder)
+        own |= _settings_in([flow.output.sql or flow.output.warehouse_sql or ""])
         parts[name] = _digest([own, {each: parts[each] for each in flow.reads}])
     published = [flow for flow in flows.values() if flow.output.publish]
     return {
@@ -36,7 +37,14 @@ def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> d
 
 def _of_source(source: BaseSource, folder: Path) -> dict[str, Any]:
     written = source.model_dump(mode="json", exclude=source.keys_beside_the_rows, exclude_defaults=True)
-    return _without_layout(written, ("where", *source.sql_keys), source.function_keys, folder)
+    own = _without_layout(written, ("where", *source.sql_keys), source.function_keys, folder)
+    return own | _settings_in(source.all_sql)
+
+
+def _settings_in(queries: Sequence[str]) -> dict[str, Any]:
+    """Another salt gives other rows."""
+    values = {name: value for sql in queries for name, value in sql_settings.values_in(sql).items()}
+    return {"settings": values} if values else {}
 
 
 def _without_layout(

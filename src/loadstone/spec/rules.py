@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.errors import Problem, suggest
 from loadstone.spec import functions, templates
 from loadstone.spec.document import Finding, KeyPath
@@ -51,6 +51,8 @@ class Rules:
         for name, source in self.pipeline.sources.items():
             for key in (*source.sql_keys, "where"):
                 yield from _statement(("sources", name, key), getattr(source, key) or "")
+            for column, rule in source.columns.items():
+                yield from _quoted_settings(("sources", name, "columns", column, "parse"), rule.parse or "")
             if source.feed is Feed.WINDOWED and source.address and repeats(source.address, self.job.calendar):
                 what, advice = source.window_advice
                 message = f"`{name}` would read the same data for several windows: its {what} is coarser than a window."
@@ -85,6 +87,8 @@ class Rules:
     def _unknown_tables(self, path: KeyPath, wanted: Set[str], readable: list[str]) -> Iterator[Finding]:
         outputs = {name.lower(): flow for name, flow in self.flows.items()}
         for table in sorted(wanted - {name.lower() for name in readable}):
+            if sql_settings.UNSET in table:
+                continue
             if table not in outputs:
                 yield path, f"`{table}` is no source or earlier output.", suggest(table, readable)
             elif outputs[table].output.warehouse_sql:
@@ -135,11 +139,18 @@ def _can_share(one: Flow, other: Flow) -> bool:
     return (one.output.key, one.output.window_column) == (other.output.key, other.output.window_column)
 
 
+def _quoted_settings(path: KeyPath, sql: str) -> Iterator[Finding]:
+    for name in dict.fromkeys(sql_settings.inside_quotes(sql)):
+        hint = f"Write it with no quotes, as in 'text' || ${{{name}}} or ${{{name}}}.orders."
+        yield path, f"${{{name}}} is inside quotes, where it would stay as it is written.", hint
+
+
 def _statement(path: KeyPath, sql: str) -> Iterator[Finding]:
     for name in sorted(sqltext.parameters(sql).difference(templates.WINDOW_NAMES)):
         yield path, f"${name} is no parameter.", suggest(f"${name}", (f"${it}" for it in templates.WINDOW_NAMES))
     for name in templates.WINDOW_NAMES:
         if f"'{{{name}}}'" in sql or f"'${name}'" in sql:
             yield path, "Nothing is filled in between quotes in SQL.", f"Write ${name}, with no quotes."
+    yield from _quoted_settings(path, sql)
     if sqltext.has_several_statements(sql):
         yield path, "This holds several statements.", "Write one query. For steps, use outputs with `publish: false`."

@@ -58,6 +58,11 @@ class BaseSource(Model):
         return {"max_rejected", "allow_empty", *(["connection"] if self.feed.incremental else [])}
 
     @property
+    def all_sql(self) -> list[str]:
+        written = [getattr(self, key) for key in (*self.sql_keys, "where")]
+        return [sql for sql in (*written, *(column.parse for column in self.columns.values())) if sql]
+
+    @property
     def read_options(self) -> ReadOptions:
         return ReadOptions()
 

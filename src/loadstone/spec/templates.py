@@ -1,18 +1,15 @@
 """Placeholders in paths, URLs, table names and recipients: `{date}`, `{start}`, `{end}` and `${NAME}`."""
 
-import os
 import re
 from collections.abc import Callable
 from datetime import date
 
-from loadstone.errors import Invalid, suggest
-from loadstone.masking import names_a_secret, remember_secret
+from loadstone import settings
+from loadstone.errors import suggest
 from loadstone.windows import Window
 
 WINDOW_NAMES = ("date", "start", "end")
-_PLACEHOLDER = re.compile(
-    r"\$\{(?P<setting>\w+)(?::-(?P<fallback>[^}]*))?\}|\{(?P<name>[A-Za-z_]\w*)(?::(?P<format>[^}]*))?\}"
-)
+_PLACEHOLDER = re.compile(settings.SETTING + r"|\{(?P<name>[A-Za-z_]\w*)(?::(?P<format>[^}]*))?\}")
 
 
 def window_names(template: str) -> set[str]:
@@ -35,7 +32,7 @@ def render(
 
     def fill(found: re.Match[str]) -> str:
         if found["setting"]:
-            return _setting(found["setting"], found["fallback"])
+            return settings.value_of(found["setting"], found["fallback"])
         if window is None or found["name"] not in WINDOW_NAMES:
             return found[0]
         value = day if day and found["name"] == "date" else window.parameters[found["name"]]
@@ -52,12 +49,3 @@ def render_each_day(template: str, window: Window, *, escape: Callable[[str], st
 def without_settings(template: str) -> str:
     """The template with each `${NAME}` reduced to its name, for checks that must not need the environment."""
     return _PLACEHOLDER.sub(lambda found: found["setting"] or found[0], template)
-
-
-def _setting(name: str, fallback: str | None) -> str:
-    value = os.environ.get(name) or fallback
-    if value is None:
-        raise Invalid(f"The setting ${{{name}}} has no value.", hint=f"Put {name}=... in .env or in the environment.")
-    if names_a_secret(name):
-        remember_secret(value)
-    return value

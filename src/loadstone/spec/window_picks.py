@@ -10,6 +10,7 @@ from datetime import timedelta
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
 
+from loadstone import sql_settings
 from loadstone.spec.query_tree import aggregates, scopes_of
 
 Labels = frozenset[str]
@@ -38,7 +39,7 @@ class Picks:
 def picks_of(sql: str, picked_tables: Mapping[str, Labels], window: timedelta) -> Picks:
     """`picked_tables` are those whose rows are picked already. `window` is how long the longest window is."""
     found: dict[int, Labels] = {}
-    is_aggregated, scopes = False, scopes_of(sql) or []
+    is_aggregated, scopes = False, scopes_of(sql_settings.for_reading(sql)) or []
     for scope in scopes:  # inner ones first
         inputs = [found.get(id(it)) if isinstance(it, Scope) else picked_tables.get(it.name) for it in _inputs(scope)]
         picked = list(_picked(scope.expression, window))
@@ -58,7 +59,7 @@ def picks_one_window(condition: str, window: timedelta) -> bool:
 
 def filters_by_window(sql: str) -> bool:
     """Whether a later window's run may leave out rows that an earlier one had. So may a query that cannot be parsed."""
-    if not (scopes := scopes_of(sql)):
+    if not (scopes := scopes_of(sql_settings.for_reading(sql))):
         return True
     conditions = (exp.Where, exp.Join, exp.Having, exp.Qualify)
     return any(

@@ -10,10 +10,11 @@ from typing import Any
 
 import duckdb
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.destinations.files.formats import write_file
 from loadstone.errors import Failed
 from loadstone.rows import engine
+from loadstone.rows.arithmetic import Arithmetic
 from loadstone.rows.relation import Relation, among, save
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
@@ -51,6 +52,7 @@ class Builder:
         self._job = attempt.run.job
         self._built: dict[tuple[str, Scope | None], Built] = {}
         self._numbers = count()
+        self.arithmetic = Arithmetic(session)
 
     def build(self, name: str, scope: Scope | None) -> Built:
         """A source or an output. Each is built once for each scope that makes a difference to it."""
@@ -164,7 +166,11 @@ class Builder:
 
     def _query(self, flow: Flow) -> str:
         if not flow.output.python:
-            return self._bound(flow.output.sql)
+            query, written = self._bound(flow.output.sql), flow.output.sql or ""
+            if sql_settings.values_in(written):
+                columns = engine.columns_of(self.session, f"from ({query})")
+                sql_settings.refuse_as_column_names(written, columns, self._job.where("outputs", flow.name, "sql"))
+            return query
         from loadstone.steps.frames import call_with_tables
 
         tables = {name.lower(): partial(self._as_arrow, name) for name in flow.reads}
@@ -176,4 +182,4 @@ class Builder:
         return self.session.sql(f"select * from {quote(name)}").to_arrow_table()
 
     def _bound(self, sql: str | None) -> str:
-        return sqltext.bind(sql or "", self._context.window.parameters)
+        return self.arithmetic.exact(sql_settings.bind(sql or "", self._context.window.parameters))

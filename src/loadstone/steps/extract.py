@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from loadstone import settings
 from loadstone.contract import apply_contract
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry, intake
@@ -85,7 +86,7 @@ def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, diges
     has_rows = {it: entry.head.has_rows for it, entry in _entries(attempt.run, name, begun).items() if entry.head}
     for part in report.parts:
         part.digest = digests.get(part.name)
-        part.name = part.name if spec.path else mask(part.name)
+        part.name = part.name if spec.reach.delivers_files else mask(part.name)
     is_emptying = request.full_refresh and any(has_rows.values())
     if not report.parts or (spec.feed is Feed.CURSOR and not report.read and not is_emptying):
         report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
@@ -135,7 +136,8 @@ def _intakes(
 
     def take(output: str, entry: Entry) -> Intake:
         if earlier is not None:
-            return intake.take_again(entry, digests, {part.name: part.digest for part in earlier.parts}, now)
+            paths = {it.name if it.name in digests else settings.unmasked(it.name): it.digest for it in earlier.parts}
+            return intake.take_again(entry, digests, paths, now)
         if request.stale:
             stale = (it for it in entry.stale(begun.recipes[output]) if it.window.overlaps(request.window))
             return Intake(arrivals=intake.take_unchanged(stale, digests))

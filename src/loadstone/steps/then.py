@@ -8,8 +8,10 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from loadstone.connections import remember_connections
 from loadstone.errors import Failed
 from loadstone.masking import mask
+from loadstone.printing import masked_programs
 from loadstone.records import RunRecord
 from loadstone.user_code import calling
 from loadstone.workspace import manifests
@@ -34,7 +36,7 @@ def run_then(run: Run, index: int) -> RunRecord:
                     return session.sql(sql).to_arrow_table()
 
             context = replace(attempt.context(request), record=record, rows=rows)
-            with calling(run.job.project, step.python) as function:
+            with masked_programs(), calling(run.job.project, step.python) as function:
                 function(*([context] if inspect.signature(function).parameters else []))
         else:
             _shell(run, step.shell or "", record, run.job.where("then", index))
@@ -45,6 +47,7 @@ def _shell(run: Run, command: str, record: RunRecord, where: str) -> None:
     values = {name.upper(): value.isoformat() for name, value in record.window.parameters.items()}
     values |= {"PIPELINE": record.pipeline, "RUN_ID": record.id, "STATUS": record.status.value}
     values |= {"PUBLISHED": str(record.published), "REJECTED": str(record.rejected)}
+    remember_connections()
     last_lines: deque[str] = deque(maxlen=_TOLD_LINES)
     with subprocess.Popen(
         command,

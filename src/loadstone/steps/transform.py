@@ -8,9 +8,10 @@ from typing import Any
 from loadstone.errors import Blocked, Invalid, Problem
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
+from loadstone.masking import mask
 from loadstone.modes.fitting import Fitting, Staged
 from loadstone.modes.targets import Target
-from loadstone.records import PREVIEW_ROWS, OutputReport
+from loadstone.records import PREVIEW_ROWS, OutputReport, digest_of
 from loadstone.rows import checks, engine
 from loadstone.rows.relation import Relation
 from loadstone.rows.staged import DELIVERY
@@ -75,9 +76,8 @@ class _Transformation:
         if not flow.output.publish:
             return OutputReport()
         file = flow.output.file
-        return OutputReport(
-            target=templates.render(file, self.window) if file else flow.table, mode=flow.output.mode_name
-        )
+        target = templates.render(file, self.window) if file else flow.table
+        return OutputReport(target=mask(target), target_digest=digest_of(target), mode=flow.output.mode_name)
 
     def _target(self, flow: Flow) -> Target:
         """Told by the pipeline alone, as this step does not connect to the destination."""
@@ -126,6 +126,7 @@ class _Transformation:
         return verdict.failures
 
     def _probe(self, sql: str) -> tuple[int, list[dict[str, Any]]]:
+        sql = self.builder.arithmetic.exact(sql)
         count = engine.value_of(self.builder.session, f"select count(*) from ({sql})")
         return count, engine.sample(self.builder.session, sql, checks.SAMPLE_ROWS) if count else []
 

@@ -23,9 +23,15 @@ class Folder:
 
     @property
     def local_path(self) -> Path | None:
-        """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
         files = self.location.file_system
         return files.root / self.location.path if isinstance(files, LocalFiles) else None
+
+    def made_locally(self) -> Path | None:
+        """Scratch files are made here if it is on this machine, so that keeping one costs only a rename."""
+        files, path = self.location.file_system, self.local_path
+        if path and isinstance(files, LocalFiles):
+            files.make_folder(path)
+        return path
 
     def names(self) -> list[str]:
         return self.location.file_system.children(self.location.path)

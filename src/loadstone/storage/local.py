@@ -16,6 +16,8 @@ from loadstone.storage.location import FileInfo
 @dataclass(frozen=True)
 class LocalFiles:
     root: Path
+    private: Path | None = None
+    """A folder in which all is kept from those who are neither its owner nor of its group."""
 
     def find(self, pattern: str) -> list[FileInfo]:
         exact = (self.root / pattern).is_file()
@@ -62,21 +64,42 @@ class LocalFiles:
     def label(self, path: str) -> str:
         return path
 
+    def make_folder(self, folder: Path) -> None:
+        """The group's rights are left to the umask."""
+        if not self.private:
+            folder.mkdir(parents=True, exist_ok=True)
+            return
+        self.private.parent.mkdir(parents=True, exist_ok=True)
+        for each in reversed([folder, *folder.parents]):
+            if each.is_relative_to(self.private):
+                each.mkdir(0o770, exist_ok=True)
+                _shut_out_others(each)
+
     @contextmanager
     def _replacing(self, path: str, *, only_if_absent: bool = False) -> Iterator[Path]:
         """A hidden draft beside the target, which takes its name once it is whole and on disk."""
         target = self.root / path
-        target.parent.mkdir(parents=True, exist_ok=True)
+        self.make_folder(target.parent)
         draft = target.with_name(f".{uuid.uuid4().hex}.draft")
         try:
             yield draft
             with draft.open("r+b") as written:
                 os.fsync(written.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            if self.private:
+                _shut_out_others(draft)
             if only_if_absent:
                 os.link(draft, target)
             else:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, draft)
                 draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _shut_out_others(path: Path) -> None:
+    """Only the owner may, and not on every file system. A member of the group goes on all the same."""
+    mode = stat.S_IMODE(path.stat().st_mode)
+    if mode & stat.S_IRWXO:
+        with suppress(OSError):
+            path.chmod(mode & ~stat.S_IRWXO)

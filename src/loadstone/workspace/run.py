@@ -11,8 +11,8 @@ from typing import Generic, TypeVar, cast
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
-from loadstone.masking import mask_all
-from loadstone.records import RunRecord, Status
+from loadstone.masking import mask, mask_all, mask_problem
+from loadstone.records import RunRecord, SourceReport, Status
 from loadstone.rows import engine
 from loadstone.spec.project import Job
 from loadstone.spec.workers import is_many_files
@@ -66,7 +66,7 @@ class Run:
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
             self.folder.remove(_manifest_name(name))
-            with engine.scratch_folder(self.folder.local_path) as scratch:
+            with engine.scratch_folder(self.folder.made_locally()) as scratch:
                 yield Attempt(self, manifest, scratch)
             self._store(name, manifest)
         except Exception as error:
@@ -107,7 +107,7 @@ class Run:
                 "exit_code": exit_code,
                 "failed_step": failed_step,
                 "finished": None if status is Status.RUNNING else datetime.now(UTC),
-                "sources": {name: report for each in found.values() for name, report in each.sources.items()},
+                "sources": {name: _as_shown(it) for each in found.values() for name, it in each.sources.items()},
                 "outputs": outputs,
                 "problems": [it for index, it in enumerate(problems) if it not in problems[:index]],
                 "warnings": [warning for each in found.values() for warning in each.warnings],
@@ -134,7 +134,7 @@ class Run:
     def _store(self, step: str, manifest: Manifest) -> None:
         manifest.warnings = [*map(_masked, manifest.warnings)]
         for report in manifest.outputs.values():
-            report.preview, report.target = mask_all(report.preview), mask_all(report.target)
+            report.preview, report.target, report.note = mask_all([report.preview, report.target, report.note])
         self.folder.write(_manifest_name(step), manifest)
 
 
@@ -199,7 +199,12 @@ def _parse_begun(text: bytes) -> Begun:
 
 
 def _masked(problem: Problem) -> Problem:
-    return Problem(**mask_all(asdict(problem)))
+    return Problem(**mask_problem(asdict(problem)))
+
+
+def _as_shown(report: SourceReport) -> SourceReport:
+    """A manifest keeps the paths of `only_new` files as the ledger has them, for the steps that follow."""
+    return report.model_copy(update={"parts": [it.model_copy(update={"name": mask(it.name)}) for it in report.parts]})
 
 
 def _manifest_name(step: str) -> str:

@@ -2,8 +2,9 @@
 
 import json
 import secrets
+import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from loadstone.spec import templates
 from loadstone.spec.project import Project
 from loadstone.storage import locate
 from loadstone.storage.folder import Folder
+from loadstone.storage.local import LocalFiles
 
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 _RECORD = "record.json"
@@ -30,6 +32,12 @@ def first_id_at(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):{_ID_TIME}}"
 
 
+def _own_folder(project: Project, root: Path, pipeline: str) -> Path:
+    """The store's root, unless that holds the project too, or is everybody's as /tmp is."""
+    is_shared = project.root.is_relative_to(root.resolve()) or (root.exists() and root.stat().st_mode & stat.S_ISVTX)
+    return root / pipeline if is_shared else root
+
+
 @dataclass(frozen=True)
 class Store:
     """One pipeline's part of the store."""
@@ -41,6 +49,9 @@ class Store:
     def of(cls, project: Project, pipeline: str, connections: Connections) -> "Store":
         settings = project.settings
         root = locate(templates.render(settings.store), project.root, connections, settings.store_connection)
+        if isinstance(root.file_system, LocalFiles):
+            private = _own_folder(project, project.root / root.path, pipeline)
+            root = replace(root, file_system=replace(root.file_system, private=private))
         return cls(pipeline, Folder(root / pipeline))
 
     @property

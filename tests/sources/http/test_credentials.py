@@ -128,7 +128,7 @@ def test_secrets_in_the_address_stay_out_of_the_record(api, load, monkeypatch):
     monkeypatch.setenv("MINE", "mule42mule")
     api.on("/a", ONE)
     record = load(http=api.url.replace("//", "//me:mule42pass@") + "/a?api_key=${MINE}&q=1")
-    assert record["sources"]["s"]["parts"][0]["name"] == f"{api.url}/a?api_key=***&q=1"
+    assert record["sources"]["s"]["parts"][0]["name"] == f"{api.url}/a?api_key=${{MINE}}&q=1"
     assert api.asked[0].params["api_key"] == "mule42mule"
     assert api.asked[0].headers["authorization"] == f"Basic {b64encode(b'me:mule42pass').decode()}"
 

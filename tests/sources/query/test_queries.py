@@ -17,6 +17,15 @@ def test_users_sql_stays_as_it_is(shop, load, project):
     assert project.rows("t", "a_s", "said", "d") == [("50% :off", "$date {0} ?;", "2026-03-01")]
 
 
+def test_a_setting_arrives_as_it_is(shop, load, project, monkeypatch):
+    value = "\\' or 1 -- é; %s \\"
+    monkeypatch.setenv("SAID", value)
+    monkeypatch.setenv("ENV", "live")
+    shop.execute("create table u_live (id int); insert into u_live values (1)")
+    load("", query="select id, ${SAID} as said from u_${ENV}")
+    assert project.rows("t", "said") == [(value,)]
+
+
 def test_a_window_of_clock_times(shop, load, ids):
     shop.execute(f"create table u (id int, t {shop.clock})")
     times = ["2026-03-07 23:59:59", "2026-03-08 00:00:00", "2026-03-08 23:59:59.5", "2026-03-09 00:00:00"]

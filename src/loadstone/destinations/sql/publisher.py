@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from loadstone import sqltext
+from loadstone import sql_settings
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.compiler import Known, Program, compile_derive, compile_write, guards, users_sql_failed
 from loadstone.destinations.sql.dialect import StatementError, Table
@@ -69,7 +69,9 @@ class Publisher:
     def _keep_rows(self, change: Derive, stage: str) -> dict[str, str]:
         dialect, what = self.link.dialect, f"The warehouse_sql of `{change.output}`"
         with steps.explained(users_sql_failed(dialect, what, change.where("warehouse_sql"))):
-            return self.link.keep(stage, sqltext.bind(change.sql, change.window.parameters, dialect.literal))
+            types = self.link.keep(stage, sql_settings.bind(change.sql, change.window.parameters, dialect.literal))
+        sql_settings.refuse_as_column_names(change.sql, types, change.where("warehouse_sql"))
+        return types
 
     def _look_up(self, index: int, stage: str, types: Mapping[str, str]) -> Known:
         change, *later = self.publication.table_changes[index:]

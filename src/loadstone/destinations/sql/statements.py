@@ -10,6 +10,7 @@ from typing import ClassVar
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.shape import Shape
 from loadstone.ports.publishing import Between, Deliveries, DeliveriesUpTo, Erase, Merge, TakenBack
+from loadstone.rows.quotients import QUOTIENT
 from loadstone.rows.staged import DELIVERY
 
 OUTCOMES = ("superseded", "unchanged", "updated")
@@ -46,6 +47,10 @@ class Statements:
     def misfits(self, source: str) -> str:
         """A query for the staged values that would not come back the same from the table's type."""
         value = f"s.{self.dialect.quote(source)}"
+        if self._is_quotient_for_float(source):
+            # No float holds a third, and whoever has such a column asks for the nearest. It must keep the cents.
+            back = self.cast(self.cast(self.value(source), self.dialect.text_type), self.staged_types[source])
+            return f"select {value} from {self.stage} as s where abs({back} - {value}) >= 0.005"
         back = self.cast(self.value(source), self.staged_types[source])
         return f"select {value} from {self.stage} as s where {back} <> {value}"
 
@@ -162,10 +167,20 @@ class Statements:
         kind = self.shape.types[self.shape.names[source]]
         if self.staged_types[source] == "double precision" and kind.startswith("numeric"):
             value = f"cast({value} as text)"  # PostgreSQL's direct cast keeps only 15 digits
+        elif self._is_quotient_for_float(source):
+            value = self.cast(value, self.dialect.text_type)  # DuckDB's direct cast can miss the nearest float
         return self.cast(value, kind)
 
     def cast(self, value: str, kind: str) -> str:
         return f"cast({value} as {kind})"
+
+    def _is_quotient_for_float(self, source: str) -> bool:
+        stored, staged, type_of = (
+            self.shape.types[self.shape.names[source]],
+            self.staged_types[source],
+            self.dialect.type_of,
+        )
+        return (staged, stored) == (type_of(QUOTIENT), type_of("DOUBLE"))
 
     def _same_key(self, merge: Merge) -> str:
         return " and ".join(f"{stored} = {staged}" for stored, staged in self.key_terms(merge))

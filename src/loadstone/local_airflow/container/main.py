@@ -7,14 +7,13 @@ import time
 from importlib import import_module
 from io import StringIO
 
-from dotenv import load_dotenv
-
 from loadstone.airflow_home import settings
 from loadstone.errors import LoadstoneError
 from loadstone.local_airflow import dag_files
 from loadstone.local_airflow.container.settings import DOTENV
 from loadstone.local_airflow.up import live_settings
 from loadstone.local_airflow.up.watcher import Watcher
+from loadstone.settings import load as load_settings
 from loadstone.spec.project import Project
 
 _PAUSE = 2
@@ -22,7 +21,7 @@ _PAUSE = 2
 
 def main(command: str, *arguments: str) -> None:
     project = Project.find()
-    load_dotenv(stream=StringIO(os.environ.pop(DOTENV, "").lstrip("\ufeff")), interpolate=False)
+    load_settings(stream=StringIO(os.environ.pop(DOTENV, "").lstrip("\ufeff")))
     os.environ.update(settings.EVERYWHERE | dict(os.environ))
     if command == "sync":
         dag_files.sync(project)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
+from loadstone import settings
+
 
 def follow(file: Path) -> None:
     """Each process that is forked from now on reads the file again. What the environment itself set still wins."""
@@ -19,6 +21,7 @@ def follow(file: Path) -> None:
             taken.clear()
             taken.update(name for name in values if name not in os.environ)
             os.environ.update({name: values[name] for name in taken})
+            settings.remember(values)
 
     os.register_at_fork(after_in_child=read_again)
 

@@ -12,7 +12,7 @@ from httpx import URL, Headers, InvalidURL
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid
-from loadstone.masking import MASK, mask, names_a_secret, remember_secret
+from loadstone.masking import MASK, mask_address, names_a_secret, remember_secret
 from loadstone.ports.reading import Reading
 from loadstone.sources.http.spec import HttpSource
 from loadstone.spec import templates
@@ -159,9 +159,9 @@ def with_params(url: URL, pairs: Iterable[tuple[str, str]]) -> URL:
 def shown(url: URL) -> str:
     """An address without its secrets, also those that the server itself has put there."""
     if url.scheme == "file":
-        return url.path.rpartition("/")[2]
+        return mask_address(url.path.rpartition("/")[2])
 
     def hidden(pair: re.Match[str]) -> str:
-        return f"{pair[1]}={MASK}" if is_credential(unquote_plus(pair[1])) else pair[0]
+        return f"{pair[1]}={MASK}" if is_credential(unquote_plus(pair[1])) and "${" not in pair[0] else pair[0]
 
-    return mask(re.sub(r"(?<=[?&])([^=&]+)=[^&]*", hidden, str(url.copy_with(userinfo=b"", fragment=None))))
+    return re.sub(r"(?<=[?&])([^=&]+)=[^&]*", hidden, mask_address(str(url.copy_with(userinfo=b"", fragment=None))))

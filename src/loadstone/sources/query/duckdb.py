@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from loadstone import sqltext
+from loadstone import sql_settings
 from loadstone.connections import Connection
 from loadstone.databases.duckdb import connect
 from loadstone.ports.reading import Reading
 from loadstone.rows import engine
+from loadstone.rows.arithmetic import Arithmetic
 from loadstone.sources.query.session import TEXT, Columns, existing_file, query_failed
 from loadstone.sqltext import literal, quote
 from loadstone.windows import Window
@@ -48,7 +49,7 @@ class DuckDB:
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
-        return sqltext.bind(sql, self.window.parameters)
+        return Arithmetic(self.session).exact(sql_settings.bind(sql, self.window.parameters))
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
         described = self.session.execute(f"describe ({sql})").fetchall()

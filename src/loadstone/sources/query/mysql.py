@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.connections import Connection
 from loadstone.databases.mysql import connect
 from loadstone.errors import Failed
@@ -74,9 +74,11 @@ class MySql:
     def bound(self, sql: str) -> str:
         if isinstance(self._zone, timezone) and sqltext.parameters(sql):
             self._refuse_a_change_of_clocks(sql)
-        return sqltext.bind(sql, self._window.parameters, self.literal)
+        return sql_settings.bind(sql, self._window.parameters, self.literal)
 
     def literal(self, value: Scalar) -> str:
+        if isinstance(value, str):
+            return str(self._session.escape(value))  # it knows whether this server takes backslashes for escapes
         if isinstance(value, datetime):
             clock = value.astimezone(self._zone) if value.tzinfo and value.tzinfo != self._local else value
             return f"timestamp '{clock.replace(tzinfo=None).isoformat(sep=' ')}'"

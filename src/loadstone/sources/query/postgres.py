@@ -11,7 +11,7 @@ import pyarrow as pa
 from psycopg import pq
 from pyarrow import csv
 
-from loadstone import sqltext
+from loadstone import sql_settings
 from loadstone.connections import Connection
 from loadstone.databases.postgres import begin, connect
 from loadstone.errors import Failed
@@ -78,7 +78,7 @@ class Postgres:
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
-        return sqltext.bind(sql, self.window.parameters)
+        return sql_settings.bind(sql, self.window.parameters)
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
         described = self.session.execute(f"select * from ({sql}) as q limit 0").description or []

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from loadstone import sqltext
+from loadstone import sql_settings, sqltext
 from loadstone.connections import Connection
 from loadstone.databases.sqlite import connect
 from loadstone.ports.reading import Reading
@@ -56,7 +56,7 @@ class Sqlite:
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
-        return sqltext.bind(sql, self.window.parameters, self.literal)
+        return sql_settings.bind(sql, self.window.parameters, self.literal)
 
     def literal(self, value: Scalar) -> str:
         if isinstance(value, datetime):

@@ -1,0 +1,108 @@
+"""`${NAME}` in SQL: a text value, or part of a table's name."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from loadstone import settings, sqltext
+from loadstone.errors import Invalid
+
+UNSET = "_loadstone_unset_"
+"""Stands in a table's name for a setting that has no value."""
+_SETTING = re.compile(settings.SETTING)
+_PLAIN_NAME = re.compile(r"\w+(\.\w+)*")
+_WORD = re.compile(rf"{settings.SETTING}|\w+|\S")
+_TAKE_A_VALUE_FROM = ("extract", "overlay", "substring", "trim")
+_AFTER_THE_TABLES = re.compile("select|where|group|having|qualify|window|order|limit|union|except|intersect|values")
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    fallback: str | None
+    start: int
+    end: int
+    is_in_a_name: bool
+
+
+def bind(sql: str, values: sqltext.Parameters, spell: Callable[[sqltext.Scalar], str] = sqltext.literal) -> str:
+    """As `sqltext.bind`, with the settings too. `spell` writes a value in the database's dialect."""
+
+    def text_of(use: Use) -> str:
+        value = settings.value_of(use.name, use.fallback)
+        if use.is_in_a_name and not _PLAIN_NAME.fullmatch(value):
+            message = f"The setting ${{{use.name}}} is part of a table's name, and its value is no plain name."
+            raise Invalid(message, hint="Use only letters, digits and _ in it.")
+        return value if use.is_in_a_name else spell(value)
+
+    # The settings come last: no dialect's escapes are then read as SQL.
+    return _filled(sqltext.bind(sql, values, spell), text_of)
+
+
+def for_reading(sql: str) -> str:
+    """SQL to parse or to try on no rows. A setting that has no value gets a stand-in."""
+
+    def text_of(use: Use) -> str:
+        value = settings.find(use.name, use.fallback)
+        if use.is_in_a_name:
+            return value if value and _PLAIN_NAME.fullmatch(value) else UNSET
+        return sqltext.literal("1" if value is None else value)
+
+    return _filled(sql, text_of)
+
+
+def table_for_reading(template: str) -> str:
+    """An output's `table`, as a query from `for_reading` would name it."""
+    return _SETTING.sub(lambda found: settings.find(found["setting"], found["fallback"]) or UNSET, template).lower()
+
+
+def may_name(written: str, table: str) -> bool:
+    """Whether a name from `for_reading` is this table's, or would be with some value of its settings."""
+    return bool(re.fullmatch(".*".join(map(re.escape, written.split(UNSET))), table))
+
+
+def values_in(sql: str) -> dict[str, str | None]:
+    return {use.name: settings.find(use.name, use.fallback) for use in _uses(sql)}
+
+
+def inside_quotes(sql: str) -> list[str]:
+    """The names of the settings that would stay as they are written."""
+    return [found["setting"] for text in sqltext.quoted_in(sql) for found in _SETTING.finditer(text)]
+
+
+def refuse_as_column_names(sql: str, columns: Iterable[str], where: str) -> None:
+    """DuckDB names a column that has no `as` after its expression, with the values in it."""
+    for name, value in values_in(sql).items():
+        if value and any(sqltext.literal(value) in column for column in columns):
+            message = f"A column has no name of its own, and would be named after the value of ${{{name}}}."
+            raise Invalid(message, hint="Name it with `as`.", where=where)
+
+
+def _filled(sql: str, text_of: Callable[[Use], str]) -> str:
+    for use in reversed(list(_uses(sql))):
+        sql = sql[: use.start] + text_of(use) + sql[use.end :]
+    return sql
+
+
+def _uses(sql: str) -> Iterator[Use]:
+    if "${" not in sql:
+        return
+    code, previous = sqltext.code_of(sql), ""
+    clauses = [""]  # for each open bracket
+    for token in _WORD.finditer(code):
+        word, (start, end) = token[0].lower(), token.span()
+        if token["setting"]:
+            is_joined = re.search(r"[\w.}]$", code[:start][-1:]) or re.match(r"[\w.]|\$\{", code[end : end + 2])
+            is_table = clauses[-1] == "tables" and previous in ("from", "join", ",")
+            yield Use(token["setting"], token["fallback"], start, end, bool(is_joined or is_table))
+        elif word in ("(", "["):
+            clauses.append("call" if previous in _TAKE_A_VALUE_FROM else "")
+        elif word in (")", "]"):
+            clauses = clauses[:-1] or [""]
+        elif word == "join" or (word == "from" and previous != "distinct" and clauses[-1] != "call"):
+            clauses[-1] = "tables"
+        elif word == "from":
+            word = "from a value"
+        elif _AFTER_THE_TABLES.fullmatch(word):
+            clauses[-1] = ""
+        previous = word
