@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from loadstone import sqltext
+from loadstone import sql_settings
 from loadstone.connections import Connection
 from loadstone.databases.duckdb import connect
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.rows import engine
+from loadstone.rows.arithmetic import Arithmetic
 from loadstone.sources.query.identity import in_file
 from loadstone.sources.query.session import TEXT, Columns, ReadSession, existing_file, query_failed
 from loadstone.sqltext import literal, quote
@@ -51,7 +52,7 @@ class DuckDB(ReadSession):
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
-        return sqltext.bind(sql, self.window.parameters)
+        return Arithmetic(self.session).exact(sql_settings.bind(sql, self.window.parameters))
 
     def columns(self, sql: str) -> list[tuple[str, str]]:
         described = self.session.execute(f"describe ({sql})").fetchall()
