@@ -40,9 +40,22 @@ def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -
 
 def to_rebuild(workspace: Workspace, asked: Request, within: Sequence[Window]) -> list[Request]:
     """One for each window with stale deliveries. With `within`, only for those."""
-    windows = _of_today(workspace, [each.window for each in _stale(workspace, within)])
+    stale, calendar = _stale(workspace, within), workspace.job.calendar
+    for each in stale if workspace.tables else ():
+        if not each.path and calendar.holding(each.window.start) != each.window:
+            raise Blocked(
+                f"The window {each.window} ({each.window.timezone}) is stale, and the schedule no longer has it.",
+                hint=f"Rebuild the tables with `loadstone run {workspace.job.name} --full-refresh`.",
+            )
+    windows = _of_today(workspace, [each.window for each in stale])
     deliveries = [each for outlet in workspace.outlets for each in _all_of(outlet)]
     return _requests(workspace, asked.model_copy(update={"stale": True}), windows, deliveries)
+
+
+def to_fill(workspace: Workspace, asked: Request, within: Sequence[Window]) -> list[Request]:
+    """One for each of these windows that an output lacks. Those that have it keep what `--source` gave them."""
+    deliveries = [each for outlet in workspace.outlets for each in _all_of(outlet) if not each[0].path]
+    return _requests(workspace, asked, _missing(workspace, within), deliveries)
 
 
 def still_stale(workspace: Workspace, within: Sequence[Window]) -> Problem | None:
@@ -50,16 +63,20 @@ def still_stale(workspace: Workspace, within: Sequence[Window]) -> Problem | Non
         return None
     return Problem(
         f"{counted(len(left), 'delivery', 'deliveries')} could not be rebuilt, such as {left[0].path or left[0].id}.",
-        "Their files are gone or have changed, or their output was skipped. Put the files back, or run the pipeline.",
+        "If their files are gone or have changed, put them back or run the pipeline. "
+        "If a `when` skips them, use --full-refresh.",
     )
 
 
-def missing(workspace: Workspace, windows: Iterable[Window]) -> list[Window]:
+def _missing(workspace: Workspace, windows: Iterable[Window]) -> list[Window]:
     """The windows that an output lacks, by the ledger where it knows, and else by the runs in the store."""
     job, tables = workspace.job, workspace.tables
     states = tables.survey() if tables else {}
     targets = [it for it in tables.targets.values() if it.leader.reach.delivers_windows] if tables else []
-    held = [joined(each.window for each in it.held(states[it.name]).deliveries.values()) for it in targets]
+    held = [
+        joined(job.calendar.in_own_zone(each.window) for each in it.held(states[it.name]).deliveries.values())
+        for it in targets
+    ]
     files = [flow.output for flow in job.flows_of(Kind.FILE) if flow.keeps_each_window]
     if not held and not files:
         held = [History.of(workspace).covered]
@@ -101,14 +118,20 @@ def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], h
     new_files: dict[tuple[Window, str, str], None] = {}
     completed = zip(_with_stand_ins(workspace, [it for it, _ in held]), (read for _, read in held), strict=True)
     for delivery, read in sorted(completed, key=lambda each: each[0].read_at):
-        stand_ins = {name: it for name, it in delivery.stand_ins.items() if name in read}
+        stand_ins = delivery.stand_ins
         if delivery.path:
-            name = next((it for it in stand_ins if sources[it].reach.delivers_files), None)
+            name = next((it for it in read if sources[it].reach.delivers_files), None)
+            stands_in = any(it == name or it not in sources for it in stand_ins)
             window = calendar.holding(delivery.window.start)
-            if name and (window in of_window or asked.full_refresh):
-                new_files[window if window in of_window else windows[-1], name, stand_ins[name].path] = None
+            if name and stands_in and (window in of_window or asked.full_refresh):
+                path = stand_ins[name].path if name in stand_ins else delivery.path
+                new_files[window if window in of_window else windows[-1], name, path] = None
         else:
-            own = {name: it for name, it in stand_ins.items() if not sources[name].feed.incremental}
+            if (unknown := stand_ins.keys() - sources.keys()) and of_window.keys() & {
+                *calendar.in_place_of(delivery.window)
+            }:
+                raise _renamed(delivery, min(unknown))
+            own = {name: it for name, it in stand_ins.items() if name in read and not sources[name].feed.incremental}
             for window in of_window.keys() & {*calendar.in_place_of(delivery.window)} if own else ():
                 if window != delivery.window and not (window.whole_days and window.days == delivery.window.days):
                     raise _rescheduled(delivery)
@@ -151,4 +174,12 @@ def _rescheduled(delivery: Delivery) -> Blocked:
     return Blocked(
         f"The window {delivery.window} was loaded from {path}, and the schedule no longer has that window.",
         hint="Go back to the earlier schedule, and run that window from its own source. Then change it again.",
+    )
+
+
+def _renamed(delivery: Delivery, source: str) -> Blocked:
+    path = delivery.stand_ins[source].path
+    return Blocked(
+        f"The window {delivery.window} was loaded from {path} in place of `{source}`, which is no source now.",
+        hint=f"First run that window again, with --date {delivery.window.id} --source NAME={path}.",
     )

@@ -1,4 +1,4 @@
-"""`${NAME}` in SQL: a text value, or part of a table's name."""
+"""`${NAME}` in SQL: a value, or part of a table's name."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +10,9 @@ from loadstone.errors import Invalid
 UNSET = "_loadstone_unset_"
 """Stands in a table's name for a setting that has no value."""
 _SETTING = re.compile(settings.SETTING)
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{,17})\.[0-9]{1,18}")
+ANY_NUMBER = re.compile(r"-?(0|[1-9][0-9]{,17})(\.[0-9]{1,18})?")
+"""For a database in which text is greater than every number."""
 _PLAIN_NAME = re.compile(r"\w+(\.\w+)*")
 _WORD = re.compile(rf"{settings.SETTING}|\w+|\S")
 _TAKE_A_VALUE_FROM = ("extract", "overlay", "substring", "trim")
@@ -25,15 +28,23 @@ class Use:
     is_in_a_name: bool
 
 
-def bind(sql: str, values: sqltext.Parameters, spell: Callable[[sqltext.Scalar], str] = sqltext.literal) -> str:
-    """As `sqltext.bind`, with the settings too. `spell` writes a value in the database's dialect."""
+def bind(
+    sql: str,
+    values: sqltext.Parameters,
+    spell: Callable[[sqltext.Scalar], str] = sqltext.literal,
+    numbers: re.Pattern[str] = _FRACTION,
+) -> str:
+    """As `sqltext.bind`, with the settings too. `spell` writes a value in the database's dialect.
+
+    A setting is text, which a database reads as the type that it meets. That would round `numbers`, so they are none.
+    """
 
     def text_of(use: Use) -> str:
         value = settings.value_of(use.name, use.fallback)
         if use.is_in_a_name and not _PLAIN_NAME.fullmatch(value):
             message = f"The setting ${{{use.name}}} is part of a table's name, and its value is no plain name."
             raise Invalid(message, hint="Use only letters, digits and _ in it.")
-        return value if use.is_in_a_name else spell(value)
+        return value if use.is_in_a_name else f"({value})" if numbers.fullmatch(value) else spell(value)
 
     # The settings come last: no dialect's escapes are then read as SQL.
     return _filled(sqltext.bind(sql, values, spell), text_of)
@@ -46,7 +57,7 @@ def for_reading(sql: str) -> str:
         value = settings.find(use.name, use.fallback)
         if use.is_in_a_name:
             return value if value and _PLAIN_NAME.fullmatch(value) else UNSET
-        return sqltext.literal("1" if value is None else value)
+        return "null" if value is None else f"({value})" if _FRACTION.fullmatch(value) else sqltext.literal(value)
 
     return _filled(sql, text_of)
 
@@ -73,7 +84,8 @@ def inside_quotes(sql: str) -> list[str]:
 def refuse_as_column_names(sql: str, columns: Iterable[str], where: str) -> None:
     """DuckDB names a column that has no `as` after its expression, with the values in it."""
     for name, value in values_in(sql).items():
-        if value and any(sqltext.literal(value) in column for column in columns):
+        spelt = value if value and _FRACTION.fullmatch(value) else sqltext.literal(value)
+        if value and any(spelt in column for column in columns):
             message = f"A column has no name of its own, and would be named after the value of ${{{name}}}."
             raise Invalid(message, hint="Name it with `as`.", where=where)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from loadstone.connections import Connections, remember_connections
 from loadstone.errors import Failed, LoadstoneError
-from loadstone.printing import masked_prints
+from loadstone.printing import masked_prints, masked_programs
 from loadstone.records import RunRecord
 from loadstone.spec.project import Project
 from loadstone.windows import Window
@@ -46,7 +46,7 @@ def calling(project: Project, reference: str) -> Iterator[Callable[..., Any]]:
         sys.path.append(str(folder))
     try:
         remember_connections()
-        with chdir(project.root), masked_prints():
+        with chdir(project.root), masked_programs(), masked_prints():
             yield getattr(_load(folder / file), name)
     except LoadstoneError:
         raise

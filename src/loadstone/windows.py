@@ -178,6 +178,12 @@ class Calendar:
         """The windows that stand for one of another schedule or zone. A day stays that day in any zone."""
         return self.between(window.date, window.days[-1]) if window.whole_days else self.within(window)
 
+    def in_own_zone(self, window: Window) -> Window:
+        """The same days, if it is some days of another time zone."""
+        if window.timezone == self.timezone or not window.whole_days:
+            return window
+        return Window(_midnight(window.date, self._zone), _midnight(window.local_end.date(), self._zone), self.timezone)
+
     def pick(self, moment: date | datetime | None, now: datetime) -> Window:
         """The window that `--date` means. An open one is refused, since its data is not complete."""
         window = self.holding(moment) if moment else self.latest_closed(now)

@@ -160,7 +160,7 @@ def test_a_session_is_used_again_unless_it_is_lost_or_has_written(postgres_url):
 
 
 def test_no_session_is_held_while_a_source_is_read(postgres_project):
-    others = "select pid from pg_stat_activity where datname = current_database() and application_name = 'loadstone'"
+    others = "select pid from pg_stat_activity where datname = current_database() and application_name ~ 'loadstone'"
     source = {"query": f"select count(*) as sessions from ({others}) as found", "connection": "warehouse"}
     postgres_project.pipeline(json.dumps({"sources": {"s": source}, "outputs": {"t": {"sql": "from s"}}}))
     postgres_project.run()

@@ -31,6 +31,12 @@ def load_twice(project, url, mode, between, **options):
         (APPEND, "create rule hook as on delete to t do instead nothing"),
         (APPEND, trigger("after delete", "insert into t values (old.*); return null")),
         (APPEND, trigger("after insert", "delete from t where id = 'c'; return null")),
+        (
+            APPEND,
+            trigger("after insert", "delete from t where id = 'c'; return null").replace(
+                "trigger hook after insert on t", "constraint trigger hook after insert on t initially deferred"
+            ),
+        ),
         (MERGE, trigger("before update", "return null")),
         (MERGE, trigger("before update", "return old")),
         (MERGE, "create rule hook as on update to t do instead nothing"),
@@ -54,6 +60,14 @@ def test_a_trigger_that_keeps_and_drops_no_row_may_stay(postgres_project, postgr
     load_twice(postgres_project, postgres_url, mode, hook)
     postgres_project.run("--date", "2026-03-01")
     assert table(postgres_project) == "a=2 b=1 c=2"
+
+
+def test_a_snapshot_needs_no_new_delivery_on_an_unchanged_row(postgres_project, postgres_url):
+    define(postgres_project, SNAPSHOT, MERGE)
+    deliver(postgres_project, "s.csv", "a,2026-03-01,1")
+    postgres_project.run("--date", "2026-03-01")
+    execute(postgres_url, trigger("before update", "if new.n = old.n then return null; end if; return new"))
+    assert postgres_project.run("--date", "2026-03-02")["outputs"]["t"]["unchanged"] == 1
 
 
 def test_a_trigger_on_a_warehouse_sql_table_is_noticed(postgres_project, postgres_url):

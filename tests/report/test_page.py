@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
-from support.runs import keep, latest_windows, made_up
+from support.runs import enter_in_the_ledger, keep, latest_windows, made_up
 
 from loadstone.connections import Connections
 from loadstone.report.page import render_report
@@ -23,7 +23,8 @@ def history(project, name, count, schedule="@daily", **fields):
         name,
     )
     job = Project.find(project.root).job(name)
-    return keep(job, *(made_up(job, window, **fields) for window in latest_windows(job, count, datetime.now(UTC))))
+    windows = latest_windows(job, count, datetime.now(UTC))
+    return enter_in_the_ledger(job, keep(job, *(made_up(job, window, **fields) for window in windows)))
 
 
 def rendered(project, **options):

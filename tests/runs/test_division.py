@@ -139,14 +139,51 @@ def test_a_column_of_floats_takes_quotients_while_it_keeps_their_cents(either_pr
     project.run(code=3, says=["--full-refresh"])
 
 
+@pytest.mark.parametrize(
+    ("expression", "wanted"),
+    [
+        ("case when qty > 2 then ceil(amount / qty) else amount end", "7.49"),
+        ("least(ceil(amount / 5) * 5, 9.99)", "9.99"),
+        ("greatest(floor(amount / 100), 2.50)", "2.5"),
+        ("coalesce(round(amount / nullif(qty - 1, 0)), amount)", "7.49"),
+        ("case when qty > 2 then round(amount / qty, 2) else 1.1912 end", "1.1912"),
+        ("case when qty > 2 then round(amount / 8, 2) else amount / 8 end", "0.93625"),
+        ("case when qty > 2 then sum(amount) over () else amount / 8 end", "0.93625"),
+        ("case when qty > 2 then sum(amount) over () else amount * 1.125 end", "8.42625"),
+        ("round(amount / 6 * 3, 2)", "3.75"),
+        ("cast(amount / 6 * 3 as decimal(10, 2))", "3.75"),
+        ("round(19.99 / 12 * 6, 2)", "10"),
+        ("floor(qty / 3 * 300)", "100"),
+        ("ceil(2 * qty / 3 * 30)", "20"),
+        ("floor(qty / 3000000 * 3000000)", "1"),
+        ("floor(qty / 3 * 100 * 300)", "10000"),
+        ("trunc(qty / 3 + qty / 3 + qty / 3)", "1"),
+        ("floor(999999999999 / 1000000000000)", "0"),
+        ("qty / 3 * 2", "0.6666666666666666"),
+        ("round(2.01 / 2, qty + 1)", "1.01"),
+        ("round(1250 / 2, -1)", "630"),
+        ("round(2.5e0 / 2, qty)", "1.3"),
+        ("round(qty) + floor(amount) + 0 / 1", "8"),
+        ("round(1000000.10 / qty * 0.123456789012345678, 2)", "123456.80"),
+    ],
+)
+def test_what_is_made_of_a_quotient_loses_no_cent(expression, wanted):
+    [(found,)] = answer(f"select {expression} from (values (cast(7.49 as decimal(18,2)), 1)) as v(amount, qty)")[1]
+    assert Decimal(str(found)) == Decimal(wanted)
+
+
 def test_a_quotient_is_not_rounded_to_match_a_sum(project):
     project.write("in.csv", "id,amount\n1,1.00\n")
-    output = "outputs: {t: {sql: 'select sum(amount)%s as x from s union all select amount / 8 from s'}}"
-    project.pipeline(SOURCE + output % "")
+    output = (
+        "outputs: {total: {sql: select sum(amount) as x from s},"
+        " t: {sql: 'select %s union all select amount / 8 from s'}}"
+    )
+    project.pipeline(SOURCE + output % "x from total")
     project.run(code=1, says=["Cast that one to DECIMAL(38,16)"])
-    project.pipeline(SOURCE + output % "::decimal(38,16)")
-    project.run()
-    assert [Decimal(x) for (x,) in project.rows("t", "x")] == [Decimal("0.125"), 1]
+    for total in ("x::decimal(38,16) as x from total", "sum(amount) as x from s"):
+        project.pipeline(SOURCE + output % total)
+        project.run()
+        assert [Decimal(x) for (x,) in project.rows("t", "x")] == [Decimal("0.125"), 1]
 
 
 def test_quotients_of_an_earlier_output_can_be_multiplied(project):

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support.warehouses import WAREHOUSES
@@ -11,6 +13,7 @@ from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSH
 from loadstone.testing.project import BLOCKED, FAILED, INVALID, OK, ScratchProject
 
 CORRECTED = NEW_FILES + ", on_change: correction"
+CURSOR = "query: select * from s, connection: shop, cursor: n"
 TENFOLD = "select id, day, 10 * n as n from s"
 
 
@@ -57,6 +60,7 @@ class TestRecipes:
             ("RATE = 2", "RATE = 3"),
             ("n * RATE", "n + RATE"),
             ("X = 1", "X = 2"),
+            ("mode: append", "mode: append, when: select true"),
             ("sources:", "timezone: Asia/Tokyo\nsources:"),
         ],
     )
@@ -397,3 +401,128 @@ def test_an_empty_source_whose_columns_were_lost_with_the_store_leaves_no_stale_
     shutil.rmtree(project.root / ".loadstone")
     project.write("s.json", "[]")
     project.run(code=BLOCKED, says=["Declare the source's `columns`"])
+
+
+class TestChangedModesAndCalendars:
+    @pytest.mark.parametrize("before", [APPEND, WINDOW])
+    def test_a_new_window_column_doubles_no_row(self, either_project, before):
+        project = either_project
+        define(project, DAILY, before)
+        project.run(*day(project, 1, "a=1"))
+        define(project, DAILY, "mode: window, window_column: sold", sql="select id, day as sold, n from s")
+        project.call("backfill", "p", "--stale", code=BLOCKED, says=["with no `sold`", "--full-refresh"])
+        project.run("--full-refresh")
+        assert table(project) == "a=1"
+
+    def test_a_merge_cannot_take_back_what_a_window_loaded(self, project):
+        define(project, DAILY, WINDOW)
+        project.run(*day(project, 1, "a=1", "b=2"))
+        define(project, DAILY, MERGE, sql="select * from s where n > 1")
+        project.run(*day(project, 2, "c=3"))
+        project.call("backfill", "p", "--stale", code=BLOCKED, says=["Another mode", "--full-refresh"])
+        project.run("--full-refresh")
+        assert table(project) == "b=2 c=3"
+
+    @pytest.mark.parametrize("mode", [WINDOW, MERGE])
+    @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
+    def test_another_time_zone_doubles_no_row_and_leaves_no_gap(self, project, mode, zone):
+        sql = "select id, cast(day + interval 1410 minutes as timestamptz) as day, n from s"
+        define(project, DAILY, mode, sql=sql)
+        for number in (1, 2):
+            project.run(*day(project, number, f"a{number}={number}", f"typo{number}=0"))
+        define(project, DAILY, mode, sql=sql, top=f"timezone: {zone}")
+        project.call("backfill", "p", "--stale", code=BLOCKED, says=["--full-refresh"])
+        project.run(*day(project, 1, "a1=1"), code=BLOCKED if mode == WINDOW else OK)
+        assert mode == WINDOW or table(project) == "a1=1 a2=2 typo2=0"
+        project.run("--full-refresh")
+        assert (table(project), gaps(project)) == ("a1=1 a2=2 typo2=0", [])
+
+    def test_a_day_does_not_take_the_place_of_the_week_that_it_begins(self, project):
+        define(project, DAILY + ", if_missing: skip", MERGE, top="schedule: '@weekly'")
+        day(project, 2, "b=2")
+        project.run(*day(project, 1, "a=1"))
+        define(project, DAILY + ", if_missing: skip", MERGE)
+        project.run("--date", "2026-03-01", code=BLOCKED, says=["--full-refresh"])
+        project.run("--full-refresh")
+        assert table(project) == "a=1 b=2"
+
+    def test_new_files_that_get_a_dated_path_are_refreshed_by_a_range(self, project):
+        define(project, NEW_FILES, APPEND)
+        day(project, 1, "a=1")
+        project.run(*day(project, 2, "b=2"))
+        define(project, "file: 'in/{date}*.csv', only_new: true", APPEND)
+        project.run("--full-refresh", code=BLOCKED, says=["--from FIRST"])
+        project.run(*day(project, 3, "c=3"))
+        project.run("--full-refresh", code=BLOCKED, says=["--from FIRST"])
+        project.call("backfill", "p", "--full-refresh", "--from", "2026-03-01", "--to", "2026-03-02")
+        assert table(project) == "a=1 b=2 c=3"
+
+    def test_a_refresh_empties_a_table_whose_condition_no_window_meets(self, warehouse):
+        project = warehouse.project
+        more = f"big: {{sql: from s, {APPEND}, when: select max(n) > 10 from s}}"
+        define(project, DAILY, APPEND, more=more + "\ncopy: {warehouse_sql: select * from big}")
+        project.run(*day(project, 1, "a=99"))
+        project.run(*day(project, 1, "a=9"))
+        assert project.run("--full-refresh")["outputs"]["big"]["deleted"] == 1
+        assert (table(project, "big"), table(project, "copy"), gaps(project)) == ("", "", [])
+        project.run(*day(project, 2, "b=20"))
+        assert table(project, "big") == "b=20"
+
+    def test_a_new_table_lacks_the_windows_of_the_old_one(self, project):
+        define(project, DAILY, APPEND)
+        project.run(*day(project, 1, "a=1"))
+        define(project, DAILY, APPEND + ", table: u")
+        project.run(*day(project, 2, "b=2"))
+        assert gaps(project) == ["1-1"]
+
+    def test_filling_another_table_keeps_a_correction_and_renaming_its_source_blocks(self, project):
+        define(project, DAILY, APPEND)
+        deliver(project, "fixed.csv", "a,2026-03-01,1")
+        project.run(*day(project, 1, "wrong=666"), "--source", "s=fixed.csv")
+        define(project, DAILY, APPEND, more=f"u: {{sql: from s, {APPEND}}}")
+        project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-01", "--missing")
+        assert table(project) == table(project, "u") == "a=1"
+        project.pipeline(f"sources: {{sales: {{{DAILY}}}}}\noutputs: {{t: {{sql: from sales, {APPEND}}}}}")
+        project.call("backfill", "p", "--stale", code=BLOCKED, says=["--source NAME=fixed.csv"])
+
+    @pytest.mark.parametrize("source", [DAILY, "file: 'in/{date}*.csv', only_new: true"])
+    def test_an_earlier_day_is_not_doubled_after_an_adoption_whatever_the_clock_says(self, warehouse, source):
+        project = warehouse.project
+        warehouse.execute("create table t as select 'a' as id, 1 as n, now() as loaded_at")
+        define(project, source, APPEND, sql="select id, n, now() as loaded_at from s")
+        project.run(*day(project, 2, "b=2"), "--adopt")
+        project.run(*day(project, 1, "a=1"), code=BLOCKED, says=["doubled"])
+
+
+class TestCursors:
+    @pytest.fixture
+    def shop(self, project):
+        def execute(script):
+            with closing(sqlite3.connect(project.root / "shop.db")) as database:
+                database.executescript(script)
+
+        project.connect("shop", {"conn_type": "sqlite", "host": "shop.db"})
+        execute("create table s (id text, day text, n integer); insert into s values ('a', null, 5), ('b', null, 6)")
+        define(project, CURSOR, MERGE + ", latest_by: n")
+        project.run()
+        return execute
+
+    def test_what_is_read_again_wins_whatever_latest_by_says(self, project, shop):
+        define(project, CURSOR, MERGE + ", latest_by: n", sql="select id, day, n - 1 as n from s")
+        project.run()
+        assert table(project) == "a=4 b=5"
+
+    def test_a_source_that_was_seen_empty_is_read_from_its_start(self, project, shop):
+        shop("delete from s")
+        project.run()
+        assert project.run()["status"] == "unchanged"
+        shop("insert into s values ('a', null, 1), ('c', null, 9)")
+        project.run()
+        assert table(project) == "a=1 b=6 c=9"
+
+    def test_a_position_does_not_outlast_loads_without_the_cursor(self, project, shop):
+        define(project, CURSOR.replace(", cursor: n", ""), MERGE, sql=TENFOLD)
+        project.run()
+        define(project, CURSOR, MERGE + ", latest_by: n")
+        project.run()
+        assert table(project) == "a=5 b=6"

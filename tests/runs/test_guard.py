@@ -106,14 +106,16 @@ def test_an_emptied_file_takes_rows_away_only_with_allow_empty(project, mode, ag
     assert table(project) == "b=2"
 
 
-@pytest.mark.parametrize(("source", "mode"), [(SNAPSHOT, ""), (DAILY, APPEND), (DAILY, WINDOW), (DAILY, MERGE)])
+@pytest.mark.parametrize(
+    ("source", "mode"), [(SNAPSHOT, ""), (DAILY, APPEND), (DAILY, WINDOW), (DAILY, MERGE), (NEW_FILES, APPEND)]
+)
 def test_a_file_of_fixed_rejects_replaces_no_good_rows(project, source, mode):
     date = load_and_fix_the_rejects(project, source, mode)
     project.run(*date, "--source", "s=fixed.csv", code=BLOCKED, says=["only rejected rows", "whole file"])
     assert table(project) == "a=1"
 
 
-@pytest.mark.parametrize(("source", "mode"), [(SNAPSHOT, MERGE), (NEW_FILES, APPEND)])
+@pytest.mark.parametrize(("source", "mode"), [(SNAPSHOT, MERGE), (NEW_FILES, MERGE)])
 def test_a_file_of_fixed_rejects_is_added_where_that_takes_nothing_away(project, source, mode):
     project.run(*load_and_fix_the_rejects(project, source, mode), "--source", "s=fixed.csv")
     assert table(project) == "a=1 b=2"

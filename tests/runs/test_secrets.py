@@ -116,3 +116,17 @@ def test_the_store_is_for_its_owner_and_group(project, umask):
     for path in [store, *store.rglob("*")]:
         assert path.stat().st_mode & 0o777 == (0o770 if path.is_dir() else 0o660) & ~umask, path
     assert (project.root / "out/f.csv").stat().st_mode & 0o777 == 0o666 & ~umask
+
+
+def test_a_number_and_what_a_sources_program_prints_are_masked(project):
+    project.write(".env", "PIN=48151623\n")
+    project.write("pipelines/f.py", "import os\ndef fetch():\n    os.system('echo $PIN')\n    yield {'id': 1}\n")
+    project.pipeline("""
+        sources: {s: {python: "f.py:fetch"}}
+        outputs: {t: {sql: "select cast(${PIN} as bigint) as pin from s"}}
+    """)
+    printed = project.spawn("run", "p", "--json")
+    assert json.loads(printed.out)["outputs"]["t"]["preview"] == [{"pin": "${PIN}"}]
+    assert printed.err == "${PIN}\n"
+    project.call("report")
+    assert (project.root / ".loadstone/report.html").stat().st_mode & 0o007 == 0

@@ -120,3 +120,16 @@ def test_another_salt_is_an_edit_and_a_missing_one_is_not(project):
     del os.environ["SALT"]
     assert "--stale" not in project.call("status", "p")
     project.run("--date", "2026-03-01", code=2, says=["${SALT} has no value"])
+
+
+def test_a_setting_that_is_a_number_compares_as_one(project):
+    with closing(sqlite3.connect(project.root / "shop.db")) as shop:
+        shop.executescript("create table s (id, n); insert into s values (1, 5), (2, 5), (3, 500)")
+    project.connect("shop", {"conn_type": "sqlite", "host": "shop.db"})
+    project.pipeline("""
+        sources: {s: {connection: shop, query: "select id from s group by id having sum(n) < ${MOST:-100}"}}
+        outputs:
+          t: {sql: "select id, id * ${RATE:-1.195} as x, ${ZIP:-00501} as zip from s where id >= ${LEAST:-1.4}"}
+    """)
+    project.run()
+    assert project.rows("t", "id", "x", "zip") == [("2", "2.390", "00501")]

@@ -4,8 +4,12 @@ from datetime import timedelta
 
 from loadstone.connections import Connections
 from loadstone.errors import Problem
+from loadstone.ledger import Amendment, Delivery
+from loadstone.modes.tables import blank_head
+from loadstone.ports.publishing import Publication
 from loadstone.records import OutputReport, Reject, RejectGroup, RunRecord, SourceReport
 from loadstone.workspace.store import Store, first_id_at
+from loadstone.workspace.workspace import Workspace
 
 
 def made_up(job, window, status="published", *, read=100, rejected=0, value="n/a", late=timedelta(), **fields):
@@ -44,6 +48,20 @@ def keep(job, *records):
     store = Store.of(job.project, job.name, Connections())
     for record in records:
         store.save(record)
+    return records
+
+
+def enter_in_the_ledger(job, records):
+    """As the runs would have, for a pipeline with one table."""
+    tables = Workspace(job, Connections()).tables
+    [target] = tables.targets.values()
+    loaded = {
+        it.window.id: Delivery(id=it.window.id, read_at=it.started, window=it.window) for it in records if it.committed
+    }
+    if loaded:
+        tables.destination.publish(
+            Publication(tables.survey(), [], {target.name: Amendment(blank_head(target), loaded)})
+        )
     return records
 
 

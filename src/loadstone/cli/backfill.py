@@ -57,8 +57,9 @@ def backfill(
         requests = reloads.to_rebuild(workspace, asked, windows)
     elif full_refresh:
         requests = reloads.to_refresh(workspace, asked.model_copy(update={"has_range": True}), windows)
+    elif missing:
+        requests = reloads.to_fill(workspace, asked, windows)
     else:
-        windows = reloads.missing(workspace, windows) if missing else windows
         requests = [asked.model_copy(update={"window": window}) for window in windows]
 
     records: list[RunRecord] = []

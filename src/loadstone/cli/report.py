@@ -26,8 +26,11 @@ def report(
     if name and name not in project.pipeline_files():
         raise Invalid(f"There is no pipeline `{name}` in {PIPELINES}/.", hint=suggest(name, project.pipeline_files()))
     page = render_report(project, connections_of(project), only=[name] if name else None)
-    # It holds rejected rows, so by default it lies where git does not look.
+    # It holds rejected rows, so by default it lies where git does not look, and is as private as the store.
     path = output or project.state_folder / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
+    if not output:
+        path.touch()
+        path.chmod(path.stat().st_mode & 0o770)
     path.write_text(page, encoding="utf-8", newline="\n")
     print(f"Wrote {path.resolve().as_uri()}")

@@ -101,7 +101,9 @@ class _Link(LiveLink):
     def keep(self, name: str, query: str) -> dict[str, str]:
         with _translated():
             # Stored quotients need the same care as fresh ones, when they are multiplied or mixed with sums.
-            if engine.value_of(self._session, f"select count(*) from duckdb_columns() where data_type = '{QUOTIENT}'"):
+            is_named = f"contains({literal(query.lower())}, lower(table_name))"
+            found = f"select count(*) from duckdb_columns() where data_type = '{QUOTIENT}' and {is_named}"
+            if engine.value_of(self._session, found):
                 self._arithmetic.begin()
             self._session.execute(f"create temporary table {name} as {self._arithmetic.exact(query)}")
             return engine.columns_of(self._session, f"from temp.main.{name}")

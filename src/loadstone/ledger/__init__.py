@@ -64,7 +64,10 @@ class Head(Stored):
     """When the freshest rows were read from their source."""
     mode: Mode
     feed: Feed
+    by_window: bool | None = None
+    """Whether another window gave other rows."""
     key: list[str] = []
+    window_column: str | None = None
     window: Window
     """The newest window that was published."""
     replaced: Window | None = None

@@ -47,6 +47,8 @@ class Load:
     produced: int = 0
     intake: Intake = field(default_factory=Intake)
     position: Bookmark | None = None
+    is_read_whole: bool = False
+    """Whether its cursor has read all of the source."""
     is_redone: bool = False
     consent: Consent = Consent()
     counts: Mapping[str, int] = field(default_factory=dict)
@@ -101,8 +103,8 @@ class LoadMode(ABC):
         return flow.reach.by_window and self.keeps_earlier_rows
 
     def only_adds(self, flow: Flow) -> bool:
-        """Whether a file with a few rows can stand in for its source, and take no other rows away."""
-        return flow.reach.feed.incremental
+        """Whether a file with a few rows can stand in for its source, with no row lost or ever doubled."""
+        return False
 
     def read_along(self, entry: Entry, intake: Intake) -> list[Delivery]:
         """The files that must be read again together with those of the intake."""

@@ -12,7 +12,7 @@ from loadstone.ledger.intake import Intake, sharing_a_tag
 from loadstone.modes import latest_by
 from loadstone.modes.base import Load
 from loadstone.modes.replace import replaced_since
-from loadstone.modes.tables import TableMode, is_older, overlapping
+from loadstone.modes.tables import TableMode, is_older, overlapping, refuse_untagged
 from loadstone.ports.publishing import Erase, Merge, Rivals, TakenBack
 from loadstone.rows.staged import DELIVERY, PART, Rows, tag_of
 from loadstone.spec.lineage import Flow
@@ -88,13 +88,17 @@ class ByKey(TableMode):
         output, reach, head = load.target.leader.output, load.flow.reach, entry.head
         # What a cursor reads is the source's present state, whichever window the run has.
         ranked = reach.delivers_files or (is_older(load, head) and reach.feed is not Feed.CURSOR)
-        wins_by = [*([output.latest_by] if output.latest_by else []), *([DELIVERY] if ranked else [])]
+        # And if it has read all of it again, no stored row is newer, whatever an edit or a restore did to `latest_by`.
+        by_value = output.latest_by if not (load.is_read_whole and head and head.batches) else None
+        wins_by = [*([by_value] if by_value else []), *([DELIVERY] if ranked else [])]
         is_unchecked = has_rows and (head is None or head.key != output.key)
-        return Merge(output.key, wins_by, is_unchecked, is_key_new=is_unchecked and bool(head and head.key))
+        ranks = reach.delivers_files or reach.delivers_windows
+        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new=is_unchecked and bool(head and head.key))
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
         if not (again := _loaded_again(load, entry)):
             return None
+        refuse_untagged(load, again)
         tags = {each.id for each in again} | {each.stamp for each in again if each.rows is None}
         if gone := sharing_a_tag(entry, load.intake):
             if not load.consent.adopt:
@@ -127,7 +131,7 @@ def _loaded_again(load: Load, entry: Entry) -> list[Delivery]:
     return [
         each
         for each in overlapping(load, entry)
-        if origin.window.covers(each.window)
+        if (origin.window.covers(each.window) or each.id == origin.window.id)
         and (
             load.flow.reads_dated_files
             or each.stand_ins

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from loadstone.ledger import LEDGER_FORMAT, Amendment, Entry, Head
 from loadstone.modes.base import Consent, Held, Load, Planned, Unchanged
+from loadstone.modes.tables import TableMode
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import Change, Publication, TargetState
 
@@ -26,8 +27,15 @@ class Plan:
         return self._held[name].admitted
 
     def add(self, load: Load) -> Planned | Unchanged:
+        return self._take(load, load.flow.mode.plan(load, self._held[load.target.name], self._held))
+
+    def empty(self, load: Load) -> Planned | Unchanged:
+        """For a table that a full refresh has no rows for."""
+        assert isinstance(load.flow.mode, TableMode)
+        return self._take(load, load.flow.mode.emptying(load, self._held[load.target.name]))
+
+    def _take(self, load: Load, outcome: Planned | Unchanged) -> Planned | Unchanged:
         held = self._held[load.target.name]
-        outcome = load.flow.mode.plan(load, held, self._held)
         if isinstance(outcome, Planned):
             self._changes.append(outcome.change)
             held = replace(held, changes=(*held.changes, outcome.change), is_to_be_emptied=False)

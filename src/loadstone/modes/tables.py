@@ -1,17 +1,18 @@
 """What the modes that load staged rows into a table have in common. Each says which stored rows make way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from loadstone import sqltext
+from loadstone.errors import Blocked
 from loadstone.ledger import Delivery, Entry, Head
 from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
 from loadstone.ledger.intake import latest_by_path
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
 from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.ports.publishing import Erase, Everything, Merge, ShrinkLimit, Write
+from loadstone.ports.publishing import Erase, Everything, Merge, ShrinkLimit, Twins, Write
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow, mode_named
@@ -45,9 +46,14 @@ class TableMode(LoadMode):
         """Why this mode leaves the table as it is, though nothing is wrong."""
         return None
 
-    def twins_matter(self, load: Load, entry: Entry) -> bool:
-        """Whether the load could add rows that the table had before it was adopted."""
-        return False
+    def twins(self, load: Load, rows: Rows, entry: Entry) -> Twins | None:
+        """What to look out for, if the load could add rows that the table had before it was adopted."""
+        return None
+
+    def finds_again(self, load: Load, earlier: Window) -> bool:
+        """Whether it can replace the rows of a window with the same id, from another schedule or time zone."""
+        window = load.origin.window
+        return window.covers(earlier) or (window.whole_days and window.days == earlier.days)
 
     def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         """What else the ledger is to remember."""
@@ -82,6 +88,9 @@ class TableMode(LoadMode):
         if load.rows is None or (reason := self._why_not(load, entry)):
             return Unchanged(NOTHING_NEW if load.rows is None else str(reason), with_moves(held.entry, load.intake))
         erase = Everything() if held.is_to_be_emptied else self.erase(load, load.rows, entry)
+        namesake = entry.deliveries.get(load.origin.window.id)
+        if namesake and self.keeps_earlier_rows and not self.finds_again(load, namesake.window):
+            raise rescheduled(load, namesake)
         # Where a `replace` shares its table with a `merge`, the rows of newer windows stay and are merged into.
         leading = load.target.leader.mode
         merge = leading.merge(load, entry, held.state.has_rows) if isinstance(leading, TableMode) else None
@@ -95,7 +104,7 @@ class TableMode(LoadMode):
             is_redone=load.is_redone,
             is_updated_later=merge is not None,
             limit=_guard(load, held, erase),
-            known_deliveries=[*entry.deliveries] if self.twins_matter(load, entry) else None,
+            twins=self.twins(load, load.rows, entry),
         )
         fields = _progress(load, entry) | self.head_fields(load, entry)
         if not self.keeps_earlier_rows:
@@ -103,6 +112,15 @@ class TableMode(LoadMode):
             fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}
         head = next_head(load, entry.head, **fields)
         return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.admitted, erase)), load.intake))
+
+    def emptying(self, load: Load, held: Held) -> Planned | Unchanged:
+        """For a full refresh in which no window has rows for the table."""
+        head = held.entry.head
+        if not head or not (held.state.has_rows or held.entry.deliveries):
+            return Unchanged("no window has rows for it", held.entry)
+        limit = guard.shrink_limit(load, f"The table {load.flow.table}")
+        change = Write(load.flow.name, load.target.name, Rows("", {}, 0), Everything(), limit=limit)
+        return Planned(change, Entry(next_head(load, None)))
 
     def _why_not(self, load: Load, entry: Entry) -> str | None:
         head, origin, reach = entry.head, load.origin, load.target.leader.reach
@@ -128,6 +146,25 @@ def is_older(load: Load, head: Head | None) -> bool:
 def overlapping(load: Load, entry: Entry) -> list[Delivery]:
     """The windows in the table that share some time with the load's."""
     return [it for it in entry.deliveries.values() if not it.digest and it.window.overlaps(load.origin.window)]
+
+
+def rescheduled(load: Load, earlier: Delivery) -> Blocked:
+    window = load.origin.window
+    return Blocked(
+        f"The window {window} ({window.timezone}) is part of {earlier.window} ({earlier.window.timezone}), "
+        f"which {load.flow.table} holds already.",
+        hint="The schedule or the time zone has changed. Rebuild the table with --full-refresh.",
+    )
+
+
+def refuse_untagged(load: Load, deliveries: Iterable[Delivery]) -> None:
+    for each in deliveries:
+        if each.is_untagged:
+            raise Blocked(
+                f"Another mode loaded {each.path or each.id} into {load.flow.table}, so this one cannot find its rows "
+                "to replace them.",
+                hint="Rebuild the table with --full-refresh.",
+            )
 
 
 def lacks_windows(entry: Entry) -> bool:
@@ -164,7 +201,9 @@ def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
             "window": head.window if head and is_older(load, head) else origin.window,
             "mode": leader.output.mode or Mode.REPLACE,
             "feed": leader.reach.feed,
+            "by_window": leader.reach.by_window,
             "key": leader.output.key,
+            "window_column": leader.output.window_column,
         }
         | fields
     )
@@ -185,12 +224,13 @@ def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
 
 def _progress(load: Load, entry: Entry) -> dict[str, Any]:
     head, leader = entry.head, load.target.leader
-    was_fed_otherwise = head is not None and head.has_rows and head.feed is not leader.reach.feed
     fields: dict[str, Any] = {
         "produced": (head.produced if head else {}) | {load.flow.name: load.produced},
-        "lacks_windows": lacks_windows(entry) or was_fed_otherwise,
+        "lacks_windows": lacks_windows(entry),
     }
-    if load.position:
+    if leader.reach.feed is not Feed.CURSOR:
+        fields["position"] = None
+    elif load.position:
         fields["position"] = load.position.model_copy(update={"recipe": load.origin.recipe})
     return fields
 

@@ -56,7 +56,7 @@ class Target:
 
     def known(self, state: TargetState) -> Entry:
         """All that the table has held, also if it has since been emptied, or is being adopted under a new name."""
-        return self._adopted(state) if state.provenance else state.entry
+        return self._adopted(state) if state.provenance else self._as_loaded_now(state.entry)
 
     def renamed_from(self, state: TargetState) -> str | None:
         """The name that the table had, if it is being adopted and none has that name now."""
@@ -78,9 +78,26 @@ class Target:
         if state.lost_its_rows:
             return Entry()
         if head is None or mode_named(head.mode).keeps_earlier_rows or not self.leader.mode.keeps_earlier_rows:
-            return state.entry
+            return self._as_loaded_now(state.entry)
         last = {name: it for name, it in deliveries.items() if it.window == head.window and not it.digest}
-        return Entry(head.model_copy(update={"position": None}), last)
+        entry = self._as_loaded_now(Entry(head, last))
+        is_of_a_snapshot = head.has_rows and not last
+        return replace(entry, head=head.model_copy(update={"position": None, "lacks_windows": is_of_a_snapshot}))
+
+    def _as_loaded_now(self, entry: Entry) -> Entry:
+        """Notes what today's mode and source cannot know of the rows that others have loaded."""
+        head, leader = entry.head, self.leader
+        if head is None or not head.has_rows or not leader.mode.keeps_earlier_rows:
+            return entry
+        before = mode_named(head.mode)
+        is_fed_otherwise = head.feed is not leader.reach.feed or head.by_window not in (None, leader.reach.by_window)
+        listed_windows = not head.feed.incremental and leader.reach.delivers_windows
+        if before.keeps_earlier_rows and is_fed_otherwise and not listed_windows:
+            entry = replace(entry, head=head.model_copy(update={"lacks_windows": True}))
+        if leader.mode.tags_rows and not before.tags_rows:
+            untagged = {name: it.model_copy(update={"is_untagged": True}) for name, it in entry.deliveries.items()}
+            entry = replace(entry, deliveries=untagged)
+        return entry
 
     def _check_owner(self, entry: Entry) -> None:
         head = entry.head
@@ -112,7 +129,7 @@ class Target:
         head, leader = state.entry.head, self.leader
         if head is None:
             return
-        needs_range = leader.keeps_each_window and lacks_windows(state.entry)
+        needs_range = leader.keeps_each_window and lacks_windows(self.known(state))
         refresh = self._refresh_by_range if needs_range else f"`loadstone run {self.owner} --full-refresh`"
         if state.lost_its_rows and leader.mode.keeps_earlier_rows and not leader.reach.is_whole:
             message = f"The table {leader.table} was {'emptied' if state.exists else 'dropped'}"

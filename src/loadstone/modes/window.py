@@ -1,6 +1,7 @@
 """`mode: window`: the run's rows replace those whose `window_column` lies in its window."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
@@ -35,7 +36,16 @@ class ByWindow(TableMode):
         return at.staged
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase:
-        return _bounds(load.flow.output.window_column or "", rows.columns, load.origin.window)
+        column, head = load.flow.output.window_column or "", entry.head
+        bounds = _bounds(column, rows.columns, load.origin.window)
+        return replace(bounds, verify_column=head is not None and head.window_column != column)
+
+    def finds_again(self, load: Load, earlier: Window) -> bool:
+        """In another time zone, a day has other instants."""
+        assert load.rows
+        start = _bounds(load.flow.output.window_column or "", load.rows.columns, load.origin.window).start
+        has_instants = isinstance(start, datetime) and start.tzinfo is not None
+        return load.origin.window.covers(earlier) if has_instants else super().finds_again(load, earlier)
 
 
 def _bounds(column: str, columns: Mapping[str, str], window: Window) -> Between:

@@ -79,6 +79,8 @@ class Between:
     column: str
     start: date | datetime
     end: date | datetime
+    verify_column: bool = False
+    """Block if a stored row has no value in a column that Loadstone made, as no window would ever replace it."""
 
 
 @dataclass(frozen=True)
@@ -112,13 +114,23 @@ class Merge:
     """A stored row stays if it is greater in these columns, compared in order. Null is least."""
     verify_key: bool = False
     """Block if two stored rows share a key."""
+    ranks_by_delivery: bool = True
+    """Whether a later load may rely on an unchanged row's new `_delivery`."""
     is_key_new: bool = False
     """Block if a stored row has no key, as it could then be there a second time."""
 
 
 @dataclass(frozen=True)
+class Twins:
+    """Block if a staged row equals, in these columns, a stored one that belongs to no known delivery."""
+
+    columns: Sequence[str]
+    known_deliveries: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Write:
-    """Erase some of a table's rows, then insert or merge staged ones."""
+    """Erase some of a table's rows, then insert or merge staged ones. With rows that have no columns, only erase."""
 
     output: str
     table: str
@@ -133,8 +145,7 @@ class Write:
     """Later loads will update the table's rows in place, so a new table may be laid out for that."""
     limit: ShrinkLimit | None = None
     """On the rows that it erases, against its own. With `reshape`, those of later changes to the table count too."""
-    known_deliveries: Sequence[str] | None = None
-    """If set, the load blocks if a staged row equals a stored one that belongs to none of these."""
+    twins: Twins | None = None
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ class History:
         """By the runs alone, for questions about runs. It asks no warehouse."""
         records = [record for record in store.all_records() if not record.dry_run]
         done = [record.window for record in records if record.covers_its_window]
-        return cls(job, records, joined([*done, *covered_by_removed_runs(store).stretches]), now or datetime.now(UTC))
+        covered = joined(map(job.calendar.in_own_zone, [*done, *covered_by_removed_runs(store).stretches]))
+        return cls(job, records, covered, now or datetime.now(UTC))
 
     @classmethod
     def of(

@@ -10,8 +10,8 @@ from loadstone.ledger import Delivery
 from loadstone.modes.tables import lacks_windows
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
-from loadstone.records import RunRecord
-from loadstone.windows import Window, joined, without
+from loadstone.records import OutputReport, RunRecord
+from loadstone.windows import Calendar, Window, joined, without
 from loadstone.workspace.retention import Coverage
 from loadstone.workspace.workspace import Outlet, Workspace
 
@@ -31,7 +31,7 @@ class Holdings:
         loaded: list[Window] = []
         lacking: list[Window] = []
         stale: dict[str, Delivery] = {}
-        recipes = workspace.job.recipes()
+        recipes, calendar = workspace.job.recipes(), workspace.job.calendar
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
                 states = outlet.survey()
@@ -39,16 +39,17 @@ class Holdings:
                 stale |= stale_deliveries(outlet, states, recipes)
             for target in outlet.targets.values() if outlet is workspace.tables else ():
                 state = states[target.name]
-                published = [it for it in records if _has_published(it, target)]
+                head = state.entry.head
                 if not target.leader.keeps_each_window:
-                    lacking += _undone(target, state, published)
-                    loaded += [state.entry.head.window] if state.entry.head and state.entry.head.batches else []
-                elif not lacks_windows(target.held(state)):
-                    held = [each.window for each in target.held(state).deliveries.values()]
+                    lacking += _undone(target, state, records)
+                    loaded += [head.window] if head and head.batches else []
+                elif not lacks_windows(entry := target.held(state)):
+                    held = [calendar.in_own_zone(each.window) for each in entry.deliveries.values()]
                     loaded += held
-                    lacking += _holes(target, state, held, published, records, removed)
+                    lacking += _holes(target, state, held, records, removed, calendar)
         # Files follow the tables' commit, so only a run's record shows that they were written too.
         unsure = [it.window for it in records] if workspace.file_outputs else []
+        loaded, unsure, lacking = ([*map(calendar.in_own_zone, each)] for each in (loaded, unsure, lacking))
         return cls(without(loaded, unsure), joined(lacking), len(stale))
 
 
@@ -63,16 +64,17 @@ def stale_deliveries(
     }
 
 
-def _has_published(record: RunRecord, target: Target) -> bool:
+def _published(record: RunRecord, target: Target) -> list[OutputReport]:
     reports = (record.outputs.get(flow.name) for flow in target.flows)
-    return any(it and it.status == "published" and it.is_for(target.leader.table) for it in reports)
+    return [it for it in reports if it and it.status == "published"]
 
 
-def _undone(target: Target, state: TargetState, published: Sequence[RunRecord]) -> Iterator[Window]:
+def _undone(target: Target, state: TargetState, records: Sequence[RunRecord]) -> Iterator[Window]:
     """For a table that only has to be up to date: the windows of the runs that it is older than."""
     head = state.entry.head
-    for record in published:
-        if not head or (head.window.end < record.window.end and head.read_at < record.started):
+    for record in records:
+        is_later = not head or (head.window.end < record.window.end and head.read_at < record.started)
+        if is_later and any(it.is_for(target.leader.table) for it in _published(record, target)):
             yield record.window
 
 
@@ -80,15 +82,23 @@ def _holes(
     target: Target,
     state: TargetState,
     held: list[Window],
-    published: Sequence[RunRecord],
     records: Sequence[RunRecord],
     removed: Coverage,
+    calendar: Calendar,
 ) -> list[Window]:
-    """A window that brought the table nothing is in no ledger, and is no hole."""
-    had = [*held, *(it.window for it in published), *(it.window for it in state.entry.deliveries.values())]
+    """A window that brought the table nothing is in no ledger, and is no hole. The records are the newest first."""
+    name, is_idle = target.leader.name, dict[Window, bool]()
+    for record in reversed([it for it in records if it.covers_its_window or it.committed]):
+        window = calendar.in_own_zone(record.window)
+        if reports := _published(record, target):
+            is_idle[window] = not any(it.produced for it in reports)
+        elif name in record.idle_outputs:
+            # That no file was new does not undo the run which loaded them.
+            is_idle[window] = is_idle.get(window, True) or not target.leader.reach.delivers_files
+    published = [window for window, idle in is_idle.items() if not idle]
+    had = [*held, *published, *(calendar.in_own_zone(it.window) for it in state.entry.deliveries.values())]
     if not had:
         return []
-    name, span = target.leader.name, Window(min(had).start, max(it.end for it in had), had[0].timezone)
-    idle = [it.window for it in records if it.covers_its_window and name in it.idle_outputs]
-    idle = without([*idle, *removed.idle_for(name)], [it.window for it in published])
+    span = Window(min(had).start, max(it.end for it in had), calendar.timezone)
+    idle = without([*is_idle, *map(calendar.in_own_zone, removed.idle_for(name))], published)
     return without([span], [*held, *idle])

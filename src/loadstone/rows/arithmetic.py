@@ -9,11 +9,14 @@ from typing import Any
 import duckdb
 
 from loadstone import sqltext
-from loadstone.rows.engine import Session, value_of
-from loadstone.rows.quotients import MACROS, PLACES
+from loadstone.rows.engine import Session
+from loadstone.rows.quotients import MACROS, PLACES, QUOTIENT
+from loadstone.rows.rewriting import Call, Rewrite
 
-_AVERAGE = re.compile(r"(?<![\w.])(?:avg|mean)\s*\(\s*(?:(distinct|all)\b)?", re.I)
-_ARGUMENT_END = re.compile(r"[()]|\border\s+by\b", re.I)
+_WIDENED = (" (", f") + cast(0 as {QUOTIENT}) ")
+_EXACT_AVERAGE = Rewrite("avg|mean", "decimal_average", _WIDENED)
+_WIDE_SUM = Rewrite("sum", "sum", _WIDENED)
+_ROUND_BY_A_COLUMN = Rewrite("round", "_loadstone_round_by")
 _MIXES_TYPES = re.compile(
     r"\b(union|except|intersect|case|coalesce|if|ifnull|greatest|least|values|unpivot)\b|\[", re.I
 )
@@ -29,11 +32,17 @@ class Arithmetic:
         """Readies the session for a query whose tables are there, and gives the query to run in its place."""
         if divides(query):
             self.begin()
-        if not self._is_exact:
+        may_round = _MIXES_TYPES.search(sqltext.code_of(query)) and (self._is_exact or _WIDE_SUM.calls(query))
+        if not (self._is_exact or may_round) or sqltext.has_several_statements(query):
             return query
-        query = self._with_exact_averages(query)
-        self._refuse_rounding(query)
-        return query
+        written = query = sqltext.bind(query, {})
+        if self._is_exact:
+            written = self._with_rounding_by_columns(query)
+            query = self._with_exact_averages(written)
+        query = self._without_rounding(query) if may_round else query
+        if query == written or (names := self._columns(written)) == self._columns(query):
+            return query
+        return f"select * from ({query}) as _loadstone_exact({', '.join(map(sqltext.quote, names or ()))})\n"
 
     def begin(self) -> None:
         if not self._is_exact:
@@ -46,25 +55,24 @@ class Arithmetic:
             self._session.execute(";".join(f"drop macro temp.main.{name}" for name in MACROS))
             self._is_exact = False
 
+    def _with_rounding_by_columns(self, query: str) -> str:
+        """DuckDB rounds a decimal only to a constant number of places."""
+        if not _ROUND_BY_A_COLUMN.calls(query) or self._columns(query):
+            return query
+        return _ROUND_BY_A_COLUMN.applied_where_needed(query, lambda it: bool(self._columns(it))) or query
+
     def _with_exact_averages(self, query: str) -> str:
         """No macro can take DISTINCT or FILTER, so each call is replaced where DuckDB accepts the exact one."""
-        if not _AVERAGE.search(sqltext.code_of(query)) or sqltext.has_several_statements(query):
+        if not (calls := _EXACT_AVERAGE.calls(query)) or not self._columns(query):
             return query
-        query = sqltext.bind(query, {})
-        calls, names = list(_averages(query)), self._columns(query)
-        if names is None:
-            return query
-        chosen = calls if self._columns(_replaced(query, calls)) else []
+        chosen = calls if self._accepts(query, calls) else []
         # An average of averages is exact only once the inner one is.
         while more := next((it for it in calls if it not in chosen and self._accepts(query, [*chosen, it])), None):
             chosen = [*chosen, more]
-        exact = _replaced(query, chosen)
-        if self._columns(exact) == names:
-            return exact
-        return f"select * from ({exact}) as _loadstone_exact({', '.join(map(sqltext.quote, names))})\n"
+        return _EXACT_AVERAGE.applied(query, chosen)
 
-    def _accepts(self, query: str, calls: Collection[tuple[int, int, int]]) -> bool:
-        return self._columns(_replaced(query, calls)) is not None
+    def _accepts(self, query: str, calls: Collection[Call]) -> bool:
+        return self._columns(_EXACT_AVERAGE.applied(query, calls)) is not None
 
     def _columns(self, query: str) -> list[str] | None:
         """None if the query is wrong. It is only planned, so that a transaction survives that."""
@@ -72,17 +80,24 @@ class Arithmetic:
             return list(self._session.sql(f"select * from ({query})").columns)
         return None
 
-    def _refuse_rounding(self, query: str) -> None:
-        """Where two decimals of 38 digits must share a type, DuckDB rounds to the fewer places, in silence."""
-        code = sqltext.code_of(query)
-        if not _MIXES_TYPES.search(code):
-            return
-        asked_for = {PLACES, *(int(it or 0) for it in re.findall(r"\(\s*38\s*(?:,\s*(\d+)\s*)?\)", code))}
-        if places := set(_roundings(self._plan(query))) - asked_for:
+    def _without_rounding(self, query: str) -> str:
+        """Where a decimal must share its type with one of 38 digits, such as a sum, DuckDB rounds it in silence."""
+        sizes = re.findall(r"\(\s*38\s*(?:,\s*(\d+)\s*)?\)", sqltext.code_of(query))
+        asked_for = {PLACES, *(int(it or 0) for it in sizes)}
+
+        def roundings(sql: str) -> set[tuple[int, int]]:
+            return {it for it in _roundings(self._plan(sql)) if it[1] not in asked_for}
+
+        if not (found := roundings(query)):
+            return query
+        if widened := _WIDE_SUM.applied_where_needed(query, lambda it: bool(self._columns(it)) and not roundings(it)):
+            return widened
+        for places in sorted(after for before, after in found if before == PLACES):
             raise duckdb.BinderException(
-                f"A `union`, `case`, `coalesce` or the like would round a decimal to {min(places)} places, to match "
-                f"a sum or another DECIMAL(38,{min(places)}). Cast that one to DECIMAL(38,{PLACES})."
+                f"A `union`, `case`, `coalesce` or the like would round a quotient to {places} places, to match a "
+                f"DECIMAL(38,{places}) such as an earlier output's sum. Cast that one to {QUOTIENT}."
             )
+        return query
 
     def _plan(self, query: str) -> Any:
         """DuckDB shows no plan that reads Parquet, so empty tables stand in for the views of staged rows."""
@@ -93,50 +108,27 @@ class Arithmetic:
         usable = [name for name in named if self._columns(f"from {name}")]
         for name in usable:
             session.execute(f"create temp table {name} as from {name} limit 0")
-        plan = value_of(session, f"select json_serialize_plan({sqltext.literal(query)}, optimize := false)")
+        asking = f"select json_serialize_plan({sqltext.literal(query)}, optimize := false)"
+        [(plan,)] = session.execute(asking).fetchall()
         for name in usable:
-            session.execute(f"drop table temp.main.{name}")
+            session.execute(f"drop table temp.main.{name}").fetchall()
         return json.loads(plan)
 
 
 def divides(sql: str) -> bool:
-    code = sqltext.code_of(sql)
-    return "/" in code.replace("//", "") or bool(_AVERAGE.search(code))
+    return "/" in sqltext.code_of(sql).replace("//", "") or bool(_EXACT_AVERAGE.calls(sql))
 
 
-def _averages(query: str) -> Iterator[tuple[int, int, int]]:
-    """Where each call starts, and where its argument starts and ends."""
-    code = sqltext.code_of(query)
-    for call in _AVERAGE.finditer(code):
-        depth = 0
-        for mark in _ARGUMENT_END.finditer(code, call.end()):
-            if not depth and mark[0] != "(":
-                yield call.start(), call.end() if call[1] else code.index("(", call.start()) + 1, mark.start()
-                break
-            depth += (mark[0] == "(") - (mark[0] == ")")
-
-
-def _replaced(query: str, calls: Collection[tuple[int, int, int]]) -> str:
-    edits = []
-    for start, argument, end in calls:
-        name_end = start + len("avg" if query[start] in "aA" else "mean")
-        edits += [(start, name_end, "decimal_average"), (argument, argument, " _loadstone_widened("), (end, end, ") ")]
-    for start, end, text in sorted(edits, reverse=True):
-        query = query[:start] + text + query[end:]
-    return query
-
-
-def _roundings(node: Any) -> Iterator[int]:
-    """The places that a plan's casts leave of wide decimals which had more."""
+def _roundings(node: Any) -> Iterator[tuple[int, int]]:
+    """A plan's casts to wide decimals that cut places: how many there were, and how many are left."""
     if isinstance(node, dict) and node.get("type") == "OPERATOR_CAST":
-        before, after = _wide_places(node["children"][0]), _wide_places(node)
-        if before is not None and after is not None and after < before:
-            yield after
+        before, after = _size(node["children"][0]).get("scale", 0), _size(node)
+        if after.get("width") == 38 and after.get("scale", 0) < before:
+            yield before, after.get("scale", 0)
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from _roundings(child)
 
 
-def _wide_places(expression: dict[str, Any]) -> int | None:
+def _size(expression: dict[str, Any]) -> dict[str, Any]:
     kind = expression.get("return_type") or expression.get("value", {}).get("type", {})
-    size = kind.get("type_info") or {}
-    return size.get("scale", 0) if size.get("width") == 38 else None
+    return kind.get("type_info") or {}

@@ -147,10 +147,12 @@ def shown_rows(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict
 
 def shown(value: Any, hide: Callable[[str], str] = str) -> Any:
     """A value as JSON can hold it. Decimals are text, so that no digit is lost. Long text is cut, after `hide`."""
-    if value is None or isinstance(value, bool | int) or (isinstance(value, float) and math.isfinite(value)):
+    if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value if (text := hide(str(value))) == str(value) else text
     if isinstance(value, Decimal):
-        return format(value, "f")
+        return hide(format(value, "f"))
     text = json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
     text = hide(text)
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"

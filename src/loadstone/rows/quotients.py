@@ -1,10 +1,12 @@
-"""The DuckDB macros that take the place of `/` and `*`, for `arithmetic`. DuckDB itself divides through a float."""
+"""The DuckDB macros that take the place of `/`, `*` and rounding, for `arithmetic`. DuckDB divides through a float."""
 
 PLACES = 16
 QUOTIENT = f"DECIMAL(38,{PLACES})"
 """The type of a quotient or an average of integers and decimals."""
 
 _ONE = 10**PLACES
+_WHOLE_DIGITS = 38 - PLACES
+_SHORT_PLACES = 6
 
 
 def _on_operands(body: str) -> str:
@@ -53,17 +55,47 @@ def _quotient() -> str:
 def _product() -> str:
     """In parts, since the places of two factors add up, and would soon leave no digits before the point."""
     a, b = (f"cast({each} as {QUOTIENT})" for each in "ab")
-    rest_of_a, rest_of_b = f"({a} - trunc({a}))", f"({b} - trunc({b}))"
-    smallest = f"round({_times(rest_of_a, rest_of_b)}, {PLACES})"
-    return f"{_times(f'trunc({a})', b)} + {_times(rest_of_a, f'trunc({b})')} + {smallest}"
+    whole_a, whole_b = f"system.main.trunc({a})", f"system.main.trunc({b})"
+    rest_of_a, rest_of_b = f"({a} - {whole_a})", f"({b} - {whole_b})"
+    smallest = f"system.main.round({_times(rest_of_a, rest_of_b)}, {PLACES})"
+    product = f"{_times(whole_a, b)} + {_times(rest_of_a, whole_b)} + {smallest}"
+    error = _times("abs(cast(a as double)) + abs(cast(b as double))", "4e-16")
+    return f"list_transform([{product}], lambda _product: _loadstone_snapped(_product, {error}))[1]"
+
+
+def _snapped() -> str:
+    """A third of 1, times 300, is 99.99999999999999. What is that near to a short number is taken to be it."""
+    short = f"cast(system.main.round(a, {_SHORT_PLACES}) as {QUOTIENT})"
+    allowed = f"error + {_times('abs(cast(a as double))', '1e-15')}"
+    return f"case when abs(cast(a - {short} as double)) <= {allowed} then {short} else a end"
+
+
+def _narrowed() -> str:
+    """A rounded quotient would keep 38 digits, and so cut the places of whatever it shares a `case` or `union` with."""
+    key = "case when is_quotient then 'to_' || _loadstone_places(a) else 'usual' end"
+    fields = {f"to_{it}": f"cast(a as decimal({_WHOLE_DIGITS + it},{it}))" for it in range(PLACES + 1)} | {"usual": "a"}
+    all_of_them = ", ".join(f"'{name}': case when {key} = '{name}' then {value} end" for name, value in fields.items())
+    return f"struct_extract({{{all_of_them}}}, {key})"
+
+
+def _rounding(function: str, *more: str) -> str:
+    """The head and body of a macro that calls DuckDB's own. A sum of many quotients may be off in its last places."""
+    is_quotient = f"_loadstone_type(_given) = '{QUOTIENT}'"
+    value = _either(is_quotient, f"_loadstone_snapped(cast(_given as {QUOTIENT}), 1e-13)", "_given")
+    rounded = f"system.main.{function}({', '.join([value, *more])})"
+    body = f"list_transform([{rounded}], lambda _rounded: _loadstone_narrowed(_rounded, {is_quotient}))[1]"
+    return f"({', '.join(['a', *more])}) as list_transform([a], lambda _given: {body})[1]"
+
+
+def _round_by() -> str:
+    choices = (f"when {it} then cast(system.main.round(_value, {it}) as {QUOTIENT})" for it in range(-12, PLACES + 1))
+    value = f"_loadstone_snapped(cast(a as {QUOTIENT}), 1e-13)"
+    places = f"case when b > {PLACES} then {PLACES} else b end"
+    return f"list_transform([{value}], lambda _value: case ({places}) {' '.join(choices)} end)[1]"
 
 
 _ARE_EXACT = "_loadstone_is_exact(_pair[1]) and _loadstone_is_exact(_pair[2])"
-_BOTH_PLACES = "_loadstone_places(_pair[1]), _loadstone_places(_pair[2])"
-_SCALES_A_QUOTIENT = (
-    f"'{QUOTIENT}' in (_loadstone_type(_pair[1]), _loadstone_type(_pair[2])) "
-    f"and least({_BOTH_PLACES}) > 0 and greatest({_BOTH_PLACES}) = {PLACES}"
-)
+_SCALES_A_QUOTIENT = f"'{QUOTIENT}' in (_loadstone_type(_pair[1]), _loadstone_type(_pair[2])) and {_ARE_EXACT}"
 _DIVIDE = _either(_ARE_EXACT, "_loadstone_quotient(_pair[1], _pair[2])", 'system.main."/"(_pair[1], _pair[2])')
 _MULTIPLY = _either(_SCALES_A_QUOTIENT, "_loadstone_product(_pair[1], _pair[2])", _times("_pair[1]", "_pair[2]"))
 _TEXT_AS_NUMBER = _either("_loadstone_type(a) = 'VARCHAR'", f"cast(a as {QUOTIENT})", "a")
@@ -72,7 +104,9 @@ MACROS = {
     "_loadstone_type": "(a) as left(typeof([a]), -2)",  # the type of a bare null is no constant
     "_loadstone_is_exact": r"(a) as regexp_full_match(_loadstone_type(a), 'DECIMAL\([\d,]+\)|U?([A-Z]+INT|INTEGER)')",
     "_loadstone_places": r"(a) as cast('0' || regexp_extract(_loadstone_type(a), '^DECIMAL.*,(\d+).$', 1) as integer)",
-    "_loadstone_widened": f"(a) as a + cast(0 as {QUOTIENT})",
+    "_loadstone_snapped": f"(a, error) as {_snapped()}",
+    "_loadstone_narrowed": f"(a, is_quotient) as {_narrowed()}",
+    "_loadstone_round_by": f"(a, b) as {_round_by()}",
     # DuckDB reads a divisor in quotes as a number, and that is how a setting comes.
     "_loadstone_number": f"(a) as {_TEXT_AS_NUMBER}",
     "_loadstone_quotient": f"(a, b) as {_quotient()}",
@@ -80,5 +114,7 @@ MACROS = {
     "_loadstone_divide": f"(a, b) as {_on_operands(_DIVIDE)}",
     '"/"': f"(a, b) as {_on_operands('_loadstone_divide(_pair[1], _loadstone_number(_pair[2]))')}",
     '"*"': f"(a, b) as {_on_operands(_MULTIPLY)}",
+    **{name: f"{_rounding(name)}, {_rounding(name, 'places')}" for name in ("round", "trunc")},
+    **{name: _rounding(name) for name in ("floor", "ceil", "ceiling")},
 }
 """By name, each after those that it calls."""

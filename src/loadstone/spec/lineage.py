@@ -37,6 +37,8 @@ class Flow:
     reach: Reach
     reads_dated_files: bool
     """Whether each window has files of its own, so that loading one again is a correction of them."""
+    is_repeatable: bool
+    """Whether the same sources are sure to give the same rows: it is SQL that reads no clock."""
     aggregates_part: bool
     """Whether its rows sum up rows of which a run sees only a part."""
     window_names: frozenset[str]
@@ -134,6 +136,8 @@ def _flow(
         sources=sources,
         reach=Reach(feed, by_window),
         reads_dated_files=any(pipeline.sources[it].path and reaches[it].feed is Feed.WINDOWED for it in sources),
+        is_repeatable=bool(output.sql and query_facts(output.sql).is_repeatable)
+        and all(flow.is_repeatable for flow in upstream),
         aggregates_part=any(reaches[each].feed is not Feed.SNAPSHOT for each in aggregated)
         or any(flow.aggregates_part for flow in upstream),
         window_names=window_names,

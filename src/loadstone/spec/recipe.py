@@ -24,8 +24,10 @@ def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> d
     """For each published output. Those that share a table share a recipe. `folder` holds the Python files."""
     parts = {name: _digest(_of_source(source, folder)) for name, source in pipeline.sources.items()}
     for name, flow in flows.items():
-        written = flow.output.model_dump(mode="json", include=_OUTPUT_KEYS, exclude_defaults=True)
-        own = _without_layout(written, ("sql", "warehouse_sql"), ("python",), folder)
+        # New files and changed rows wait while a `when` is false, and a window does not.
+        keys = _OUTPUT_KEYS if flow.reach.feed.incremental else {*_OUTPUT_KEYS, "when"}
+        written = flow.output.model_dump(mode="json", include=keys, exclude_defaults=True)
+        own = _without_layout(written, ("sql", "warehouse_sql", "when"), ("python",), folder)
         own |= _settings_in([flow.output.sql or flow.output.warehouse_sql or ""])
         parts[name] = _digest([own, {each: parts[each] for each in flow.reads}])
     published = [flow for flow in flows.values() if flow.output.publish]
@@ -37,6 +39,7 @@ def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> d
 
 def _of_source(source: BaseSource, folder: Path) -> dict[str, Any]:
     written = source.model_dump(mode="json", exclude=source.keys_beside_the_rows, exclude_defaults=True)
+    written |= {"order": [*source.columns]} if source.read_options.header_row == 0 else {}
     own = _without_layout(written, ("where", *source.sql_keys), source.function_keys, folder)
     return own | _settings_in(source.all_sql)
 

@@ -12,6 +12,7 @@ from loadstone.ledger import Entry, intake
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
+from loadstone.modes.tables import lacks_windows
 from loadstone.ports.reading import Part, Reading, Source, open_source
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport
@@ -52,8 +53,8 @@ def read_whole(attempt: Attempt[Extracted], name: str) -> None:
         attempt.manifest.stand_in = stand_in_of(request, name, parts)
         parts = refusing_rejects(attempt.run.job, name, parts)
     report = stage(attempt, opened, parts).report
-    conclude(attempt, name, report, digests)
     report.since = opened.source.started_at()
+    conclude(attempt, name, report, digests)
     attempt.manifest.position = opened.source.bookmark()
 
 
@@ -85,7 +86,10 @@ def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, diges
     for part in report.parts:
         part.digest = digests.get(part.name)
         part.name = part.name if spec.reach.delivers_files else mask(part.name)
-    is_emptying = request.full_refresh and any(has_rows.values())
+    # A source that has been emptied must take its position back, or the rows that refill it would be passed over.
+    heads = (entry.head for entry in _entries(attempt.run, name, begun).values())
+    has_fallen = not report.since and any(it and it.position and it.position.value for it in heads)
+    is_emptying = has_fallen or (request.full_refresh and any(has_rows.values()))
     if not report.parts or (spec.feed is Feed.CURSOR and not report.read and not is_emptying):
         report.skipped = NOTHING_NEW if spec.feed.incremental else "there is no file"
     attempt.manifest.sources[name] = report
@@ -145,7 +149,7 @@ def _intakes(
             return Intake(arrivals=new.arrivals, moved={it: to for it, to in new.moved.items() if sought(entry, it)})
         # Where the path names the window, each window is refreshed with its own files.
         others = [it for it in entry.deliveries.values() if not it.window.overlaps(request.window)]
-        taken = {each.digest for each in others} if spec.reach.by_window else set()
+        taken = {each.digest for each in others} if spec.reach.by_window and not lacks_windows(entry) else set()
         return intake.take_all(entry, {path: digest for path, digest in digests.items() if digest not in taken}, now)
 
     def completed(output: str, entry: Entry) -> Intake:

@@ -7,6 +7,7 @@ from loadstone.destinations.files.comparison import compare
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ledger.intake import Arrival, Intake
 from loadstone.rows import engine
+from loadstone.rows.arithmetic import divides
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
 from loadstone.spec.queries import query_facts
@@ -107,7 +108,8 @@ class _Inspection:
         """Whether a file's rows depend on when it came, or with which others. Dated files go to their own window's."""
         flow, flows = self.flow, self.attempt.run.job.flows
         outputs = [flows[name].output for name in (flow.name, *flow.needs) if name in flows]
-        is_repeatable = all(each.sql and query_facts(each.sql).is_repeatable for each in outputs)
+        # The last digits of a quotient differ between versions.
+        is_repeatable = all(it.sql and query_facts(it.sql).is_repeatable and not divides(it.sql) for it in outputs)
         return not flow.reach.by_window and (flow.aggregates_part or bool(flow.window_names) or not is_repeatable)
 
     def _blocked(self, message: str, hint: str) -> Blocked:

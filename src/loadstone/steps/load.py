@@ -9,6 +9,7 @@ from loadstone.ledger import Entry
 from loadstone.ledger.origin import stale
 from loadstone.modes.base import Planned, Unchanged
 from loadstone.modes.plan import Plan
+from loadstone.modes.targets import Target
 from loadstone.ports.publishing import LedgerMoved, Publication
 from loadstone.records import RunRecord
 from loadstone.spec.outputs import Kind
@@ -71,6 +72,9 @@ def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[
     states = outlet.survey(adopting=request.adopt)
     plan = Plan(outlet.targets.values(), states, request.consent, runs[-1].begun.recipes)
     outcomes = [
+        (runs[-1], it.leader.name, plan.empty(runs[-1].load_of(it.leader.name, it))) for it in _left_out(outlet, runs)
+    ]
+    outcomes += [
         (run, name, plan.add(run.load_of(name, target)))
         for run in runs
         for name, target in outlet.targets.items()
@@ -85,6 +89,20 @@ def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[
             if (then and then.revision) != (now and now.revision):
                 raise stale(f"the table {target.name}")
     return publication, outcomes
+
+
+def _left_out(outlet: Outlet, runs: Sequence[StagedRun]) -> list[Target]:
+    """The tables of a refresh for which a `when` was false in every window that had data."""
+    if not runs[-1].request.full_refresh:
+        return []
+    return [
+        target
+        for name, target in outlet.targets.items()
+        if name == target.leader.name and target.leader.output.kind is Kind.TABLE
+        if target.leader.keeps_each_window and target.leader.reach.delivers_windows
+        if not any(flow.name in run.outputs for run in runs for flow in target.flows)
+        if any(not any(run.sources[it].sources[it].skipped for it in target.leader.sources) for run in runs)
+    ]
 
 
 def _deliveries_gone(run: StagedRun, outlet: Outlet, publication: Publication) -> Iterator[Problem]:

@@ -44,7 +44,7 @@ class StagedRun:
         return self.transformed.staged
 
     def load_of(self, name: str, target: Target) -> Load:
-        run, staged = self.attempt.run, self.outputs[name]
+        run, staged = self.attempt.run, self.outputs.get(name, Staged())
         flow, window = run.job.flows[name], self.request.window
         read_at = min((self.sources[source].at for source in flow.sources), default=self.begun.at)
         # A retry may read long after `begin`, when a newer window has closed and been published.
@@ -61,6 +61,9 @@ class StagedRun:
             produced=self.transformed.outputs[name].produced,
             intake=staged.intake or Intake(),
             position=staged.position,
+            is_read_whole=any(
+                self.sources[it].position and not self.sources[it].sources[it].since for it in flow.sources
+            ),
             is_redone=self.request.redo is not None or self.request.stale,
             consent=self.request.consent,
             counts=staged.counts or dict.fromkeys(staged.tags, staged.rows.count if staged.rows else 0),
@@ -72,7 +75,7 @@ class StagedRun:
         report.status, report.note, report.superseded = "unchanged", reason, report.produced
 
     def note_effect(self, name: str, effect: Effect) -> None:
-        manifest, staged = self.attempt.manifest, self.outputs[name]
+        manifest, staged = self.attempt.manifest, self.outputs.get(name, Staged())
         report = manifest.outputs[name]
         if staged.rows is None:  # the destination has built them
             report.produced, report.checks, report.preview = effect.inserted, effect.checks, effect.preview

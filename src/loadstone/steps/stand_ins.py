@@ -37,7 +37,7 @@ def _chunks(part: Part) -> Iterator[Chunk]:
     for chunk in part.chunks():
         if not set(REJECT_HEADERS).isdisjoint(chunk.rows.column_names):
             raise Blocked(
-                "This file holds only rejected rows, and they would take the place of the good ones.",
+                "This file holds only rejected rows, which would take the place of the good ones, or later come twice.",
                 hint="Fix them in the whole file, and run that.",
                 where=part.name,
             )

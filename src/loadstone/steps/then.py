@@ -11,7 +11,6 @@ from typing import Any
 from loadstone.connections import remember_connections
 from loadstone.errors import Failed
 from loadstone.masking import mask
-from loadstone.printing import masked_programs
 from loadstone.records import RunRecord
 from loadstone.user_code import calling
 from loadstone.workspace import manifests
@@ -36,7 +35,7 @@ def run_then(run: Run, index: int) -> RunRecord:
                     return session.sql(sql).to_arrow_table()
 
             context = replace(attempt.context(request), record=record, rows=rows)
-            with masked_programs(), calling(run.job.project, step.python) as function:
+            with calling(run.job.project, step.python) as function:
                 function(*([context] if inspect.signature(function).parameters else []))
         else:
             _shell(run, step.shell or "", record, run.job.where("then", index))

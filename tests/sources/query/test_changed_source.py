@@ -102,13 +102,13 @@ def test_many_rows_in_the_future_hide_no_position(postgres, load):
     assert (report["since"]["value"], report["warnings"]) == ("2026-01-01T00:00:00", [])
 
 
-def test_an_emptied_source_is_nothing_new(sqlite, load, ids):
+def test_an_emptied_source_takes_its_position_back(sqlite, load, ids):
     sqlite.execute(FOUR)
     load("cursor: id")
     sqlite.execute("delete from u")
     assert load("cursor: id")["warnings"] == []
     sqlite.execute("insert into u values (0, 'NEW')")
-    read_again_once(load, "cursor: id", 1, "fell from 4 to 0")
+    assert load("cursor: id")["read"] == 1
     assert ids() == [0, 1, 2, 3, 4]
 
 

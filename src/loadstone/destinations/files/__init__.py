@@ -102,7 +102,7 @@ class FileDestination:
     def _ledger(self) -> FileLedger:
         """A file that never reached its place waits until the pipeline names that place again. If the store has been
         cleared of it by then, it must not fail every later run."""
-        ledger = sorted_into_places(self.versions.newest(), self.places)
+        ledger = sorted_into_places(self.versions.newest(), self.places, self.runs)
         for (place, file), edition in self._editions(ledger).items():
             staged = self.runs.location / edition.staged
             if not edition.in_place and not staged.file_system.find(staged.path):

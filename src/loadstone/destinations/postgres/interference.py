@@ -3,13 +3,13 @@
 A statement's own count does not show that, so a table that has any of them is looked at after each change.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from loadstone.destinations.postgres.locks import savepoint
 from loadstone.destinations.sql import steps
-from loadstone.destinations.sql.dialect import StatementError
+from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.errors import Failed, counted
 from loadstone.rows.staged import DELIVERY
@@ -76,8 +76,11 @@ def check_policies(link: LiveLink, step: steps.Delete | steps.Upsert) -> None:
 
 
 @contextmanager
-def watching(link: LiveLink, step: steps.Change, hooks: list[str]) -> Iterator[None]:
-    """Looks at the table before and after the step is taken. Raises Failed if it has not changed as it should."""
+def watching(link: LiveLink, step: steps.Change, hooks: list[str], sizes: dict[Table, int]) -> Iterator[None]:
+    """Looks at the table before and after the step is taken. Raises Failed if it has not changed as it should.
+
+    It notes in `sizes` how many rows the table must have now.
+    """
     everything = f"select 1 from {link.name(step.table)}"
     before = link.count(everything)
     yield
@@ -92,9 +95,22 @@ def watching(link: LiveLink, step: steps.Change, hooks: list[str]) -> Iterator[N
             wrong, growth = 0, link.count(f"select 1 from {step.sql.stage} as s")
         case _:
             raise NotImplementedError(type(step))
-    if wrong := wrong or abs(link.count(everything) - before - growth):
+    sizes[step.table] = before + growth
+    _check(step.table, wrong or abs(link.count(everything) - sizes[step.table]), hooks)
+
+
+def check_deferred(link: LiveLink, sizes: Mapping[Table, int], around: Mapping[Table, Surroundings]) -> None:
+    """After the last change: fires the triggers that would wait for the commit, and looks again."""
+    if sizes:
+        link.execute("set constraints all immediate")
+    for table, size in sizes.items():
+        _check(table, abs(link.count(f"select 1 from {link.name(table)}") - size), around[table].hooks)
+
+
+def _check(table: Table, wrong: int, hooks: list[str]) -> None:
+    if wrong:
         raise Failed(
-            f"{counted(wrong, 'row')} of {step.table} did not come or go as the load asked, because of "
+            f"{counted(wrong, 'row')} of {table} did not come or go as the load asked, because of "
             f"{' or '.join(sorted(hooks))}.",
             hint="Let it pass the changes of this connection's user, or give the output another `table`.",
         )

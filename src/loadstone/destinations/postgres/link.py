@@ -13,13 +13,13 @@ from psycopg.adapt import Loader
 
 from loadstone.databases import DATABASES
 from loadstone.destinations.postgres.binary_copy import copy_data
-from loadstone.destinations.postgres.interference import Surroundings, check_policies, watching
+from loadstone.destinations.postgres.interference import Surroundings, check_deferred, check_policies, watching
 from loadstone.destinations.postgres.locks import Locks, LockTimeout, lock_name
 from loadstone.destinations.postgres.merge import merge_in_one_pass, tuned_for
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import LiveLink
-from loadstone.destinations.sql.steps import Answer, Change, Define, Delete, Upsert
+from loadstone.destinations.sql.steps import Answer, Change, Define, Delete, Record, Step, Upsert
 from loadstone.ports.publishing import Result
 from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal, quote
@@ -121,6 +121,7 @@ class PostgresLink(PsycopgLink):
         super().__init__(session)
         self.locks = Locks(self)
         self._surroundings: dict[Table, Surroundings] = {}
+        self._sizes: dict[Table, int] = {}
         self._ledger_needs_key = False
 
     def lock(self, ledger: Table, tables: Collection[Table], queries: Sequence[str]) -> None:
@@ -129,6 +130,11 @@ class PostgresLink(PsycopgLink):
         self.execute(f"select set_config('search_path', {path}, true)")
         self._ledger_needs_key = self._lacks_key(ledger)
         self.locks.take(tables, queries, alone=self._ledger_needs_key)
+
+    def take(self, step: Step) -> None:
+        if isinstance(step, Record):
+            check_deferred(self, self._sizes, self._surroundings)
+        super().take(step)
 
     def define(self, step: Define) -> None:
         if step.altered:
@@ -160,7 +166,7 @@ class PostgresLink(PsycopgLink):
             if around.lacks_identity and step.is_own:
                 self.locks.alter(step.table, f"alter table {name} replica identity full")
                 self._surroundings[step.table] = replace(around, lacks_identity=False)
-        with watching(self, step, around.hooks) if around.hooks else nullcontext():
+        with watching(self, step, around.hooks, self._sizes) if around.hooks else nullcontext():
             super().change(step)
 
     def query(self, sql: str) -> Result:

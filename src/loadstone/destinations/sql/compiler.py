@@ -8,7 +8,7 @@ from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Blocked, Failed, Problem, counted
-from loadstone.ports.publishing import Derive, Effect, Erase, Everything, Merge, TakenBack, Write
+from loadstone.ports.publishing import Between, Derive, Effect, Erase, Everything, Merge, TakenBack, Write
 from loadstone.records import PREVIEW_ROWS
 from loadstone.rows import checks
 from loadstone.rows.staged import DELIVERY
@@ -57,15 +57,14 @@ class Program:
     """The steps of one change, and those among them whose answers make up its effect."""
 
     steps: list[Step]
-    insert: Step
+    insert: Step | None
     delete: Step | None
     warnings: list[Problem] = field(default_factory=list)
     preview: Step | None = None
     checks: Checks | None = None
 
     def effect(self, answers: Answers) -> Effect:
-        written = answers[self.insert]
-        deleted, preview = (answers[step] if step else Answer() for step in (self.delete, self.preview))
+        written, deleted, preview = (answers[it] if it else Answer() for it in (self.insert, self.delete, self.preview))
         verdict = self.checks.verdict(answers) if self.checks else checks.Verdict([], [], [])
         return Effect(
             inserted=written.count,
@@ -84,10 +83,13 @@ def compile_write(change: Write, known: Known, stage: str) -> Program:
     sql, rows = known.sql, change.rows
     merge = change.merge if known.stored else None
     delete, twins = _delete(known, change.erase, merge), _refuse_twins(change, known)
+    if not rows.columns:
+        return Program([delete] if delete else [], None, delete)
     is_staged = bool(merge or sql.shape.convert or twins)
     program = [*_define(change, known)]
     program += [steps.Stage(stage, rows), *_refuse_misfits(change, sql)] if is_staged else ()
     program += _refuse_unsound_merge(change, sql, merge) if merge else ()
+    program += _refuse_unplaced_rows(change, known)
     insert: Step
     if merge:
         insert = steps.Upsert(known.table, sql, merge, rows, is_own=known.is_own)
@@ -124,7 +126,7 @@ def guards(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> It
             yield steps.Guard(change.limit, program.delete, [], change.rows.count)
         else:
             inserts = [it.insert for other, it in zip(changes, programs, strict=True) if other.table == change.table]
-            yield steps.Guard(change.limit, program.delete, inserts)
+            yield steps.Guard(change.limit, program.delete, [*filter(None, inserts)])
 
 
 def users_sql_failed(dialect: Dialect, what: str, where: str) -> steps.Explain:
@@ -210,7 +212,7 @@ def _refuse_unsound_merge(change: Write, sql: Statements, merge: Merge) -> Itera
         )
     if merge.is_key_new:
         yield from _refuse(
-            sql.keyless(merge),
+            sql.lacking(merge.key),
             lambda count: (
                 f"{table} has {counted(count, 'row')} with no value for the new `key`, which could be doubled."
             ),
@@ -220,7 +222,7 @@ def _refuse_unsound_merge(change: Write, sql: Statements, merge: Merge) -> Itera
         yield from _refuse(
             sql.doubtful(change.erase, merge),
             lambda count: (
-                f"What is loaded again no longer has {counted(count, 'row')} that it had merged into {table}. "
+                f"What is loaded again takes back {counted(count, 'row')} that it had merged into {table}. "
                 "Another delivery's older version may have to return in their place."
             ),
             f"If the sources still have all deliveries, {rebuild}. To just delete these rows, use --allow-shrink.",
@@ -230,15 +232,29 @@ def _refuse_unsound_merge(change: Write, sql: Statements, merge: Merge) -> Itera
 def _refuse_twins(change: Write, known: Known) -> list[Step]:
     """Compares the columns that the table had before Loadstone added any."""
     shape = known.sql.shape
-    shared = [name for name, column in shape.names.items() if column in known.stored and name != DELIVERY]
-    if change.known_deliveries is None or not shared:
+    shared = [name for name in (change.twins.columns if change.twins else ()) if shape.names[name] in known.stored]
+    if not (change.twins and shared):
         return []
+    compared = [name for name in shared if shape.names[name] not in shape.own] or shared
     return _refuse(
-        known.sql.twins([it for it in shared if shape.names[it] not in shape.own] or shared, change.known_deliveries),
+        known.sql.twins(compared, change.twins.known_deliveries),
         lambda count: (
             f"{change.table} had {counted(count, 'row')} of this load before it was adopted, which would be doubled."
         ),
-        "Leave out the files or windows that it has already, or rebuild it with --full-refresh.",
+        "Leave out the files or windows that it has already, or rebuild it with --adopt --full-refresh.",
+    )
+
+
+def _refuse_unplaced_rows(change: Write, known: Known) -> list[Step]:
+    erase, sql = change.erase, known.sql
+    if not (isinstance(erase, Between) and erase.verify_column and known.stored):
+        return []
+    if sql.shape.names[sql.source(erase.column)] not in sql.shape.own:
+        return []
+    return _refuse(
+        sql.lacking([erase.column]),
+        lambda count: f"{change.table} has {counted(count, 'row')} with no `{erase.column}`, which could be doubled.",
+        "Rebuild the table with --full-refresh. If the column was renamed, rename it in the table too.",
     )
 
 

@@ -46,7 +46,7 @@ class Publisher:
         derived = {
             tables[change.table]: (change.output, program.insert)
             for change, program in zip(changes, programs, strict=True)
-            if isinstance(change, Derive)
+            if isinstance(change, Derive) and program.insert
         }
         self.link.run([steps.Record(ledger, amendments, derived)])
         answers = self.link.finish()

@@ -129,11 +129,12 @@ class Statements:
 
     def is_outdated(self, merge: Merge) -> str:
         """Whether the stored row is not yet what the staged one makes it."""
-        return f"{self.wins(merge)} and ({self.is_same(merge)} and {self._are_equal(DELIVERY)}) is not true"
+        tag = f" and {self._are_equal(DELIVERY)}" if merge.ranks_by_delivery else ""
+        return f"{self.wins(merge)} and ({self.is_same(merge)}{tag}) is not true"
 
-    def keyless(self, merge: Merge) -> str:
-        key = [*map(self.column, merge.key)]
-        return f"select {', '.join(key)} from {self.table} where {' or '.join(f'{name} is null' for name in key)}"
+    def lacking(self, columns: Sequence[str]) -> str:
+        """A query for the stored rows that have no value in one of the columns."""
+        return f"select * from {self.table} where {' or '.join(f'{self.column(name)} is null' for name in columns)}"
 
     def repeated_keys(self, merge: Merge) -> str:
         key = ", ".join(map(self.column, merge.key))

@@ -59,7 +59,7 @@ class Sqlite(ReadSession):
     quote = staticmethod(quote)
 
     def bound(self, sql: str) -> str:
-        return sql_settings.bind(sql, self.window.parameters, self.literal)
+        return sql_settings.bind(sql, self.window.parameters, self.literal, sql_settings.ANY_NUMBER)
 
     def literal(self, value: Scalar) -> str:
         if isinstance(value, datetime):
