@@ -5,7 +5,7 @@ from datetime import timedelta
 from loadstone.connections import Connections
 from loadstone.errors import Problem
 from loadstone.ledger import Amendment, Delivery
-from loadstone.modes.tables import blank_head
+from loadstone.modes.entries import blank_head
 from loadstone.ports.publishing import Publication
 from loadstone.records import OutputReport, Reject, RejectGroup, RunRecord, SourceReport
 from loadstone.workspace.store import Store, first_id_at

@@ -53,7 +53,6 @@ def run(
         raise Invalid("--full-refresh reads every window in this process.", hint="Drop --airflow and --source.")
     project = Project.find()  # first, since its .env may name the temporary folder
     engine.start_early()
-    from loadstone.reloads import to_refresh
     from loadstone.report.terminal import print_problems, print_record, print_windows
     from loadstone.runner import Runner
     from loadstone.windows import parse_moment
@@ -82,9 +81,12 @@ def run(
             from loadstone.local_airflow.once import run_through_airflow
 
             records = [run_through_airflow(job, request, connections, notify=notify, on_step=on_step)]
+        elif full_refresh:
+            from loadstone.reloads import to_refresh
+
+            records = runner.run_together(to_refresh(workspace, request, [request.window] if date else []))
         else:
-            chosen = [request.window] if date else []
-            records = runner.run_together(to_refresh(workspace, request, chosen) if full_refresh else [request])
+            records = [runner.run(request)]
     record = records[-1]
     if as_json:
         print_problems(console(errors=True), record.problems)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry
 from loadstone.modes.base import Held, Load, Planned, Unchanged
-from loadstone.modes.tables import TableMode, overlapping, refuse_untagged, rescheduled
+from loadstone.modes.entries import overlapping
+from loadstone.modes.tables import TableMode, refuse_untagged, rescheduled
 from loadstone.ports.publishing import Deliveries, Erase, Twins
 from loadstone.rows.staged import DELIVERY, Rows
 from loadstone.spec.reach import Feed

@@ -4,8 +4,10 @@ from decimal import Decimal
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Head
-from loadstone.modes.base import Load
-from loadstone.ports.publishing import ShrinkLimit
+from loadstone.ledger.intake import latest_by_path
+from loadstone.modes.base import Held, Load
+from loadstone.modes.entries import overlapping
+from loadstone.ports.publishing import Erase, ShrinkLimit
 from loadstone.spec.lineage import Flow
 from loadstone.spec.reach import Feed
 
@@ -47,3 +49,29 @@ def shows_one_window(flow: Flow) -> bool:
     """Whether each window's rows replace the last one's, so that their numbers have nothing to do with each other."""
     is_picked = flow.window_labels is not None or (flow.reach.by_window and bool(flow.output.python))
     return not flow.mode.keeps_earlier_rows and (flow.reach.feed is Feed.WINDOWED or is_picked)
+
+
+def of_write(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
+    """Raises Blocked if the ledger shows that a delivery would shrink. Gives the limit for what the table shows."""
+    flow, before, window = load.flow, held.admitted, load.origin.window
+    shows_one_window = shows_one_window(flow) and not load.target.mixes_modes
+    if shows_one_window and not (before.head and before.head.window == window):
+        return None
+    if not held.state.has_rows or not (erase or load.consent.full_refresh):
+        return None
+    if flow.reach.delivers_files:
+        at_path = latest_by_path(before)
+        for arrival in load.intake.arrivals:
+            former = before.deliveries.get(arrival.id) or (at_path.get(arrival.path) if not arrival.follows else None)
+            what = f"The rows of {arrival.path} in {flow.table}"
+            check_shrinking(load, what, former.rows if former else None, load.counts[arrival.id])
+    elif load.rows and (flow.mode.keeps_earlier_rows or shows_one_window):
+        formers = [each.rows or 0 for each in overlapping(load, before) if window.covers(each.window)]
+        check_shrinking(load, f"The window {window} in {flow.table}", sum(formers), load.rows.count)
+    if held.changes:  # the table then holds what this commit has put there
+        return None
+    if flow.mode.keeps_earlier_rows:
+        what = "The table" if held.is_to_be_emptied else "What is loaded again into"
+        return shrink_limit(load, f"{what} {flow.table}")
+    sizes = None if shows_one_window else recent_sizes(before.head, flow.name)
+    return shrink_limit(load, f"The table {flow.table}", sizes)

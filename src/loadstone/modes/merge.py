@@ -11,8 +11,9 @@ from loadstone.ledger import Delivery, Entry
 from loadstone.ledger.intake import Intake, sharing_a_tag
 from loadstone.modes import latest_by
 from loadstone.modes.base import Load
+from loadstone.modes.entries import is_older, overlapping
 from loadstone.modes.replace import replaced_since
-from loadstone.modes.tables import TableMode, is_older, overlapping, refuse_untagged
+from loadstone.modes.tables import TableMode, refuse_untagged
 from loadstone.ports.publishing import Erase, Merge, Rivals, TakenBack
 from loadstone.rows.staged import DELIVERY, PART, Rows, tag_of
 from loadstone.spec.lineage import Flow

@@ -5,7 +5,8 @@ from typing import Any
 from loadstone.ledger import Entry, Head
 from loadstone.ledger.origin import NEWER_WINDOW
 from loadstone.modes.base import Load
-from loadstone.modes.tables import TableMode, is_older
+from loadstone.modes.entries import is_older
+from loadstone.modes.tables import TableMode
 from loadstone.ports.publishing import DeliveriesUpTo, Erase, Everything
 from loadstone.rows.staged import Rows
 from loadstone.spec.reach import Feed

@@ -1,18 +1,17 @@
 """What the modes that load staged rows into a table have in common. Each says which stored rows make way."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from loadstone import sqltext
 from loadstone.errors import Blocked
-from loadstone.ledger import Delivery, Entry, Head
-from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
-from loadstone.ledger.intake import latest_by_path
+from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.arrivals import needless_files, with_moves
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
 from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.ports.publishing import Erase, Everything, Merge, ShrinkLimit, Twins, Write
+from loadstone.modes.entries import deliveries_after, next_head, overlapping, progress
+from loadstone.ports.publishing import Erase, Everything, Merge, Twins, Write
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow, mode_named
@@ -22,12 +21,6 @@ from loadstone.spec.reach import Feed, Reach
 from loadstone.spec.values import listed
 from loadstone.spec.window_texts import longest_window
 from loadstone.windows import Window
-
-if TYPE_CHECKING:
-    from loadstone.modes.targets import Target
-
-_REMEMBERED_BATCHES = 100
-_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class TableMode(LoadMode):
@@ -103,15 +96,17 @@ class TableMode(LoadMode):
             reshape=held.is_to_be_emptied,
             is_redone=load.is_redone,
             is_updated_later=merge is not None,
-            limit=_guard(load, held, erase),
+            limit=guard.of_write(load, held, erase),
             twins=self.twins(load, load.rows, entry),
         )
-        fields = _progress(load, entry) | self.head_fields(load, entry)
+        fields = progress(load, entry) | self.head_fields(load, entry)
         if not self.keeps_earlier_rows:
             fields["earlier_sizes"] = guard.recent_sizes(held.admitted.head, load.flow.name)
             fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}
         head = next_head(load, entry.head, **fields)
-        return Planned(change, with_moves(Entry(head, _deliveries(load, entry, held.admitted, erase)), load.intake))
+        return Planned(
+            change, with_moves(Entry(head, deliveries_after(load, entry, held.admitted, erase)), load.intake)
+        )
 
     def emptying(self, load: Load, held: Held) -> Planned | Unchanged:
         """For a full refresh in which no window has rows for the table."""
@@ -138,16 +133,6 @@ class TableMode(LoadMode):
         return None
 
 
-def is_older(load: Load, head: Head | None) -> bool:
-    """Whether the table holds a newer window."""
-    return head is not None and load.origin.is_older_than(head.window, head.read_at)
-
-
-def overlapping(load: Load, entry: Entry) -> list[Delivery]:
-    """The windows in the table that share some time with the load's."""
-    return [it for it in entry.deliveries.values() if not it.digest and it.window.overlaps(load.origin.window)]
-
-
 def rescheduled(load: Load, earlier: Delivery) -> Blocked:
     window = load.origin.window
     return Blocked(
@@ -167,48 +152,6 @@ def refuse_untagged(load: Load, deliveries: Iterable[Delivery]) -> None:
             )
 
 
-def lacks_windows(entry: Entry) -> bool:
-    """Whether the table may have rows of windows that the ledger does not list, as when it was adopted."""
-    head = entry.head
-    if head is None:
-        return False
-    return head.lacks_windows or (mode_named(head.mode).keeps_earlier_rows and head.has_rows and not entry.deliveries)
-
-
-def blank_head(target: "Target") -> Head:
-    """That of a table with rows which no run has loaded."""
-    return Head(
-        owner=target.owner,
-        revision="",
-        batches=[],
-        read_at=_NEVER,
-        mode=target.leader.output.mode or Mode.REPLACE,
-        feed=target.leader.reach.feed,
-        window=Window(_NEVER, _NEVER),
-        has_rows=True,
-    )
-
-
-def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
-    origin, leader = load.origin, load.target.leader
-    return Head.model_validate(
-        (head.model_dump() if head else {})
-        | {
-            "owner": load.target.owner,
-            "revision": "",  # the plan gives all that it commits the same one
-            "batches": [*(head.batches if head else []), origin.batch][-_REMEMBERED_BATCHES:],
-            "read_at": max(head.read_at, origin.read_at) if head else origin.read_at,
-            "window": head.window if head and is_older(load, head) else origin.window,
-            "mode": leader.output.mode or Mode.REPLACE,
-            "feed": leader.reach.feed,
-            "by_window": leader.reach.by_window,
-            "key": leader.output.key,
-            "window_column": leader.output.window_column,
-        }
-        | fields
-    )
-
-
 def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
     from loadstone.spec.window_picks import picks_one_window
 
@@ -220,60 +163,3 @@ def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
         message = f"`{flow.name}` would append the same rows again: the `where` of its source picks no one window."
         return message, "Pick it as in `day = $date` or `at >= $start and at < $end`, or use `mode: merge`."
     return None
-
-
-def _progress(load: Load, entry: Entry) -> dict[str, Any]:
-    head, leader = entry.head, load.target.leader
-    fields: dict[str, Any] = {
-        "produced": (head.produced if head else {}) | {load.flow.name: load.produced},
-        "lacks_windows": lacks_windows(entry),
-    }
-    if leader.reach.feed is not Feed.CURSOR:
-        fields["position"] = None
-    elif load.position:
-        fields["position"] = load.position.model_copy(update={"recipe": load.origin.recipe})
-    return fields
-
-
-def _guard(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
-    """Raises Blocked if the ledger shows that a delivery would shrink. Gives the limit for what the table shows."""
-    flow, before, window = load.flow, held.admitted, load.origin.window
-    shows_one_window = guard.shows_one_window(flow) and not load.target.mixes_modes
-    if shows_one_window and not (before.head and before.head.window == window):
-        return None
-    if not held.state.has_rows or not (erase or load.consent.full_refresh):
-        return None
-    if flow.reach.delivers_files:
-        at_path = latest_by_path(before)
-        for arrival in load.intake.arrivals:
-            former = before.deliveries.get(arrival.id) or (at_path.get(arrival.path) if not arrival.follows else None)
-            what = f"The rows of {arrival.path} in {flow.table}"
-            guard.check_shrinking(load, what, former.rows if former else None, load.counts[arrival.id])
-    elif load.rows and (flow.mode.keeps_earlier_rows or shows_one_window):
-        formers = [each.rows or 0 for each in overlapping(load, before) if window.covers(each.window)]
-        guard.check_shrinking(load, f"The window {window} in {flow.table}", sum(formers), load.rows.count)
-    if held.changes:  # the table then holds what this commit has put there
-        return None
-    if flow.mode.keeps_earlier_rows:
-        what = "The table" if held.is_to_be_emptied else "What is loaded again into"
-        return guard.shrink_limit(load, f"{what} {flow.table}")
-    sizes = None if shows_one_window else guard.recent_sizes(before.head, flow.name)
-    return guard.shrink_limit(load, f"The table {flow.table}", sizes)
-
-
-def _deliveries(load: Load, entry: Entry, before_refresh: Entry, erase: Erase | None) -> dict[str, Delivery]:
-    origin, reach = load.origin, load.target.leader.reach
-    if reach.delivers_files:
-        return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries, load.counts)
-    if not reach.delivers_windows:
-        return {}
-    covered = {each.id for each in overlapping(load, entry) if origin.window.covers(each.window)}
-    delivery = Delivery(
-        id=origin.window.id,
-        read_at=origin.read_at,
-        window=origin.window,
-        recipe=origin.recipe,
-        rows=load.rows.count if load.rows and (erase or not covered) else None,  # else some of its old rows stay
-        stand_ins=dict(origin.stand_ins),
-    )
-    return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}

@@ -7,7 +7,7 @@ from loadstone.errors import Blocked, Invalid
 from loadstone.ledger import Delivery, Entry
 from loadstone.modes import adoption
 from loadstone.modes.base import Consent
-from loadstone.modes.tables import blank_head, lacks_windows
+from loadstone.modes.entries import blank_head, lacks_windows
 from loadstone.ports.publishing import TargetState
 from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.project import Job

@@ -11,7 +11,7 @@ from loadstone.ledger import Entry, Head
 from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW
 from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
-from loadstone.modes.tables import next_head
+from loadstone.modes.entries import next_head
 from loadstone.ports.publishing import Derive, Write
 from loadstone.rows.checks import Subject
 from loadstone.spec.document import Finding

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from loadstone.ledger import Delivery
-from loadstone.modes.tables import lacks_windows
+from loadstone.modes.entries import lacks_windows
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
 from loadstone.records import OutputReport, RunRecord

@@ -11,7 +11,6 @@ from typing import Any
 import duckdb
 
 from loadstone import sql_settings, sqltext
-from loadstone.destinations.files.formats import write_file
 from loadstone.errors import Failed
 from loadstone.rows import engine
 from loadstone.rows.arithmetic import Arithmetic
@@ -84,6 +83,8 @@ class Builder:
         return Relation(files=[self._attempt.keep(path)], columns=columns, count=rows, hidden=[PART] if by_part else [])
 
     def write_file(self, flow: Flow, rows: Relation) -> str:
+        from loadstone.destinations.files.formats import write_file
+
         path = self._attempt.scratch / f"output{PurePosixPath(flow.output.file or '').suffix}"
         write_file(
             self.session, flow.name, flow.output, Rows(rows.sql(self._attempt.fetch), rows.columns, rows.count), path

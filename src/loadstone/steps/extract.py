@@ -12,7 +12,7 @@ from loadstone.ledger import Entry, intake
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
-from loadstone.modes.tables import lacks_windows
+from loadstone.modes.entries import lacks_windows
 from loadstone.ports.reading import Part, Reading, Source, open_source
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport

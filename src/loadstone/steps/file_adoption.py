@@ -10,7 +10,6 @@ from loadstone.rows import engine
 from loadstone.rows.arithmetic import divides
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
-from loadstone.spec.queries import query_facts
 from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
 from loadstone.storage import Location
@@ -109,7 +108,7 @@ class _Inspection:
         flow, flows = self.flow, self.attempt.run.job.flows
         outputs = [flows[name].output for name in (flow.name, *flow.needs) if name in flows]
         # The last digits of a quotient differ between versions.
-        is_repeatable = all(it.sql and query_facts(it.sql).is_repeatable and not divides(it.sql) for it in outputs)
+        is_repeatable = flow.is_repeatable and not any(divides(it.sql or "") for it in outputs)
         return not flow.reach.by_window and (flow.aggregates_part or bool(flow.window_names) or not is_repeatable)
 
     def _blocked(self, message: str, hint: str) -> Blocked:

@@ -17,10 +17,10 @@ from loadstone.rows.relation import Relation
 from loadstone.rows.staged import DELIVERY
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
+from loadstone.spec.outputs import Kind
 from loadstone.spec.project import Job
 from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
-from loadstone.steps.file_adoption import without_delivered
 from loadstone.windows import Window
 from loadstone.workspace.manifests import TRANSFORM, Begun, Extracted, Transformed, extract_step
 from loadstone.workspace.run import Attempt, Run
@@ -34,7 +34,10 @@ def transform(run: Run) -> Transformed:
     ):
         begun, request = attempt.begun()
         sources = {name: attempt.needs(extract_step(name), Extracted) for name in job.pipeline.sources}
-        sources = without_delivered(attempt, sources)
+        if job.flows_of(Kind.FILE):
+            from loadstone.steps.file_adoption import without_delivered
+
+            sources = without_delivered(attempt, sources)
         session.execute(f"set file_search_path = {literal(str(job.project.root))}")
         builder = Builder(session, attempt, sources, attempt.context(request))
         _Transformation(attempt, builder, begun, sources, request.window).perform()

@@ -69,11 +69,13 @@ class LocalFiles:
         if not self.private:
             folder.mkdir(parents=True, exist_ok=True)
             return
-        self.private.parent.mkdir(parents=True, exist_ok=True)
-        for each in reversed([folder, *folder.parents]):
-            if each.is_relative_to(self.private):
-                each.mkdir(0o770, exist_ok=True)
-                _shut_out_others(each)
+        if not folder.is_dir():
+            if folder == self.private:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+            else:
+                self.make_folder(folder.parent)
+            folder.mkdir(0o770, exist_ok=True)
+        _shut_out_others(self.private)
 
     @contextmanager
     def _replacing(self, path: str, *, only_if_absent: bool = False) -> Iterator[Path]:

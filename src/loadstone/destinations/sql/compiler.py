@@ -1,34 +1,18 @@
 """Turns one change into steps, and their answers into its effect, for `publisher`. Nothing here touches a database."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from loadstone.destinations.sql import steps
-from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.destinations.sql import refusals, steps
+from loadstone.destinations.sql.dialect import Dialect, StatementError
+from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Step
-from loadstone.errors import Blocked, Failed, Problem, counted
-from loadstone.ports.publishing import Between, Derive, Effect, Erase, Everything, Merge, TakenBack, Write
+from loadstone.errors import Blocked, Failed, Problem
+from loadstone.ports.publishing import Derive, Effect, Erase, Everything, Merge, Write
 from loadstone.records import PREVIEW_ROWS
 from loadstone.rows import checks
 from loadstone.rows.staged import DELIVERY
-
-
-@dataclass(frozen=True)
-class Known:
-    """What is known of a change's table just before the change."""
-
-    table: Table
-    stored: Mapping[str, str]
-    """The types of its columns. It has none if it does not exist yet."""
-    sql: Statements
-    rebuilt_later: Collection[Table]
-    """The tables whose rows are all replaced by later changes of the publication."""
-
-    @property
-    def is_own(self) -> bool:
-        """Whether Loadstone made the table. Columns are added at its end, so the first one tells."""
-        return not self.stored or next(iter(self.stored)) in self.sql.shape.own
 
 
 @dataclass(frozen=True)
@@ -82,14 +66,14 @@ def compile_write(change: Write, known: Known, stage: str) -> Program:
     """`stage` is the name to stage the rows under. Raises Blocked if a column's type cannot change as it must."""
     sql, rows = known.sql, change.rows
     merge = change.merge if known.stored else None
-    delete, twins = _delete(known, change.erase, merge), _refuse_twins(change, known)
+    delete, twins = _delete(known, change.erase, merge), refusals.twins(change, known)
     if not rows.columns:
         return Program([delete] if delete else [], None, delete)
     is_staged = bool(merge or sql.shape.convert or twins)
     program = [*_define(change, known)]
-    program += [steps.Stage(stage, rows), *_refuse_misfits(change, sql)] if is_staged else ()
-    program += _refuse_unsound_merge(change, sql, merge) if merge else ()
-    program += _refuse_unplaced_rows(change, known)
+    program += [steps.Stage(stage, rows), *refusals.misfits(change, sql)] if is_staged else ()
+    program += refusals.unsound_merge(change, sql, merge) if merge else ()
+    program += refusals.unplaced_rows(change, known)
     insert: Step
     if merge:
         insert = steps.Upsert(known.table, sql, merge, rows, is_own=known.is_own)
@@ -108,7 +92,7 @@ def compile_derive(change: Derive, known: Known, previous_count: int | None) -> 
     program = [
         *_define(change, known),
         *filter(None, [delete]),
-        *_refuse_misfits(change, sql),
+        *refusals.misfits(change, sql),
         insert,
         preview,
         steps.Execute(f"drop table {sql.stage}"),
@@ -165,97 +149,6 @@ def _delete(known: Known, erase: Erase | None, merge: Merge | None) -> Step | No
         return None
     statement, doomed = known.sql.delete(erase, merge), known.sql.erased(erase, merge)
     return steps.Delete(known.table, statement, doomed, known.rebuilt_later, is_own=known.is_own)
-
-
-def _refuse(sql: str, message: Callable[[int], str], hint: str) -> list[Step]:
-    """Blocks if the query has rows, and shows some. `message` is given their number."""
-    find = steps.Find(sql)
-    return [find, steps.StopIf([find], lambda it: Blocked(Problem(message(it[find].count), hint, rows=it[find].rows)))]
-
-
-def _refuse_misfits(change: Write | Derive, sql: Statements) -> list[Step]:
-    return [step for source in sql.shape.convert for step in _refuse_misfits_in(source, change, sql)]
-
-
-def _refuse_misfits_in(source: str, change: Write | Derive, sql: Statements) -> list[Step]:
-    name = sql.shape.names[source]
-    rebuild = ", or rebuild the table with --full-refresh" if name in sql.shape.own else ""
-    hint = f"Give the table's column a type that holds them{rebuild}. Cast them in the query only if they may change."
-    found = (
-        f"`{source}` is {sql.staged_types[source]} in `{change.output}`, "
-        f"but {sql.shape.types[name]} in the table {change.table}"
-    )
-
-    def explain(error: StatementError) -> Blocked | None:
-        return Blocked(f"{found}, which cannot hold its values: {error}", hint=hint) if error.is_misfit else None
-
-    def refusal(answers: Answers) -> Blocked:
-        return Blocked(
-            Problem(f"{found}, which would round, cut or respell its values.", hint, rows=answers[find].rows)
-        )
-
-    find = steps.Find(sql.misfits(source), reads_only_sent_rows=isinstance(change, Write), explain=explain)
-    return [find, steps.StopIf([find], refusal)]
-
-
-def _refuse_unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step]:
-    table, rebuild = change.table, "rebuild the table with --full-refresh"
-    for name in map(sql.source, merge.wins_by):
-        if sql.is_text(sql.shape.types[sql.shape.names[name]]) and not sql.is_text(sql.staged_types[name]):
-            message = f"`latest_by` names `{name}`, which is text in {table}, and so would not sort by its values."
-            raise Blocked(message, hint=f"Make it {sql.staged_types[name]} there, or {rebuild}.")
-    if merge.verify_key:
-        yield from _refuse(
-            sql.repeated_keys(merge),
-            lambda count: f"{table} has {counted(count, 'key')} on several rows, so it cannot be merged into.",
-            f"Check `key`, or {rebuild}.",
-        )
-    if merge.is_key_new:
-        yield from _refuse(
-            sql.lacking(merge.key),
-            lambda count: (
-                f"{table} has {counted(count, 'row')} with no value for the new `key`, which could be doubled."
-            ),
-            f"Check `key`, or {rebuild}.",
-        )
-    if isinstance(change.erase, TakenBack) and change.erase.rivals:
-        yield from _refuse(
-            sql.doubtful(change.erase, merge),
-            lambda count: (
-                f"What is loaded again takes back {counted(count, 'row')} that it had merged into {table}. "
-                "Another delivery's older version may have to return in their place."
-            ),
-            f"If the sources still have all deliveries, {rebuild}. To just delete these rows, use --allow-shrink.",
-        )
-
-
-def _refuse_twins(change: Write, known: Known) -> list[Step]:
-    """Compares the columns that the table had before Loadstone added any."""
-    shape = known.sql.shape
-    shared = [name for name in (change.twins.columns if change.twins else ()) if shape.names[name] in known.stored]
-    if not (change.twins and shared):
-        return []
-    compared = [name for name in shared if shape.names[name] not in shape.own] or shared
-    return _refuse(
-        known.sql.twins(compared, change.twins.known_deliveries),
-        lambda count: (
-            f"{change.table} had {counted(count, 'row')} of this load before it was adopted, which would be doubled."
-        ),
-        "Leave out the files or windows that it has already, or rebuild it with --adopt --full-refresh.",
-    )
-
-
-def _refuse_unplaced_rows(change: Write, known: Known) -> list[Step]:
-    erase, sql = change.erase, known.sql
-    if not (isinstance(erase, Between) and erase.verify_column and known.stored):
-        return []
-    if sql.shape.names[sql.source(erase.column)] not in sql.shape.own:
-        return []
-    return _refuse(
-        sql.lacking([erase.column]),
-        lambda count: f"{change.table} has {counted(count, 'row')} with no `{erase.column}`, which could be doubled.",
-        "Rebuild the table with --full-refresh. If the column was renamed, rename it in the table too.",
-    )
 
 
 def _checks(change: Derive, sql: Statements, previous_count: int | None) -> Checks:

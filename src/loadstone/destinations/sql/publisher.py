@@ -9,8 +9,9 @@ from functools import partial
 
 from loadstone import sql_settings
 from loadstone.destinations.sql import steps
-from loadstone.destinations.sql.compiler import Known, Program, compile_derive, compile_write, guards, users_sql_failed
+from loadstone.destinations.sql.compiler import Program, compile_derive, compile_write, guards, users_sql_failed
 from loadstone.destinations.sql.dialect import StatementError, Table
+from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.statements import Statements

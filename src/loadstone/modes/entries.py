@@ -1,0 +1,102 @@
+"""What a table's entry in the ledger means for a load, and what it holds after one. For the modes."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from loadstone.ledger import Delivery, Entry, Head
+from loadstone.ledger.arrivals import file_deliveries
+from loadstone.modes.base import Load
+from loadstone.ports.publishing import Erase
+from loadstone.spec.lineage import mode_named
+from loadstone.spec.outputs import Mode
+from loadstone.spec.reach import Feed
+from loadstone.windows import Window
+
+if TYPE_CHECKING:
+    from loadstone.modes.targets import Target
+
+_REMEMBERED_BATCHES = 100
+_NEVER = datetime.fromtimestamp(0, UTC)
+
+
+def is_older(load: Load, head: Head | None) -> bool:
+    """Whether the table holds a newer window."""
+    return head is not None and load.origin.is_older_than(head.window, head.read_at)
+
+
+def overlapping(load: Load, entry: Entry) -> list[Delivery]:
+    """The windows in the table that share some time with the load's."""
+    return [it for it in entry.deliveries.values() if not it.digest and it.window.overlaps(load.origin.window)]
+
+
+def lacks_windows(entry: Entry) -> bool:
+    """Whether the table may have rows of windows that the ledger does not list, as when it was adopted."""
+    head = entry.head
+    if head is None:
+        return False
+    return head.lacks_windows or (mode_named(head.mode).keeps_earlier_rows and head.has_rows and not entry.deliveries)
+
+
+def blank_head(target: "Target") -> Head:
+    """That of a table with rows which no run has loaded."""
+    return Head(
+        owner=target.owner,
+        revision="",
+        batches=[],
+        read_at=_NEVER,
+        mode=target.leader.output.mode or Mode.REPLACE,
+        feed=target.leader.reach.feed,
+        window=Window(_NEVER, _NEVER),
+        has_rows=True,
+    )
+
+
+def next_head(load: Load, head: Head | None, **fields: Any) -> Head:
+    origin, leader = load.origin, load.target.leader
+    return Head.model_validate(
+        (head.model_dump() if head else {})
+        | {
+            "owner": load.target.owner,
+            "revision": "",  # the plan gives all that it commits the same one
+            "batches": [*(head.batches if head else []), origin.batch][-_REMEMBERED_BATCHES:],
+            "read_at": max(head.read_at, origin.read_at) if head else origin.read_at,
+            "window": head.window if head and is_older(load, head) else origin.window,
+            "mode": leader.output.mode or Mode.REPLACE,
+            "feed": leader.reach.feed,
+            "by_window": leader.reach.by_window,
+            "key": leader.output.key,
+            "window_column": leader.output.window_column,
+        }
+        | fields
+    )
+
+
+def progress(load: Load, entry: Entry) -> dict[str, Any]:
+    head, leader = entry.head, load.target.leader
+    fields: dict[str, Any] = {
+        "produced": (head.produced if head else {}) | {load.flow.name: load.produced},
+        "lacks_windows": lacks_windows(entry),
+    }
+    if leader.reach.feed is not Feed.CURSOR:
+        fields["position"] = None
+    elif load.position:
+        fields["position"] = load.position.model_copy(update={"recipe": load.origin.recipe})
+    return fields
+
+
+def deliveries_after(load: Load, entry: Entry, before_refresh: Entry, erase: Erase | None) -> dict[str, Delivery]:
+    origin, reach = load.origin, load.target.leader.reach
+    if reach.delivers_files:
+        return entry.deliveries | file_deliveries(load.intake, origin, before_refresh.deliveries, load.counts)
+    if not reach.delivers_windows:
+        return {}
+    covered = {each.id for each in overlapping(load, entry) if origin.window.covers(each.window)}
+    delivery = Delivery(
+        id=origin.window.id,
+        read_at=origin.read_at,
+        window=origin.window,
+        recipe=origin.recipe,
+        rows=load.rows.count if load.rows and (erase or not covered) else None,  # else some of its old rows stay
+        stand_ins=dict(origin.stand_ins),
+    )
+    return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}
