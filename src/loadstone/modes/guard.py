@@ -54,8 +54,8 @@ def shows_one_window(flow: Flow) -> bool:
 def of_write(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
     """Raises Blocked if the ledger shows that a delivery would shrink. Gives the limit for what the table shows."""
     flow, before, window = load.flow, held.admitted, load.origin.window
-    shows_one_window = shows_one_window(flow) and not load.target.mixes_modes
-    if shows_one_window and not (before.head and before.head.window == window):
+    is_one_window = shows_one_window(flow) and not load.target.mixes_modes
+    if is_one_window and not (before.head and before.head.window == window):
         return None
     if not held.state.has_rows or not (erase or load.consent.full_refresh):
         return None
@@ -65,7 +65,7 @@ def of_write(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
             former = before.deliveries.get(arrival.id) or (at_path.get(arrival.path) if not arrival.follows else None)
             what = f"The rows of {arrival.path} in {flow.table}"
             check_shrinking(load, what, former.rows if former else None, load.counts[arrival.id])
-    elif load.rows and (flow.mode.keeps_earlier_rows or shows_one_window):
+    elif load.rows and (flow.mode.keeps_earlier_rows or is_one_window):
         formers = [each.rows or 0 for each in overlapping(load, before) if window.covers(each.window)]
         check_shrinking(load, f"The window {window} in {flow.table}", sum(formers), load.rows.count)
     if held.changes:  # the table then holds what this commit has put there
@@ -73,5 +73,5 @@ def of_write(load: Load, held: Held, erase: Erase | None) -> ShrinkLimit | None:
     if flow.mode.keeps_earlier_rows:
         what = "The table" if held.is_to_be_emptied else "What is loaded again into"
         return shrink_limit(load, f"{what} {flow.table}")
-    sizes = None if shows_one_window else recent_sizes(before.head, flow.name)
+    sizes = None if is_one_window else recent_sizes(before.head, flow.name)
     return shrink_limit(load, f"The table {flow.table}", sizes)
