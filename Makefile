@@ -16,8 +16,9 @@ demo: .venv/.installed
 		'loadstone add YOUR_FILE.csv                  # a pipeline for a file of your own' \
 		"loadstone up                                 # the scheduler and Airflow's UI"
 
+# The tests against a live Airflow mostly wait, so they start first and the others fill in.
 test: lint standins
-	"$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	"$(BIN)/pytest" --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.developing
 	"$(BIN)/ruff" check

@@ -83,6 +83,9 @@ def test_broken_and_overdue_pipelines_are_told_once_also_across_a_restart(watche
     assert "pipelines/never_sound.yaml:5: `tgas` is not a known key" in mails("never_sound")[0].text
     assert "paused: The window" in up.printed
 
+    receipts = project.root / ".loadstone/airflow/told.json"  # a mail whose receipt is not yet noted is sent again
+    names = ('"was_sound"', '"never_sound"', '"paused"')
+    wait_until(lambda: receipts.exists() and all(name in receipts.read_text() for name in names), "the receipts")
     up.stop()
     up.start()
     snapshot(project, "never_sound")

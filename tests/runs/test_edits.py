@@ -303,7 +303,8 @@ class TestMerges:
         deliver(project, "in/b.csv", "both,2026-03-01,1", "b,2026-03-01,2")
         project.run()
         deliver(project, "in/b.csv", "b,2026-03-01,2")
-        project.run(code=BLOCKED, says=["both", "--full-refresh", "--allow-shrink"])
+        project.run(code=BLOCKED, says=["both", "--full-refresh"])
+        project.run("--allow-shrink", code=BLOCKED)
         project.run("--full-refresh")
         assert table(project) == "b=2 both=1"
 
@@ -456,6 +457,14 @@ class TestChangedModesAndCalendars:
         project.run("--full-refresh", code=BLOCKED, says=["--from FIRST"])
         project.call("backfill", "p", "--full-refresh", "--from", "2026-03-01", "--to", "2026-03-02")
         assert table(project) == "a=1 b=2 c=3"
+
+    def test_files_that_came_in_their_own_windows_need_no_range(self, project):
+        define(project, NEW_FILES, APPEND)
+        for number in (1, 2):
+            project.run(*day(project, number, f"a={number}"))
+        define(project, DAILY, APPEND)
+        project.run("--full-refresh")
+        assert table(project) == "a=1 a=2"
 
     def test_a_refresh_empties_a_table_whose_condition_no_window_meets(self, warehouse):
         project = warehouse.project

@@ -109,7 +109,7 @@ class ByKey(TableMode):
                     hint="Put that file back. Or use --adopt, which takes back none of their rows.",
                 )
             tags -= {each.stamp for each in gone}
-        return TakenBack(tuple(sorted(tags)), None if load.consent.allow_shrink else _rivals(load, entry, again))
+        return TakenBack(tuple(sorted(tags)), _rivals(load, entry, again))
 
     def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         column, new = load.flow.output.latest_by, load.latest_by_spelling

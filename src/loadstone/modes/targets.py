@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 from loadstone.errors import Blocked, Invalid
-from loadstone.ledger import Delivery, Entry
+from loadstone.ledger import Delivery, Entry, Head
 from loadstone.modes import adoption
 from loadstone.modes.base import Consent
 from loadstone.modes.entries import blank_head, lacks_windows
 from loadstone.ports.publishing import TargetState
+from loadstone.spec import templates
 from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.project import Job
+from loadstone.spec.reach import Feed
 
 
 @dataclass(frozen=True)
@@ -91,13 +94,26 @@ class Target:
             return entry
         before = mode_named(head.mode)
         is_fed_otherwise = head.feed is not leader.reach.feed or head.by_window not in (None, leader.reach.by_window)
-        listed_windows = not head.feed.incremental and leader.reach.delivers_windows
-        if before.keeps_earlier_rows and is_fed_otherwise and not listed_windows:
+        if before.keeps_earlier_rows and is_fed_otherwise and not self._lists_todays_windows(head, entry):
             entry = replace(entry, head=head.model_copy(update={"lacks_windows": True}))
         if leader.mode.tags_rows and not before.tags_rows:
             untagged = {name: it.model_copy(update={"is_untagged": True}) for name, it in entry.deliveries.items()}
             entry = replace(entry, deliveries=untagged)
         return entry
+
+    def _lists_todays_windows(self, head: Head, entry: Entry) -> bool:
+        """A new file has the window of the run that loaded it, which need not be the one in its name."""
+        if head.feed is not Feed.NEW_FILES:
+            return head.feed is not Feed.CURSOR and self.leader.reach.delivers_windows
+        dated = [path for path in self.leader.paths if templates.window_names(path)]
+        return all(
+            any(
+                fnmatchcase(it.path or "", name)
+                for path in dated
+                for name in templates.render_each_day(path, it.window)
+            )
+            for it in entry.deliveries.values()
+        )
 
     def _check_owner(self, entry: Entry) -> None:
         head = entry.head

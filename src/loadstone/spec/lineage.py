@@ -37,6 +37,8 @@ class Flow:
     reach: Reach
     reads_dated_files: bool
     """Whether each window has files of its own, so that loading one again is a correction of them."""
+    paths: tuple[str, ...]
+    """The templates of its sources' files."""
     is_repeatable: bool
     """Whether the same sources are sure to give the same rows: it is SQL that reads no clock."""
     aggregates_part: bool
@@ -136,6 +138,7 @@ def _flow(
         sources=sources,
         reach=Reach(feed, by_window),
         reads_dated_files=any(pipeline.sources[it].path and reaches[it].feed is Feed.WINDOWED for it in sources),
+        paths=tuple(filter(None, (pipeline.sources[it].path for it in sorted(sources)))),
         is_repeatable=bool(output.sql and query_facts(output.sql).is_repeatable)
         and all(flow.is_repeatable for flow in upstream),
         aggregates_part=any(reaches[each].feed is not Feed.SNAPSHOT for each in aggregated)

@@ -69,7 +69,7 @@ def unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step
                 f"What is loaded again takes back {counted(count, 'row')} that it had merged into {table}. "
                 "Another delivery's older version may have to return in their place."
             ),
-            f"If the sources still have all deliveries, {rebuild}. To just delete these rows, use --allow-shrink.",
+            f"If the sources still have all deliveries, {rebuild}. Otherwise delete these rows yourself.",
         )
 
 
