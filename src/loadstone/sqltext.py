@@ -37,6 +37,11 @@ def literal(value: Scalar) -> str:
     return repr(value)
 
 
+def trimmed(value: str, spaces: str = " \t\r\n\u00a0", spell: Callable[[Scalar], str] = literal) -> str:
+    """A text without these characters around it. The default has those that every database's encoding knows."""
+    return f"ltrim(rtrim({value}, {spell(spaces)}), {spell(spaces)})"
+
+
 def parameters(sql: str) -> set[str]:
     """The names of the `$parameters` in a query."""
     return {token["parameter"] for token in _TOKEN.finditer(sql) if token["parameter"]}

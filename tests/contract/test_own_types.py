@@ -94,3 +94,12 @@ def test_a_chunk_of_any_size_keeps_its_order_and_its_lines(load):
 def test_records_without_any_field_block(load):
     with pytest.raises(Blocked, match="no fields"):
         load.chunks(chunks_of([{}]))
+
+
+def test_only_declared_text_and_that_of_a_grid_is_trimmed(load):
+    values = [" a ", "", "NA", None]
+    for chunks in ([{"v": values}], [*chunks_of({"v": each} for each in values)]):
+        assert load.chunks(chunks)["v"] == values
+        assert load.chunks(chunks, {"v": "text"})["v"] == ["a", None, "NA", None]
+        assert load.chunks(chunks, {"v": {"trim": False}}, nulls=["NA"])["v"] == [" a ", "", None, None]
+    assert load("id,v\n1, a \n2,\n")["v"] == ["a", None]

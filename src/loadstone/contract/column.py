@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from loadstone.contract import numbers, times
 from loadstone.contract.converted import Converted, in_groups, lost
 from loadstone.contract.days import ISO
-from loadstone.contract.raw import Raw, cleaned, raw
+from loadstone.contract.raw import Raw, cleaned, raw, without
 from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
@@ -108,7 +108,7 @@ class ColumnReader:
     def _cleaned(self, values: pa.Array) -> tuple[Raw, Converted]:
         """The text of the values, and the faults of those that have no true text."""
         given = raw(values)
-        checked = Converted(cleaned(given.text, self._nulls))
+        checked = Converted((cleaned if self.column.trim else without)(given.text, self._nulls))
         if given.kinds is not None:
             for kind in _FAULTY_KINDS.keys() & pc.unique(given.kinds).to_pylist():
                 if kind != Kind.LONG_NUMBER or self.column.type != "float":

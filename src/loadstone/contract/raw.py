@@ -1,4 +1,4 @@
-"""Turns values of any Arrow type into trimmed text, which is what `column` and `guess` work on."""
+"""Turns values of any Arrow type into text, which is what `column` and `guess` work on."""
 
 from dataclasses import dataclass
 
@@ -64,6 +64,13 @@ def as_cells(values: pa.Array) -> pa.Array:
     except (KeyError, ValueError, OverflowError):
         described = texts([f"a value of type {kind}"] * len(values))
         return all_of_kind(only(pc.is_valid(values), described), Kind.UNREADABLE)
+
+
+def without(values: pa.Array, nulls: list[str]) -> pa.Array:
+    """Text as it is, but with null for what is listed."""
+    if not nulls:
+        return values
+    return only(pc.invert(pc.is_in(trimmed(values), value_set=texts([each.strip() for each in nulls]))), values)
 
 
 def cleaned(values: pa.Array, nulls: list[str]) -> pa.Array:

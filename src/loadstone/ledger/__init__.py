@@ -85,6 +85,8 @@ class Head(Stored):
     """Its recipe when the ledger began to keep recipes."""
     latest_by_spelling: str | None = None
     """If `latest_by` is text, how its values are spelt."""
+    is_untrimmed: bool = False
+    """Whether all its rows were loaded from sources that keep the space around their text."""
     position: Bookmark | None = None
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""

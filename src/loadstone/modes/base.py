@@ -9,7 +9,7 @@ from loadstone.ledger import Delivery, Entry
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import Origin
-from loadstone.ports.publishing import Change, TargetState
+from loadstone.ports.publishing import Change, Spacing, TargetState
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
 from loadstone.spec.lineage import Flow
@@ -54,6 +54,7 @@ class Load:
     counts: Mapping[str, int] = field(default_factory=dict)
     """For new files: how many rows each brings, by its id."""
     latest_by_spelling: str | None = None
+    spacing: Spacing | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.modes.targets import Target
+from loadstone.ports.publishing import Spacing
 from loadstone.records import Stored
 from loadstone.rows import engine
 from loadstone.rows.checks import SAMPLE_ROWS
@@ -27,6 +28,7 @@ class Staged(Stored):
     counts: dict[str, int] = {}
     """For new files: how many rows each brings, by its id."""
     latest_by_spelling: str | None = None
+    spacing: Spacing | None = None
     intake: Intake | None = None
     position: Bookmark | None = None
     file: str | None = None
@@ -41,6 +43,8 @@ class Bench(Protocol):
     def keep(self, sql: str, *, by_part: bool = False) -> Relation: ...
 
     def write_file(self, flow: Flow, rows: Relation) -> str: ...
+
+    def source_rows(self, name: str) -> Relation | None: ...
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,9 @@ class Fitting:
 
     def ask(self, sql: str) -> list[Any]:
         return self._bench.session.execute(sql).fetchall()
+
+    def source_rows(self, name: str) -> Relation | None:
+        return self._bench.source_rows(name)
 
     def counts_by_tag(self, counting: str = "count(*)") -> dict[str, int]:
         """For rows of several files, by their ids."""

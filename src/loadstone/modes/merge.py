@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from loadstone.errors import Blocked
 from loadstone.ledger import Delivery, Entry
 from loadstone.ledger.intake import Intake, sharing_a_tag
-from loadstone.modes import latest_by
+from loadstone.modes import latest_by, trimmed_keys
 from loadstone.modes.base import Load
 from loadstone.modes.entries import is_older, overlapping
 from loadstone.modes.replace import replaced_since
@@ -60,6 +60,7 @@ class ByKey(TableMode):
         facts: dict[str, Any] = {
             "counts": at.counts_by_tag(f"count(distinct ({keys}))") if by_part else {},
             "latest_by_spelling": latest and latest_by.text_spelling(at, latest),
+            "spacing": trimmed_keys.spacing(at),
         }
         if at.count(f"select distinct {keys} from ({plain})") == rows.count:
             return at.staged.model_copy(update=facts)
@@ -94,7 +95,9 @@ class ByKey(TableMode):
         wins_by = [*([by_value] if by_value else []), *([DELIVERY] if ranked else [])]
         is_unchecked = has_rows and (head is None or head.key != output.key)
         ranks = reach.delivers_files or reach.delivers_windows
-        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new=is_unchecked and bool(head and head.key))
+        spacing = load.spacing if has_rows and not (head and head.is_untrimmed) else None
+        is_key_new = is_unchecked and bool(head and head.key)
+        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new=is_key_new, spacing=spacing)
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
         if not (again := _loaded_again(load, entry)):

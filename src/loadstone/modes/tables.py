@@ -100,6 +100,8 @@ class TableMode(LoadMode):
             twins=self.twins(load, load.rows, entry),
         )
         fields = progress(load, entry) | self.head_fields(load, entry)
+        keeps_trimmed = held.state.has_rows and erase != Everything() and not (entry.head and entry.head.is_untrimmed)
+        fields["is_untrimmed"] = bool(load.target.leader.untrimmed) and not keeps_trimmed
         if not self.keeps_earlier_rows:
             fields["earlier_sizes"] = guard.recent_sizes(held.admitted.head, load.flow.name)
             fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}

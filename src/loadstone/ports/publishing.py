@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from loadstone.errors import Blocked, Problem
 from loadstone.ledger import Amendment, Edition, Entry
@@ -105,6 +105,10 @@ class TakenBack:
 Erase = Everything | Deliveries | DeliveriesUpTo | Between | TakenBack
 
 
+Spacing = Literal["visible", "hidden"]
+"""Staged keys come from text with space around it. If it is `hidden`, as in a hash, trimming them cannot undo that."""
+
+
 @dataclass(frozen=True)
 class Merge:
     """No two of the staged rows share a key."""
@@ -118,6 +122,8 @@ class Merge:
     """Whether a later load may rely on an unchanged row's new `_delivery`."""
     is_key_new: bool = False
     """Block if a stored row has no key, as it could then be there a second time."""
+    spacing: Spacing | None = None
+    """Block if a key that the table lacks may be there in its trimmed form."""
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,8 @@ class Column(Model):
     """The one currency sign that numbers may carry, or `any`. The default is the column's commonest."""
     nulls: list[str] = []
     """Values that mean null in this column, besides those of the source."""
+    trim: bool = True
+    """With `false`, text keeps the space around it, and an empty text is not null."""
     from_: str | None = Field(None, alias="from")
     """The header, or the dotted JSON path, to read this from. `Notes#2` is the second header `Notes`."""
     default: Value | None = None
@@ -69,6 +71,8 @@ class Column(Model):
             raise ValueError(f"`decimal_mark` and `currency` are for numbers, not {self.type}. Check `type`.")
         if self.type not in NUMERIC + TEMPORAL and (self.min is not None or self.max is not None):
             raise ValueError(f"`min` and `max` are for numbers and dates, not {self.type}. Check `type`.")
+        if not self.trim and self.type not in ("text", "json"):
+            raise ValueError(f"`trim` is for text, not {self.type}. Check `type`.")
         if self.format is not None:
             _check_format(self.format, self.type)
         if self.pattern is not None:

@@ -34,6 +34,8 @@ class Flow:
     """Those, the ones that its checks and `when` look at, and all that they need in turn."""
     sources: frozenset[str]
     """The sources that its rows come from."""
+    untrimmed: frozenset[str]
+    """Those of them whose text may have space around it."""
     reach: Reach
     reads_dated_files: bool
     """Whether each window has files of its own, so that loading one again is a correction of them."""
@@ -136,6 +138,7 @@ def _flow(
         reads=reads,
         needs=looks_at.union(*(above[each].needs for each in looks_at if each in above)),
         sources=sources,
+        untrimmed=frozenset(it for it in sources if pipeline.sources[it].may_keep_spaces),
         reach=Reach(feed, by_window),
         reads_dated_files=any(pipeline.sources[it].path and reaches[it].feed is Feed.WINDOWED for it in sources),
         paths=tuple(filter(None, (pipeline.sources[it].path for it in sorted(sources)))),

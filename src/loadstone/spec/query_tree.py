@@ -1,5 +1,7 @@
 """Reads a query's syntax tree, for `queries`. Importing the parser takes a tenth of a second."""
 
+from collections.abc import Iterator
+
 import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
@@ -48,6 +50,13 @@ def tables_by_tokens(sql: str) -> tuple[Tables, Tables]:
 def is_repeatable(scopes: list[Scope]) -> bool:
     """Whether the same tables are sure to give the same rows. An unknown function may do anything."""
     return not any(map(_may_vary, scopes[-1].expression.walk()))
+
+
+def aliases(scopes: list[Scope]) -> Iterator[tuple[str, set[str], bool]]:
+    """Each `as NAME`, the columns that reach it untrimmed, and whether it only renames one."""
+    for alias in (each for scope in scopes for each in scope.find_all(exp.Alias)):
+        columns = {each.name for each in alias.find_all(exp.Column) if not isinstance(each.parent, exp.Trim)}
+        yield alias.alias, columns, isinstance(alias.this, exp.Column)
 
 
 def aggregates(scope: Scope) -> bool:

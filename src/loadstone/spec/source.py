@@ -63,6 +63,10 @@ class BaseSource(Model):
         return [sql for sql in (*written, *(column.parse for column in self.columns.values())) if sql]
 
     @property
+    def may_keep_spaces(self) -> bool:
+        return not self.columns or not all(column.trim for column in self.columns.values())
+
+    @property
     def read_options(self) -> ReadOptions:
         return ReadOptions()
 

@@ -63,6 +63,9 @@ class Builder:
             self._built[key] = self._output(flow, key[1])
         return self._built[key]
 
+    def source_rows(self, name: str) -> Relation | None:
+        return self._sources[name].rows
+
     def built(self) -> list[tuple[str, Scope | None]]:
         return list(self._built)
 

@@ -68,6 +68,7 @@ class StagedRun:
             consent=self.request.consent,
             counts=staged.counts or dict.fromkeys(staged.tags, staged.rows.count if staged.rows else 0),
             latest_by_spelling=staged.latest_by_spelling,
+            spacing=staged.spacing,
         )
 
     def note_unchanged(self, name: str, reason: str) -> None:

@@ -10,7 +10,7 @@ def test_the_databases_types_are_pinned(shop, project):
     shop.execute(f"create table {table} (id int, zip text, price decimal(9, 3), updated_at {shop.clock})")
     shop.execute(f"insert into {table} values (1, '12345', 1.125, '2026-03-01 10:00:00')")
     project.call("add", "--connection", "shop", "user")
-    assert "zip: text" in written(project, "user")
+    assert "zip: {type: text, trim: false}" in written(project, "user")
     assert "`cursor: updated_at`" in written(project, "user")
     project.run(name="user")
     assert project.rows('"user"', "id", "typeof(zip)", "price") == [("1", "VARCHAR", "1.125")]

@@ -15,7 +15,7 @@ from loadstone.errors import Blocked
 from loadstone.rows import engine
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.outputs import Output
-from loadstone.sqltext import literal, quote
+from loadstone.sqltext import literal, quote, trimmed
 from loadstone.storage import Location
 
 
@@ -42,9 +42,10 @@ def compare(session: engine.Session, name: str, output: Output, rows: Rows, file
     numbers = {it for it, kind in columns.items() if kind.startswith(("DECIMAL", "DOUBLE", "FLOAT")) or "INT" in kind}
 
     def cells(names: Sequence[str]) -> str:
-        """A column that one side lacks is the same as null, and 1.50 the same as 1.5."""
-        values = {it: rf"regexp_replace({quote(it)}, '\.0*$|(\.\d*[1-9])0+$', '\1')" for it in numbers}
-        pairs = [f"{literal(it)} || '=' || to_json({values.get(it, quote(it))})" for it in sorted(names)]
+        """A column that one side lacks is the same as null, 1.50 the same as 1.5, and text as its trimmed form."""
+        values = {it: f"nullif({trimmed(quote(it))}, '')" for it in names}
+        values |= {it: rf"regexp_replace({quote(it)}, '\.0*$|(\.\d*[1-9])0+$', '\1')" for it in numbers}
+        pairs = [f"{literal(it)} || '=' || to_json({values[it]})" for it in sorted(names)]
         return f"md5_number(concat_ws(',', '', {', '.join(pairs) or 'null'}))"
 
     theirs = " union all ".join(f"select {cells(names)} as cells from {table}" for names, table in layouts.items())

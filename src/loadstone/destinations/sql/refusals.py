@@ -62,6 +62,14 @@ def unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step
             ),
             f"Check `key`, or {rebuild}.",
         )
+    if merge.spacing:
+        yield from _refuse(
+            sql.maybe_stored_trimmed(merge),
+            lambda count: (
+                f"{table} may hold {counted(count, 'new key')} already, from when the source's text was trimmed."
+            ),
+            f"To go on trimming, declare the source's `columns`, without `trim: false`. Otherwise {rebuild}.",
+        )
     if isinstance(change.erase, TakenBack) and change.erase.rivals:
         yield from _refuse(
             sql.doubtful(change.erase, merge),

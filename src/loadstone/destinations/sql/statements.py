@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from loadstone import sqltext
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.shape import Shape
 from loadstone.ports.publishing import Between, Deliveries, DeliveriesUpTo, Erase, Merge, TakenBack
@@ -74,11 +75,24 @@ class Statements:
 
     def twins(self, columns: Sequence[str], known_deliveries: Collection[str]) -> str:
         """A query for the staged rows that equal, in these columns, a stored row of no known delivery."""
-        pairs, tag = [*map(self._comparable, columns)], f"t.{self.column(DELIVERY)}"
+        pairs = [[self._trimmed(name, it) for it in self._comparable(name)] for name in columns]
+        tag = f"t.{self.column(DELIVERY)}"
         staged = ", ".join(f"{new} as {self.column(name)}" for name, (_, new) in zip(columns, pairs, strict=True))
         foreign = f"{tag} is null or {tag} not in ({self._list(known_deliveries)})" if known_deliveries else "true"
         stored = f"select {', '.join(old for old, _ in pairs)} from {self.table} as t where {foreign}"
         return f"select {staged} from {self.stage} as s {self.intersect} {stored}"
+
+    def maybe_stored_trimmed(self, merge: Merge) -> str:
+        """A query for the staged keys that the table lacks, unless it is sure that it lacks their trimmed form too."""
+        key = ", ".join(f"{self.value(name)} as {self.column(name)}" for name in merge.key)
+        new = f"select {key} from {self.stage} as s where {self._is_unknown(merge)}"
+        if merge.spacing == "hidden":
+            return new
+        # A stored key that the source still gives is that row's own.
+        claims = f"select 1 from {self.stage} as s where {self._same_key(merge)}"
+        unclaimed = f"select * from {self.table} as t where not exists ({claims})"
+        same = " and ".join(f"o.{self.column(it)} = {self._trimmed(it, f'n.{self.column(it)}')}" for it in merge.key)
+        return f"select n.* from ({new}) as n join ({unclaimed}) as o on {same}"
 
     def insert(self) -> str:
         names, values = self._new_row()
@@ -214,6 +228,12 @@ class Statements:
         if name not in self.shape.convert:
             return old, new
         return self.cast(old, self.dialect.text_type), self.cast(new, self.dialect.text_type)
+
+    def _trimmed(self, name: str, value: str) -> str:
+        """A value of this column, as a contract would have trimmed it."""
+        if not self.is_text(self.shape.types[self.shape.names[self.source(name)]]):
+            return value
+        return f"nullif({sqltext.trimmed(value, spell=self.dialect.literal)}, '')"
 
     def _are_equal(self, name: str) -> str:
         old, new = self._comparable(name)

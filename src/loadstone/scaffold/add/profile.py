@@ -30,6 +30,8 @@ class Profile:
     notes: dict[str, str] = field(default_factory=dict)
     """What a person should know about some columns."""
     warnings: list[Problem] = field(default_factory=list)
+    untrimmed: set[str] = field(default_factory=set)
+    """The columns whose text has a type of its own."""
 
 
 def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, mark: str | None = None) -> Profile:
@@ -45,6 +47,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
                 guess.add(raw(bundle.column(name)), bundle.one_part_or_each)
     marks = _marks(guesses, bundler.local, settle, mark)
     result = Profile(warnings=bundler.titles[:1])
+    result.untrimmed = {name for name, own in found.items() if not own.trim}
     for name, own in found.items():
         column, note = own, ""
         options: dict[str, object] = {}
@@ -59,6 +62,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
                 options["decimal_mark"] = marks.get(name)
             if column.type in TEMPORAL:
                 options["format"] = _format(name, guess.days, settle)
+        options["trim"] = own.trim or column.type != "text"
         options["from_"] = own.from_ if _needs_from(name, own, found) else None
         options["default"] = "" if name in bundler.sometimes_absent else None
         given = column.model_dump(exclude_defaults=True, exclude={"from_"})

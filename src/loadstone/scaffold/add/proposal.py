@@ -67,7 +67,8 @@ def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: S
             column = found.columns[name]
             found.notes[name] = f"{column.type} but for {counted(group.count, 'value')}: one {group.reason}"
             errors = [each for each in column.nulls if each.startswith(("#", "Err:"))]
-            found.columns[name] = Column(**column.model_dump(include={"from_", "default"}), nulls=errors)
+            kept = column.model_dump(include={"from_", "default", "parse"})
+            found.columns[name] = Column(**kept, nulls=errors, trim=name not in found.untrimmed)
     warnings = found.warnings + typed.warnings + _about_rejects(typed.report)
     return Proposal(spec, found.notes, typed.report, _summaries(typed, found.columns), warnings)
 

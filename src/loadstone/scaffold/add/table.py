@@ -13,7 +13,6 @@ from loadstone.spec.columns import Column
 
 _TYPES = {
     **dict.fromkeys(["TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"], "integer"),
-    TEXT: "text",
     "DOUBLE": "float",
     "BOOLEAN": "boolean",
     "DATE": "date",
@@ -41,4 +40,6 @@ def propose_table(connection: str, table: str, reading: Reading) -> tuple[Propos
 def _column(kind: str) -> Column | None:
     if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", "DECIMAL(20,0)" if kind == "UBIGINT" else kind):
         return Column(type="decimal", precision=int(digits[1]), scale=int(digits[2]))
+    if kind == TEXT:
+        return Column(trim=False)
     return Column.model_validate(_TYPES[kind]) if kind in _TYPES else None
