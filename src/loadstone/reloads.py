@@ -25,17 +25,21 @@ def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -
     calendar, tables = workspace.job.calendar, workspace.tables
     held: list[Window] = []
     deliveries: list[_Sourced] = []
+    for_cursors: dict[tuple[str, str], StandIn] = {}
     states = tables.survey(adopting=asked.adopt) if tables else {}
     for target in tables.targets.values() if tables else ():
         entry = target.known(states[target.name])
         deliveries += _sourced(target, entry)
+        for_cursors |= _in_place_of_cursor(workspace, target, entry)
         held += [each.window for each in entry.deliveries.values() if target.leader.keeps_each_window]
         if entry.head and entry.head.batches and target.leader.reach.delivers_windows:
             held.append(entry.head.window)
     if workspace.file_outputs:  # a window's files are written again too
         deliveries += [it for it in _all_of(workspace.file_outputs) if not it[0].path]
     windows = sorted({*_of_today(workspace, held), *chosen}) or [calendar.latest_closed(datetime.now(UTC))]
-    return _requests(workspace, asked.model_copy(update={"full_refresh": True}), windows, deliveries)
+    requests = _requests(workspace, asked.model_copy(update={"full_refresh": True}), windows, deliveries)
+    # Files that stood in for a cursor go first, so that the source's own rows win.
+    return [*(requests[0].reading(name, file) for (name, _), file in for_cursors.items()), *requests]
 
 
 def to_rebuild(workspace: Workspace, asked: Request, within: Sequence[Window]) -> list[Request]:
@@ -147,6 +151,13 @@ def _requests(workspace: Workspace, asked: Request, windows: Sequence[Window], h
     requests = [request(window, {}) for window in windows]
     requests += [request(window, {name: path}) for window, name, path in new_files if _is_there(workspace, name, path)]
     return sorted(requests, key=lambda each: each.window)
+
+
+def _in_place_of_cursor(workspace: Workspace, target: Target, entry: Entry) -> dict[tuple[str, str], StandIn]:
+    """The files that are still there, by the source's name and their path. Of a path, only its last content counts."""
+    names = [it for it in target.leader.sources if workspace.job.pipeline.sources[it].cursor_column]
+    files = entry.head.in_place_of_cursor if entry.head else []
+    return {(name, it.path): it for name in names for it in files if _is_there(workspace, name, it.path)}
 
 
 def _with_stand_ins(workspace: Workspace, deliveries: list[Delivery]) -> list[Delivery]:

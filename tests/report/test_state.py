@@ -11,6 +11,7 @@ from loadstone.report.history import History
 from loadstone.report.state import State
 from loadstone.spec.project import Project
 from loadstone.windows import joined
+from loadstone.workspace.retention import Coverage
 
 NOW = datetime(2026, 3, 30, 12, 40, tzinfo=UTC)
 LETTERS = {"p": "published", "u": "unchanged", "b": "blocked", "f": "failed", "r": "running", "w": "published"}
@@ -35,7 +36,7 @@ def runs(job, story):
 
 def judged(job, records, rows=14):
     records = sorted(records, key=lambda record: record.id, reverse=True)
-    history = History(job, records, joined(it.window for it in records if it.status.good), NOW)
+    history = History(job, records, joined(it.window for it in records if it.status.good), NOW, Coverage(stretches=[]))
     standing = standing_runs(records)
     grid = Grid.of(history, standing, history.gaps, rows)
     drawn = {row.label: "".join(SIGNS[cell.mark] for cell in row.cells) for row in grid.rows}

@@ -168,9 +168,12 @@ class EditedPipeline(RuleBasedStateMachine):
             self.deliver(day, ids)
         self.obey(["run", "p", "--date", day], self.table.run(self.source, day, self.version), day, **may)
 
-    @precondition(lambda self: self.shape.source in (DAILY, NEW_FILES))
+    @precondition(lambda self: self.shape.model is not models.Snapshot)
     @rule(day=DAYS, ids=IDS)
     def run_with_a_stand_in(self, day, ids):
+        if self.has_cursor:  # an archive, with rows that the source no longer has
+            self.run(day)
+            ids = [each.upper() for each in ids]
         rows, path = self.new_rows(day, ids), f"fixed/{self.clock}.csv"
         deliver(self.project, path, *(",".join(map(str, row)) for row in rows))
         name = day if self.shape.source is DAILY else path

@@ -154,6 +154,11 @@ class Changes(Snapshot):
 
     merged: tuple = ()
     database: str | None = None
+    stand_ins: tuple = ()
+
+    def with_delivery(self, name, loaded):
+        merged = self.run({self.database: loaded.rows}, None, loaded.version)
+        return replace(merged, stand_ins=(*self.stand_ins, loaded))
 
     def run(self, source, day, version):
         [(database, rows)] = source.items()
@@ -161,7 +166,10 @@ class Changes(Snapshot):
         return replace(self, merged=tuple(by_key.values()), database=database)
 
     def refreshed(self, source, day, version):
-        return Changes().run(source, day, version)
+        table = Changes()
+        for each in self.stand_ins:
+            table = table.with_delivery(None, replace(each, version=version))
+        return table.run(source, day, version)
 
     def rows(self):
         return sorted(self.merged)

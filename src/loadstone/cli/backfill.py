@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
-from loadstone.cli.run import Adopt, AllowShrink, DryRun, Notify
+from loadstone.cli.run import Adopt, AllowRepeats, AllowShrink, DryRun, Notify
 from loadstone.errors import Failed, Invalid, counted
 
 _PROBLEMS_IN_FULL = 3
@@ -29,6 +29,7 @@ def backfill(
     dry_run: DryRun = False,
     adopt: Adopt = False,
     allow_shrink: AllowShrink = False,
+    allow_repeats: AllowRepeats = False,
     notify: Notify = False,
     as_json: AsJson = False,
 ) -> None:
@@ -52,7 +53,13 @@ def backfill(
     windows = [job.calendar.pick(window.start, now) for window in named]
     if first and not windows:
         raise Invalid(f"--from {first} is after --to {last}.", hint="Swap them.")
-    asked = Request(window=job.calendar.latest_closed(now), dry_run=dry_run, adopt=adopt, allow_shrink=allow_shrink)
+    asked = Request(
+        window=job.calendar.latest_closed(now),
+        dry_run=dry_run,
+        adopt=adopt,
+        allow_shrink=allow_shrink,
+        allow_repeats=allow_repeats,
+    )
     if stale:
         requests = reloads.to_rebuild(workspace, asked, windows)
     elif full_refresh:

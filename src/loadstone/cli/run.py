@@ -19,6 +19,9 @@ Adopt = Annotated[
     typer.Option("--adopt", help="Take over tables that have another owner or none, and files that no ledger knows."),
 ]
 AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Publish even if that takes many rows away.")]
+AllowRepeats = Annotated[
+    bool, typer.Option("--allow-repeats", help="Append rows even if an adopted table has equal ones.")
+]
 Notify = Annotated[bool, typer.Option("--notify", help="Send the pipeline's alerts.")]
 
 
@@ -36,6 +39,7 @@ def run(
     redo: Annotated[str | None, typer.Option(metavar="RUN", help="Load a run's deliveries again, after a fix.")] = None,
     adopt: Adopt = False,
     allow_shrink: AllowShrink = False,
+    allow_repeats: AllowRepeats = False,
     full_refresh: Annotated[
         bool,
         typer.Option("--full-refresh", help="Rebuild the tables from all that the sources hold, in one transaction."),
@@ -71,6 +75,7 @@ def run(
         dry_run=dry_run,
         adopt=adopt,
         allow_shrink=allow_shrink,
+        allow_repeats=allow_repeats,
         full_refresh=full_refresh,
         redo=earlier.id if earlier else None,
         files=earlier_files | dict(_stand_in(job, each) for each in source or ()),

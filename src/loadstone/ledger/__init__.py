@@ -37,6 +37,8 @@ class Delivery(Stored):
     """That of the pipeline which built its rows. If it is unknown, the head's `first_recipe` stands for it."""
     rows: int | None = None
     """How many rows it gave the target, or under `merge` how many keys."""
+    read: int | None = None
+    """For a window: how many rows its sources gave, before any contract or SQL."""
     stand_ins: dict[str, StandIn] = {}
     """By the source's name."""
     is_untagged: bool = False
@@ -44,8 +46,8 @@ class Delivery(Stored):
 
     @property
     def stamp(self) -> str:
-        """When a file was first loaded. In format 1, that is all that its merged rows hold in `_delivery`."""
-        return self.id.partition(" ")[0]
+        """In format 1, that is all that a file's merged rows hold in `_delivery`."""
+        return stamp_of(self.id)
 
 
 class Head(Stored):
@@ -88,6 +90,8 @@ class Head(Stored):
     is_untrimmed: bool = False
     """Whether all its rows were loaded from sources that keep the space around their text."""
     position: Bookmark | None = None
+    in_place_of_cursor: list[StandIn] = []
+    """The files that `--source` merged, oldest first. The source may lack their rows, so a refresh reads them too."""
     columns: dict[str, str] = {}
     """The columns that Loadstone made, with the types that it gave them. Only these are ever widened."""
     query: str | None = None
@@ -168,6 +172,11 @@ class Amendment:
     def table_head(self) -> Head:
         assert self.head, "only a table's entry has a head"
         return self.head
+
+
+def stamp_of(delivery_id: str) -> str:
+    """When a file was first loaded."""
+    return delivery_id.partition(" ")[0]
 
 
 def check_format(found: int, known: int, what: str) -> None:

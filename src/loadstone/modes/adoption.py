@@ -7,9 +7,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from loadstone.errors import Blocked
 from loadstone.ledger import Delivery, Entry, Head
-from loadstone.ports.publishing import Provenance, TargetState
+from loadstone.modes.base import Held, Load
+from loadstone.ports.publishing import Provenance, TargetState, Twins
+from loadstone.rows.staged import DELIVERY, Rows
 from loadstone.spec.lineage import Flow
+
+_MADE_BY_THE_RUN = ("TIMESTAMP", "DATE", "UUID")
+"""The types of `now()` and the like, in which the same row differs from run to run."""
 
 
 def former_name(found: Provenance, own: Entry, owner: str, flows: Iterable[Flow]) -> str | None:
@@ -57,6 +63,30 @@ def adopted(entry: Entry, found: Provenance, flow: Flow, blank: Head) -> Entry:
         return entry
     head = entry.head or blank
     return replace(entry, head=head.model_copy(update={"adopted_at": datetime.now(UTC), "lacks_windows": True}))
+
+
+def refuse_files_it_shows(load: Load, held: Held) -> None:
+    """The tags in a table whose ledger was lost still name its files, whatever the query now makes of them."""
+    found = held.state.provenance
+    unknown = found.tags - held.entry.deliveries.keys() if found and not load.consent.full_refresh else set()
+    paths = {tag.partition(" ")[2] for tag in unknown if tag}
+    for path in (each.path for each in load.intake.arrivals if each.path in paths):
+        raise Blocked(
+            f"{load.flow.table} had rows of {path} before it was adopted, which could be doubled.",
+            hint="Move away the files that it has already, or rebuild it with --adopt --full-refresh.",
+        )
+
+
+def twins(load: Load, rows: Rows, entry: Entry) -> Twins | None:
+    """Whoever loaded the table before cannot have had a window that closed later. An undated file may be of any age."""
+    adopted_at = entry.head and entry.head.adopted_at
+    if not adopted_at or load.consent.allow_repeats:
+        return None
+    if load.flow.reach.by_window and load.origin.window.end > adopted_at:
+        return None
+    varying = () if load.flow.is_repeatable else _MADE_BY_THE_RUN
+    compared = [name for name, kind in rows.columns.items() if name != DELIVERY and not kind.startswith(varying)]
+    return Twins(compared, [*entry.deliveries])
 
 
 def _marked(delivery: Delivery, found: Provenance, entry: Entry) -> Delivery:

@@ -3,21 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from loadstone.errors import Blocked
 from loadstone.ledger import Entry
+from loadstone.modes import adoption
 from loadstone.modes.base import Held, Load, Planned, Unchanged
 from loadstone.modes.entries import overlapping
 from loadstone.modes.tables import TableMode, refuse_untagged, rescheduled
 from loadstone.ports.publishing import Deliveries, Erase, Twins
-from loadstone.rows.staged import DELIVERY, Rows
+from loadstone.rows.staged import Rows
 from loadstone.spec.reach import Feed
-from loadstone.windows import Window
 
 if TYPE_CHECKING:
     from loadstone.modes.fitting import Fitting, Staged
-
-_MADE_BY_THE_RUN = ("TIMESTAMP", "DATE", "UUID")
-"""The types of `now()` and the like, in which the same row differs from run to run."""
 
 
 class Append(TableMode):
@@ -28,30 +24,11 @@ class Append(TableMode):
         return at.staged.model_copy(update={"counts": at.counts_by_tag()}) if len(at.staged.tags) > 1 else at.staged
 
     def plan(self, load: Load, held: Held, others: Mapping[str, Held]) -> Planned | Unchanged:
-        """The tags in a table whose ledger was lost still name its files, whatever the query now makes of them."""
-        found = held.state.provenance
-        unknown = found.tags - held.entry.deliveries.keys() if found and not load.consent.full_refresh else set()
-        paths = {tag.partition(" ")[2] for tag in unknown if tag}
-        for path in (each.path for each in load.intake.arrivals if each.path in paths):
-            raise Blocked(
-                f"{load.flow.table} had rows of {path} before it was adopted, which could be doubled.",
-                hint="Move away the files that it has already, or rebuild it with --adopt --full-refresh.",
-            )
+        adoption.refuse_files_it_shows(load, held)
         return super().plan(load, held, others)
 
     def twins(self, load: Load, rows: Rows, entry: Entry) -> Twins | None:
-        """Whoever loaded the table before can only have loaded what was there by then."""
-        adopted_at = entry.head and entry.head.adopted_at
-        if not adopted_at or not (
-            load.origin.window.end <= adopted_at if load.flow.reach.by_window else load.consent.adopt
-        ):
-            return None
-        varying = () if load.flow.is_repeatable else _MADE_BY_THE_RUN
-        compared = [name for name, kind in rows.columns.items() if name != DELIVERY and not kind.startswith(varying)]
-        return Twins(compared, [*entry.deliveries])
-
-    def finds_again(self, load: Load, earlier: Window) -> bool:
-        return load.origin.window.covers(earlier)
+        return adoption.twins(load, rows, entry)
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
         if load.flow.reach.delivers_files:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from loadstone.ledger import Delivery, Entry
+from loadstone.ledger import Delivery, Entry, StandIn
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import Origin
@@ -26,6 +26,7 @@ class Consent:
 
     adopt: bool = False
     allow_shrink: bool = False
+    allow_repeats: bool = False
     full_refresh: bool = False
     has_range: bool = False
     """Whether the windows of the refresh were named, so that it need not know them from the ledger."""
@@ -45,6 +46,9 @@ class Load:
     file: str | None = None
     """The finished file, from the folder of the pipeline's runs."""
     produced: int = 0
+    read: int = 0
+    """How many rows its sources gave for this window, before any contract or SQL."""
+    in_place_of_cursor: StandIn | None = None
     intake: Intake = field(default_factory=Intake)
     position: Bookmark | None = None
     is_read_whole: bool = False

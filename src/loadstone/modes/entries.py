@@ -78,7 +78,9 @@ def progress(load: Load, entry: Entry) -> dict[str, Any]:
         "lacks_windows": lacks_windows(entry),
     }
     if leader.reach.feed is not Feed.CURSOR:
-        fields["position"] = None
+        fields |= {"position": None, "in_place_of_cursor": []}
+    elif file := load.in_place_of_cursor:
+        fields["in_place_of_cursor"] = [*(it for it in (head.in_place_of_cursor if head else []) if it != file), file]
     elif load.position:
         fields["position"] = load.position.model_copy(update={"recipe": load.origin.recipe})
     return fields
@@ -97,6 +99,7 @@ def deliveries_after(load: Load, entry: Entry, before_refresh: Entry, erase: Era
         window=origin.window,
         recipe=origin.recipe,
         rows=load.rows.count if load.rows and (erase or not covered) else None,  # else some of its old rows stay
+        read=load.read,
         stand_ins=dict(origin.stand_ins),
     )
     return {name: each for name, each in entry.deliveries.items() if name not in covered} | {delivery.id: delivery}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from loadstone.errors import Blocked
-from loadstone.ledger import Delivery, Entry
+from loadstone.ledger import Delivery, Entry, stamp_of
 from loadstone.ledger.intake import Intake, sharing_a_tag
 from loadstone.modes import latest_by, trimmed_keys
 from loadstone.modes.base import Load
@@ -65,7 +65,7 @@ class ByKey(TableMode):
         if at.count(f"select distinct {keys} from ({plain})") == rows.count:
             return at.staged.model_copy(update=facts)
         # Files that first came together rank alike, so rows of theirs that disagree block the run.
-        order += [f"{tag_of([tag.partition(' ')[0] for tag in at.staged.tags])} desc"] if by_part else []
+        order += [f"{tag_of([stamp_of(tag) for tag in at.staged.tags])} desc"] if by_part else []
         ranked = rows.sql(at.fetch, *([PART] if by_part else []))
         if order:
             ranked = (
@@ -112,7 +112,7 @@ class ByKey(TableMode):
                     hint="Put that file back. Or use --adopt, which takes back none of their rows.",
                 )
             tags -= {each.stamp for each in gone}
-        return TakenBack(tuple(sorted(tags)), _rivals(load, entry, again))
+        return TakenBack(tuple(sorted(tags)), _rivals(load, entry, again), _may_have_moved(load, again))
 
     def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         column, new = load.flow.output.latest_by, load.latest_by_spelling
@@ -143,6 +143,16 @@ def _loaded_again(load: Load, entry: Entry) -> list[Delivery]:
             or entry.recipe_of(each) not in (None, origin.recipe)
         )
     ]
+
+
+def _may_have_moved(load: Load, again: Sequence[Delivery]) -> bool:
+    """Whether a query or an API now gives fewer rows for a window, so that it need not be an edit that drops them."""
+    flow, counts = load.flow, [each.read for each in again]
+    if flow.reach.delivers_files or flow.reads_dated_files or load.consent.allow_shrink:
+        return False
+    if load.origin.stand_ins or any(each.stand_ins for each in again):
+        return False
+    return None in counts or load.read < sum(filter(None, counts))
 
 
 def _rivals(load: Load, entry: Entry, again: Sequence[Delivery]) -> Rivals | None:

@@ -9,7 +9,7 @@ from loadstone.ledger import Delivery, Entry, Head
 from loadstone.modes import adoption
 from loadstone.modes.base import Consent
 from loadstone.modes.entries import blank_head, lacks_windows
-from loadstone.ports.publishing import TargetState
+from loadstone.ports.publishing import Provenance, TargetState
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow, mode_named
 from loadstone.spec.project import Job
@@ -49,17 +49,18 @@ class Target:
         if state.has_rows and not consent.adopt:
             self._check_owner(state.entry)
         if consent.full_refresh:
+            known = self.known(state)
             if state.has_rows:
-                self._check_refresh(self.known(state), consent)
-            return self.known(state)
+                self._check_refresh(known, consent)
+            return known
         if state.provenance:
-            return self._adopted(state)
+            return self._adopted(state, state.provenance)
         self._check_continuation(state)
         return self.held(state)
 
     def known(self, state: TargetState) -> Entry:
         """All that the table has held, also if it has since been emptied, or is being adopted under a new name."""
-        return self._adopted(state) if state.provenance else self._as_loaded_now(state.entry)
+        return self._adopted(state, state.provenance) if state.provenance else self._as_loaded_now(state.entry)
 
     def renamed_from(self, state: TargetState) -> str | None:
         """The name that the table had, if it is being adopted and none has that name now."""
@@ -168,14 +169,12 @@ class Target:
         found = state.provenance
         return adoption.former_name(found, state.entry, self.owner, self.flows) if found else None
 
-    def _adopted(self, state: TargetState) -> Entry:
-        assert state.provenance
+    def _adopted(self, state: TargetState, found: Provenance) -> Entry:
         if name := self._former_name(state):
-            state = replace(state, entry=adoption.inherited(state.provenance, name))
-        assert state.provenance
+            state = replace(state, entry=adoption.inherited(found, name))
         if not self.leader.mode.keeps_earlier_rows:
             return state.entry
-        return adoption.adopted(self.held(state), state.provenance, self.leader, blank_head(self))
+        return adoption.adopted(self.held(state), found, self.leader, blank_head(self))
 
 
 def targets_of(

@@ -100,6 +100,8 @@ class TakenBack:
     ids: tuple[str, ...]
     rivals: Rivals | None
     """If one of their rows might have to return, the load blocks."""
+    may_have_moved: bool = False
+    """Whether the source may still have such a row, in a window that is yet to be loaded. The load then blocks too."""
 
 
 Erase = Everything | Deliveries | DeliveriesUpTo | Between | TakenBack
@@ -255,8 +257,8 @@ class Destination(Protocol):
 class Warehouse(Destination, Protocol):
     """A database. Its driver's errors are raised as Failed or, if the rows are the cause, as Blocked."""
 
-    def serve(self, pipeline: str, project: str | None) -> None:
-        """Tells it whose tables it is asked about, before any other call."""
+    def serve(self, pipeline: str, project: str | None, tables: Sequence[str]) -> None:
+        """Tells it whose tables it is asked about and how they are written, before any other call."""
 
     def name_of(self, table: str) -> str:
         """The one spelling by which the ledger and the other methods know a table. Raises Invalid if it cannot be."""

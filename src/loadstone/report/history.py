@@ -11,7 +11,7 @@ from loadstone.report.holdings import Holdings
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
 from loadstone.windows import Window, joined, without
-from loadstone.workspace.retention import covered_by_removed_runs
+from loadstone.workspace.retention import Coverage, covered_by_removed_runs
 from loadstone.workspace.run import plainly
 from loadstone.workspace.store import Store
 from loadstone.workspace.workspace import Workspace
@@ -28,6 +28,8 @@ class History:
     covered: list[Window]
     """The stretches of time that are loaded, oldest first."""
     now: datetime
+    removed: Coverage
+    """What the runs that the store no longer has had covered."""
     lost: list[Window] = field(default_factory=list)
     """The stretches that a table should have by now, and lacks by its ledger."""
     stale: int = 0
@@ -40,8 +42,9 @@ class History:
         """By the runs alone, for questions about runs. It asks no warehouse."""
         records = [record for record in store.all_records() if not record.dry_run]
         done = [record.window for record in records if record.covers_its_window]
-        covered = joined(map(job.calendar.in_own_zone, [*done, *covered_by_removed_runs(store).stretches]))
-        return cls(job, records, covered, now or datetime.now(UTC))
+        removed = covered_by_removed_runs(store)
+        covered = joined(map(job.calendar.in_own_zone, [*done, *removed.stretches]))
+        return cls(job, records, covered, now or datetime.now(UTC), removed)
 
     @classmethod
     def of(
@@ -54,7 +57,7 @@ class History:
             return replace(history, ledger_problem=unreachable[job.pipeline.to])
         try:
             with waiting_at_most(_SECONDS_FOR_THE_LEDGER):
-                held = Holdings.read(workspace, history.records, covered_by_removed_runs(workspace.store))
+                held = Holdings.read(workspace, history.records, history.removed)
         except LoadstoneError as error:
             cause = plainly(error).problems[0]
             problem = replace(cause, message=f"The ledger cannot be read, so gaps may be hidden. {cause.message}")

@@ -46,6 +46,8 @@ def _read_ledger(outlet: Outlet, begun: Begun, request: Request) -> None:
     needs_deliveries = request.full_refresh or any(it.leader.reach.delivers_files for it in outlet.targets.values())
     with outlet.destination.staying_connected():
         states = outlet.survey(adopting=request.adopt, heads_only=not (needs_deliveries or request.adopt))
+        if any(it.lost_its_rows for it in states.values()):  # how to refill it depends on its deliveries
+            states = outlet.survey(adopting=request.adopt)
     for name, target in outlet.targets.items():
         entry = target.admit(states[target.name], request.consent)
         deliveries = entry.deliveries if target.leader.reach.delivers_files else {}

@@ -120,6 +120,8 @@ def _deliveries_gone(run: StagedRun, outlet: Outlet, publication: Publication) -
             for each in map(held.__getitem__, amendment.drop)
             if not (each.path in paths if each.path else _was_read(each.window, days, stretches))
         )
+        if (before := publication.expected[table].entry.head) and amendment.head:
+            gone += [it.path for it in before.in_place_of_cursor if it not in amendment.head.in_place_of_cursor]
         if gone and flows[table].mode.keeps_earlier_rows:
             message = f"{table} was rebuilt without {counted(len(gone), 'earlier delivery', 'earlier deliveries')}"
             yield Problem(f"{message}, such as {gone[0]}.", "If they are still wanted, put them back and load them.")

@@ -50,7 +50,7 @@ class StagedRun:
         # A retry may read long after `begin`, when a newer window has closed and been published.
         is_latest = self.begun.is_latest and window == run.job.calendar.latest_closed(read_at)
         stand_ins = {it: found for it in flow.sources if (found := self.sources[it].stand_in)}
-        recipe, is_whole = self.begun.recipes.get(name), flow.reach.is_whole
+        recipe, is_whole, specs = self.begun.recipes.get(name), flow.reach.is_whole, run.job.pipeline.sources
         return Load(
             flow,
             target,
@@ -59,6 +59,8 @@ class StagedRun:
             rows=staged.rows.for_table(self.attempt.fetch, staged.tags) if staged.rows and not staged.file else None,
             file=staged.file and f"{run.id}/{staged.file}",
             produced=self.transformed.outputs[name].produced,
+            read=sum(self.sources[it].sources[it].read for it in flow.sources if specs[it].reach.by_window),
+            in_place_of_cursor=next((found for it, found in stand_ins.items() if specs[it].cursor_column), None),
             intake=staged.intake or Intake(),
             position=staged.position,
             is_read_whole=any(

@@ -37,6 +37,7 @@ class Request(Stored):
     dry_run: bool = False
     adopt: bool = False
     allow_shrink: bool = False
+    allow_repeats: bool = False
     full_refresh: bool = False
     has_range: bool = False
     """Whether the user has said which windows a full refresh is to load."""
@@ -52,9 +53,14 @@ class Request(Stored):
     times_cleared: int = 0
     """How often tasks of that Airflow run had been cleared when this run began."""
 
+    def reading(self, source: str, file: StandIn) -> "Request":
+        """The same, with a file in a source's place that must still hold what it did."""
+        digests = self.file_digests | ({source: file.digest} if file.digest else {})
+        return self.model_copy(update={"files": self.files | {source: file.path}, "file_digests": digests})
+
     @property
     def consent(self) -> Consent:
-        return Consent(self.adopt, self.allow_shrink, self.full_refresh, self.has_range)
+        return Consent(self.adopt, self.allow_shrink, self.allow_repeats, self.full_refresh, self.has_range)
 
 
 class Manifest(Stored):

@@ -66,7 +66,8 @@ class Workspace:
     def warehouse(self) -> Warehouse:
         pipeline, project = self.job.pipeline, self.job.project
         warehouse = open_destination(pipeline.to, self.connections, project.root, pipeline.timezone)
-        warehouse.serve(pipeline.name, project.settings.project)
+        tables = [it.table for it in self.job.flows_of(Kind.TABLE, Kind.WAREHOUSE_SQL)]
+        warehouse.serve(pipeline.name, project.settings.project, tables)
         return warehouse
 
     @cached_property

@@ -80,7 +80,7 @@ class Postgres(SqlDatabase):
     @cached_property
     def _home_schema(self) -> str:
         with self.opened(Access.READ) as link:
-            schema = home_schema(link, self.pipeline, self.project)
+            schema = home_schema(link, self.pipeline, self.project, self.tables)
         if schema is None:
             hint = "Grant its user the use of a schema, or set its search_path."
             raise Failed(f"The connection `{self.connection_id}` has no schema to keep the ledger in.", hint=hint)

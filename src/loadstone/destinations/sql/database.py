@@ -32,6 +32,7 @@ class SqlDatabase(ABC):
     statements: ClassVar[type[Statements]] = Statements
     pipeline: str | None = None
     project: str | None = None
+    tables: Sequence[str] = ()
 
     @abstractmethod
     def transaction(self, access: Access) -> AbstractContextManager[Link]:
@@ -44,8 +45,8 @@ class SqlDatabase(ABC):
     def staying_connected(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def serve(self, pipeline: str, project: str | None) -> None:
-        self.pipeline, self.project = pipeline, project
+    def serve(self, pipeline: str, project: str | None, tables: Sequence[str]) -> None:
+        self.pipeline, self.project, self.tables = pipeline, project, tables
 
     def name_of(self, table: str) -> str:
         return str(self._table(table))

@@ -79,6 +79,15 @@ def unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step
             ),
             f"If the sources still have all deliveries, {rebuild}. Otherwise delete these rows yourself.",
         )
+    if isinstance(change.erase, TakenBack) and change.erase.may_have_moved:
+        yield from _refuse(
+            sql.erased(change.erase, merge, merge.key),
+            lambda count: (
+                f"This window no longer gives {counted(count, 'row')} that it had merged into {table}. "
+                "They may have changed since, and so belong to a later window."
+            ),
+            "Run this again once the later windows are loaded. If the edit is meant to drop them, use --allow-shrink.",
+        )
 
 
 def twins(change: Write, known: Known) -> list[Step]:
@@ -93,7 +102,8 @@ def twins(change: Write, known: Known) -> list[Step]:
         lambda count: (
             f"{change.table} had {counted(count, 'row')} of this load before it was adopted, which would be doubled."
         ),
-        "Leave out the files or windows that it has already, or rebuild it with --adopt --full-refresh.",
+        "Leave out the files or windows that it has already, or rebuild it with --adopt --full-refresh. "
+        "If these rows really are new, use --allow-repeats.",
     )
 
 

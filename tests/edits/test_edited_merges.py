@@ -1,0 +1,97 @@
+"""What a merge takes back, and which of two rows is the newer."""
+
+import pytest
+from support.edits import CORRECTED
+
+from loadstone.testing.deliveries import MERGE, NEW_FILES, SNAPSHOT, define, deliver, table
+from loadstone.testing.project import BLOCKED, OK
+
+
+class TestMerges:
+    def test_a_correction_takes_back_only_its_own_rows_of_those_that_came_together(self, either_project):
+        project = either_project
+        define(project, CORRECTED, MERGE, sql="select * from s where n > 0")
+        deliver(project, "in/a.csv", "a,2026-03-01,1", "typo,2026-03-01,1")
+        deliver(project, "in/b.csv", "b,2026-03-01,2")
+        project.run()
+        (project.root / "in/b.csv").unlink()
+        deliver(project, "in/a.csv", "a,2026-03-01,1", "c,2026-03-01,3")
+        project.run()
+        assert table(project) == "a=1 b=2 c=3"
+
+    def test_a_row_that_two_files_brought_is_not_taken_back_with_one(self, project):
+        define(project, CORRECTED, MERGE)
+        deliver(project, "in/a.csv", "both,2026-03-01,1")
+        deliver(project, "in/b.csv", "both,2026-03-01,1", "b,2026-03-01,2")
+        project.run()
+        deliver(project, "in/b.csv", "b,2026-03-01,2")
+        project.run(code=BLOCKED, says=["both", "--full-refresh"])
+        project.run("--allow-shrink", code=BLOCKED)
+        project.run("--full-refresh")
+        assert table(project) == "b=2 both=1"
+
+    def test_an_old_window_of_a_snapshot_takes_nothing_back(self, project):
+        define(project, SNAPSHOT, MERGE, sql="select * from s where day = $date")
+        deliver(project, "s.csv", "a,2026-03-01,1", "b,2026-03-01,1")
+        project.run("--date", "2026-03-01")
+        deliver(project, "s.csv", "a,2026-03-01,1", "b,2026-03-02,2")
+        project.run("--date", "2026-03-01")
+        assert table(project) == "a=1 b=1"
+
+    def test_a_key_that_gains_a_new_column_doubles_no_row(self, either_project):
+        project = either_project
+        define(project, SNAPSHOT, MERGE, sql="select id, n from s")
+        deliver(project, "s.csv", "a,2026-03-01,1")
+        project.run()
+        define(project, SNAPSHOT, "mode: merge, key: [id, day]")
+        project.run(code=BLOCKED, says=["no value for the new `key`", "--full-refresh"])
+        project.run("--full-refresh")
+        assert table(project) == "a=1"
+
+    @pytest.mark.parametrize(
+        ("older", "newer", "sorts"),
+        [
+            ("2026-09-30", "2026-10-13", True),
+            ("2026-09-30", "2026-09-30 08:00:00", True),
+            ("2026-09-30T08:00:00+00:00", "2026-09-30T08:00:00.25+00:00", True),
+            ("09", "10", True),
+            ("9", "10", False),
+            ("9/30/2026", "10/13/2026", False),
+            ("30.09.2026", "13.10.2026", False),
+            ("2026-10-25T02:30:00+02:00", "2026-10-25T02:10:00+01:00", False),
+            ("2026-09-30T08:00:00", "2026-09-30 09:00:00", False),
+            ("2026-09-30T08:00:00Z", "2026-09-30T08:00:00.25Z", False),
+        ],
+    )
+    @pytest.mark.parametrize("together", [True, False])
+    def test_latest_by_takes_only_text_that_sorts_by_time(self, project, older, newer, sorts, together):
+        project.pipeline(f"""
+            sources: {{s: {{{NEW_FILES}, columns: {{id: text, seen: text, n: integer}}}}}}
+            outputs: {{t: {{sql: from s, {MERGE}, latest_by: seen}}}}
+        """)
+        project.write("in/a.csv", f"id,seen,n\na,{newer},2\n")
+        if not together and "/" not in newer and "." not in newer[:3]:
+            project.run()
+        project.write("in/b.csv", f"id,seen,n\na,{older},1\n")
+        project.run(code=OK if sorts else BLOCKED, says=[] if sorts else ["`latest_by` names `seen`", "timestamptz"])
+        assert not sorts or table(project) == "a=2"
+
+    def test_latest_by_is_not_compared_in_a_column_that_is_still_text(self, either_project):
+        project = either_project
+        define(project, SNAPSHOT, MERGE, sql="select id, cast(n as text) as n from s")
+        deliver(project, "s.csv", "a,2026-03-01,9")
+        project.run()
+        define(project, SNAPSHOT, MERGE + ", latest_by: n", sql="select id, n from s")
+        deliver(project, "s.csv", "a,2026-03-01,10")
+        project.run(code=BLOCKED, says=["is text in", "--full-refresh"])
+        project.run("--full-refresh")
+        assert table(project) == "a=10"
+
+
+@pytest.mark.parametrize("mode", ["", MERGE])
+def test_a_snapshot_that_was_read_later_is_newer(project, mode):
+    define(project, SNAPSHOT, mode, more="total: {warehouse_sql: select sum(n) as n from t}")
+    for number in (2, 1):
+        deliver(project, "s.csv", f"a,2026-03-01,{number}")
+        project.run("--date", f"2026-03-0{number}")
+    assert (table(project), project.rows("total", "n")) == ("a=1", [("1",)])
