@@ -16,7 +16,7 @@ from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import EmptySheet
-from loadstone.sources.formats.json_text import RecordsElsewhere
+from loadstone.sources.formats.json_shapes import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
 from loadstone.spec.project import Project
 

@@ -18,7 +18,7 @@ from loadstone.rows.headers import snake_case
 from loadstone.scaffold.add.file import Choose
 from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
-from loadstone.sources.formats.json_text import RecordsElsewhere
+from loadstone.sources.formats.json_shapes import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
 from loadstone.sources.http.page import Page
 from loadstone.sources.http.paging import EarlyEnd

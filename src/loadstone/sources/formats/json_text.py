@@ -2,29 +2,32 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
 from loadstone.errors import Blocked
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.rows.cells import EXACT_JSON, too_deep
-from loadstone.rows.headers import header_key
 from loadstone.sources.formats.csv_shape import LONGEST_RECORD
-from loadstone.sources.formats.dicts import chunk_of, chunks_of, no_records, parse_json, records_at, tables_in
+from loadstone.sources.formats.dicts import chunk_of, chunks_of, parse_json
+from loadstone.sources.formats.json_shapes import (
+    NAMES,
+    ROWS,
+    listed,
+    no_records,
+    records_at,
+    refuse_envelope,
+    split_path,
+    tables_in,
+)
 from loadstone.sources.formats.text import utf8_blocks, whole_lines
 from loadstone.spec.source import ParsedSource
 
 LONGEST_VALUE = 256 << 20
 _SPACE = re.compile(r"\s*")
+_ARRAYS, _LONE_BRACKET = re.compile(r"\[\s*\["), re.compile(r"\[\s*\Z")
 _LINES_PER_CHUNK = 20_000
-
-
-class RecordsElsewhere(Blocked):
-    """The JSON is one object, with its records further in."""
-
-    choices: dict[str, int]
-    """Their dotted paths, and how many columns each has."""
 
 
 def read_json(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
@@ -51,7 +54,7 @@ def read_json_lines(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
             except ValueError as error:
                 malformed.append(Malformed(number, text, f"is not JSON: {_cause(error)}"))
                 continue
-            found = records_at(value, spec.records) if spec.records else [value]
+            found = records_at(value, spec) if spec.records else [value]
             records += found
             lines += [number] * len(found)
         if records or malformed:
@@ -64,54 +67,53 @@ def _cause(error: Exception) -> str:
 
 
 def _records(scanner: "_Scanner", spec: ParsedSource) -> Iterator[Any]:
-    first = True
+    first, (path, _) = True, split_path(spec.records)
     while scanner.peek():
         if spec.records or scanner.peek() == "[":
-            yield from _at(scanner, spec.records or "", spec.records or "")
+            yield from _at(scanner, path, spec)
         else:
             value = scanner.value()
-            alone = first and not scanner.peek()
-            if alone:
-                refuse_envelope(value, spec)
-            yield from records_at(value, None) if alone else [value]
+            yield from _held_whole(value, "", spec) if first and not scanner.peek() else [value]
         first = False
 
 
-def refuse_envelope(value: Any, spec: ParsedSource) -> None:
-    if not (tables := tables_in(value)):
-        return
-    keys = set(map(header_key, value))
-    wanted = [header_key((column.from_ or name).partition(".")[0]) for name, column in spec.columns.items()]
-    if not wanted or not keys.issuperset(wanted):
-        hint = f"Say where they are, with {' or '.join(f'`records: {path}`' for path in islice(tables, 5))}."
-        error = RecordsElsewhere("The JSON is one object, with records further in.", hint=hint)
-        error.choices = tables
-        raise error
+def _held_whole(value: Any, above: str, spec: ParsedSource) -> Sequence[Any]:
+    """The records in a value, which was found at the path `above`."""
+    for key in reversed(above.split(".") if above else ()):
+        value = {key: value}
+    refuse_envelope(value, spec)
+    return records_at(value, spec)
 
 
-def _at(scanner: "_Scanner", path: str, whole_path: str) -> Iterator[Any]:
-    """The records at a path in the next value. A list at the end of the path is never held whole."""
+def _at(scanner: "_Scanner", path: str, spec: ParsedSource) -> Iterator[Any]:
+    """The records at a path in the next value. A list of objects at the end of the path is never held whole."""
+    above = split_path(spec.records)[0].removesuffix(path)
     if not path and scanner.peek() == "[":
-        yield from (scanner.value() for _ in scanner.members("[", "]"))
-    elif not path:
-        yield from records_at({whole_path: scanner.value()}, whole_path)
-    elif scanner.peek() != "{":
-        yield from records_at(scanner.value(), path)
+        yield from listed((scanner.value() for _ in scanner.members("[", "]")), spec)
+    elif not path or scanner.peek() != "{":
+        yield from _held_whole(scanner.value(), above.removesuffix("."), spec)
     else:
         found = False
         choices: list[str] = []
+        held: dict[str, Any] = {}
         for _ in scanner.members("{", "}"):
             key = str(scanner.value())
             scanner.expect(":")
             if path != key and not path.startswith(f"{key}."):
-                choices += tables_in({key: scanner.value()}, whole_path.removesuffix(path))
+                value = scanner.value()
+                choices += tables_in({key: value}, above)
+                held |= {key: value} if key == "index" or NAMES.fullmatch(key) else {}
             elif found:
                 raise Blocked(f"The JSON has the key `{key}` twice.", hint="Fix it where it is made.")
+            elif path == key in ROWS and scanner.is_at_arrays():  # their names may still come
+                found, held[key] = True, scanner.value()
             else:
                 found = True
-                yield from _at(scanner, path[len(key) + 1 :], whole_path)
+                yield from _at(scanner, path[len(key) + 1 :], spec)
         if not found:
-            raise no_records(whole_path, choices)
+            raise no_records(above + path, choices)
+        if path in ROWS and path in held:
+            yield from _held_whole(held, above.removesuffix("."), spec)
 
 
 class _Scanner:
@@ -130,6 +132,12 @@ class _Scanner:
                 self._position = space.end()
             if self._position < len(self._text) or not self._read_more():
                 return self._text[self._position : self._position + 1]
+
+    def is_at_arrays(self) -> bool:
+        """Whether a list of arrays comes next."""
+        while self.peek() == "[" and _LONE_BRACKET.match(self._text, self._position) and self._read_more():
+            pass
+        return bool(_ARRAYS.match(self._text, self._position))
 
     def expect(self, allowed: str) -> str:
         found = self.peek()

@@ -16,11 +16,12 @@ import pyarrow.compute as pc
 from loadstone.errors import Blocked, Failed, suggest
 from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import integer
+from loadstone.rows.cells import MISSING, dig
 from loadstone.sources.files.reader import read_file
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.files.unpack import unpacked
-from loadstone.sources.formats.dicts import MISSING, dig, parse_json, records_at, tables_in
-from loadstone.sources.formats.json_text import refuse_envelope
+from loadstone.sources.formats.dicts import parse_json
+from loadstone.sources.formats.json_shapes import records_at, refuse_envelope, split_path, tables_in
 from loadstone.sources.formats.text import preview, utf8_blocks
 from loadstone.sources.http.client import HEARD, Answer, quoted
 from loadstone.sources.http.requests import shown
@@ -130,7 +131,7 @@ def _json_page(answer: Answer, spec: HttpSource, text: str) -> Page:
     except ValueError as error:
         hint = "For one record a line, set `format: jsonl`." if "Extra data" in str(error) else "Run again later."
         raise fault(answer, f"is cut off, or is no JSON ({error}): {quoted(text)}", hint) from None
-    found = dig(document, spec.records or "")
+    found = dig(document, split_path(spec.records)[0])
     if reports_an_error(document, spec) or (found is None and has_a_message(document)):
         raise fault(answer, f"reports an error: {quoted(text)}", "Check `params` and the credentials.")
     if spec.format in ("csv", "tsv"):
@@ -140,9 +141,8 @@ def _json_page(answer: Answer, spec: HttpSource, text: str) -> Page:
     if found is MISSING:
         hint = f"Check `records`. {suggest(spec.records or '', tables_in(document))}".strip()
         raise fault(answer, f"has nothing at `{spec.records}`: {quoted(text)}", hint)
-    if not spec.records:
-        refuse_envelope(document, FileSource(file="page", columns=spec.columns))
-    records = records_at(document, spec.records)
+    refuse_envelope(document, spec)
+    records = records_at(document, spec)
     shape = None if found is None else "a JSON list" if isinstance(found, list) else "a JSON object"
     digest = hashlib.sha256(repr(records).encode()).digest()
     return Page(answer, shape, document, records, len(records), digest=digest)

@@ -9,7 +9,8 @@ from typing import Any
 from httpx import URL, InvalidURL
 
 from loadstone.errors import Failed, counted
-from loadstone.sources.formats.dicts import MISSING
+from loadstone.rows.cells import MISSING
+from loadstone.sources.formats.json_shapes import split_path
 from loadstone.sources.http.client import Client
 from loadstone.sources.http.page import Page, fault, open_page
 from loadstone.sources.http.requests import shown, with_params
@@ -126,12 +127,19 @@ class Listing:
             return
         if page.answer.next_link:
             raise fault(page.answer, "has a next page in its Link header.", "Remove `next`, and that link is followed.")
-        envelope = None if page.is_one_record else page.document
+        path, stars = split_path(self._spec.records)
+        envelope = None if page.is_one_record else _without(page.document, path) if stars else page.document
         if sign := sign_of_more(envelope, page.answer.headers, self._count, guess=guess):
             hint = f"Read on with {sign.keys}. For the first page alone, set `paging: false`."
             error = EarlyEnd(*fault(page.answer, f"is not the last one: {sign.what}.", hint).problems)
             error.next = sign.next
             raise error
+
+
+def _without(document: Any, path: str) -> Any:
+    """What stands beside the records. Those that are keyed by id would look like details of the page."""
+    key, _, rest = path.partition(".")
+    return {**document, key: _without(document.get(key), rest)} if path and isinstance(document, dict) else None
 
 
 def _digest(url: URL) -> bytes:

@@ -11,7 +11,8 @@ import pyarrow as pa
 from loadstone.errors import Failed, Invalid
 from loadstone.ports.reading import Chunk, Part, Source
 from loadstone.rows.dataframes import arrow_stream
-from loadstone.sources.formats.dicts import chunks_of, records_at
+from loadstone.sources.formats.dicts import chunks_of
+from loadstone.sources.formats.json_shapes import named_rows, table_of
 from loadstone.sources.python.spec import PythonSource
 from loadstone.user_code import RunContext, calling, try_import
 
@@ -65,7 +66,7 @@ class FunctionReader(Source[PythonSource]):
         if (table := _table(result)) is not None:
             yield from table
         elif isinstance(result, Mapping):
-            yield from records_at(dict(result), None)
+            yield from table_of(dict(result)) if (rows := named_rows(dict(result))) is None else rows
         elif isinstance(result, Iterable) and not isinstance(result, str | bytes):
             for item in result:
                 if type(item) is dict:
