@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Source = TypeVar("Source", bound="BaseSource")
 _LONGEST_SHOWN = 28
-_SETTING = re.compile(r"`(header_row|delimiter|quotes|sheet|records|member|format|encoding)\b(: )?")
+_SETTING = re.compile(r"`(header_row|delimiter|quotes|sheet|merged|records|member|format|encoding)\b(: )?")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -41,6 +41,7 @@ def add(
     header_row: Annotated[int | None, _option("ROW", "The row of the headers, or 0 if there are none.")] = None,
     quotes: Annotated[str | None, _option("HOW", "How quotes are read: checked, multiline or none.")] = None,
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
+    merged: Annotated[str | None, _option("HOW", "How a number merged over rows counts: once or repeat.")] = None,
     records: Annotated[str | None, _option("PATH", "The dotted path to the records in JSON.")] = None,
     member: Annotated[str | None, _option("NAME", "The file to read in a zip archive.")] = None,
     format: Annotated[str | None, _option("KIND", "csv, tsv, excel, json, jsonl or parquet.")] = None,
@@ -78,6 +79,7 @@ def add(
         "header_row": header_row,
         "quotes": quotes,
         "sheet": sheet,
+        "merged": merged[1:-1].split(",") if merged and merged.startswith("[") else merged,
         "records": records,
         "member": member,
         "format": format,

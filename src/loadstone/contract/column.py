@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract import numbers, times
-from loadstone.contract.converted import Converted, in_groups, lost
+from loadstone.contract.converted import Converted, first_of, in_groups, lost
 from loadstone.contract.days import ISO
 from loadstone.contract.raw import Raw, cleaned, raw, without
 from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
+from loadstone.contract.units import in_units
 from loadstone.errors import Invalid
 from loadstone.rows.arrays import (
     all_between,
@@ -114,7 +115,7 @@ class ColumnReader:
                 if kind != Kind.LONG_NUMBER or self.column.type != "float":
                     faulty = pc.and_(is_kind(given.kinds, Kind(kind)), pc.is_valid(checked.values))
                     checked = checked.refusing(faulty, _FAULTY_KINDS[Kind(kind)])
-        return Raw(checked.values, given.kinds), checked
+        return replace(given, text=checked.values), checked
 
     def _as_it_is(self, values: pa.Array) -> Converted | None:
         """Values whose own type is the column's, or casts to it without loss."""
@@ -144,12 +145,14 @@ class ColumnReader:
                 return _json(given)
         if given.kinds is None:
             return self._in_one_currency(self._spelt(values, parts))
+        values, signs = in_units(given, self.column)
         own = is_kind(given.kinds, *(OWN_TIMES if self.column.type in TEMPORAL else OWN_NUMBERS))
         written = pc.invert(own)
         if self.ballot and self.column.type in TEMPORAL:
             self.date_cells.note(values.filter(own))
         spelt = partial(self._spelt, parts=parts if isinstance(parts, int) else parts.filter(written))
-        return self._in_one_currency(in_groups(values, [(own, self._own), (written, spelt)]))
+        converted = in_groups(values, [(own, self._own), (written, spelt)])
+        return self._in_one_currency(replace(converted, currencies=first_of([converted.currencies, signs])))
 
     def _own(self, values: pa.Array) -> Converted:
         if self.column.type in TEMPORAL:

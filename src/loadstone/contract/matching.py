@@ -73,7 +73,7 @@ def collision(headers: Sequence[str], name: str) -> Blocked:
 
 def documents_in(values: pa.Array) -> list[Any]:
     """Nested values as Python's. A value that holds no JSON holds no keys either."""
-    texts, kinds = as_cells(values).flatten()
+    texts, kinds, _ = as_cells(values).flatten()
     return [_document(text, kind) for text, kind in zip(texts.to_pylist(), kinds.to_pylist(), strict=True)]
 
 

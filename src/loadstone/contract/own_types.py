@@ -70,7 +70,7 @@ class _Seen:
                 self.digits = Digits(max(self.digits.whole, precision - scale), max(self.digits.scale, scale))
                 self.fractions |= scale > 0
             return
-        text, kinds = values.flatten()
+        text, kinds, _ = values.flatten()
         self.kinds.update(pc.unique(kinds.filter(pc.is_valid(cleaned(text, nulls)))).to_pylist())
         numbers = text.filter(is_kind(kinds, Kind.NUMBER)).drop_null()
         if len(others := numbers.filter(pc.invert(matches(numbers, r"-?\d{1,18}")))):

@@ -16,6 +16,7 @@ class Raw:
     text: pa.Array
     kinds: pa.Array | None
     """The kind of each value, unless all are raw text."""
+    units: pa.Array | None = None
 
 
 def simplified(values: pa.Array) -> pa.Array:

@@ -1,7 +1,8 @@
 """Columns whose values each have a type of their own, as in JSON and in sheets.
 
 Such a column is a struct of each value's text and its kind. Numbers and times are in their plain spelling, so that no
-digit is lost and no `decimal_mark` or `format` can change their meaning.
+digit is lost and no `decimal_mark` or `format` can change their meaning. A sheet's cell may also have a unit, such as
+the currency in its format.
 """
 
 import json
@@ -20,7 +21,9 @@ from loadstone.errors import Blocked
 from loadstone.rows.arrays import octets, texts
 
 DEEPEST_JSON = 200
-CELLS = pa.struct([("_loadstone_text", pa.string()), ("_loadstone_kind", pa.uint8())])
+CELLS = pa.struct([("_loadstone_text", pa.string()), ("_loadstone_kind", pa.uint8()), ("_loadstone_unit", pa.string())])
+DAYS_FROM_1904 = "1904"
+"""The unit of cells that have no other, in a workbook whose calendar starts in 1904."""
 MISSING: Any = object()
 """Stands for the value of a key that a record lacks."""
 
@@ -61,8 +64,9 @@ class Unreadable:
         self.text = text
 
 
-def cells(text: pa.Array, kinds: pa.Array) -> pa.Array:
-    return pa.StructArray.from_arrays([text, kinds], fields=list(CELLS))
+def cells(text: pa.Array, kinds: pa.Array, units: pa.Array | None = None) -> pa.Array:
+    units = pa.nulls(len(text), pa.string()) if units is None else units
+    return pa.StructArray.from_arrays([text, kinds, units], fields=list(CELLS))
 
 
 def all_of_kind(text: pa.Array, kind: Kind) -> pa.Array:

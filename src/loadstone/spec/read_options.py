@@ -38,10 +38,12 @@ class ReadOptions(Model):
     member: str | None = None
     """The name or glob of the file to read in a zip archive that holds several."""
     sheet: str | int | None = None
-    """The sheet of a workbook, by its name or its number from 1. The default is the first."""
+    """The sheet of a workbook, by its name or its number from 1. The default is the first that is not hidden."""
+    merged: Literal["once", "repeat"] | list[str] | None = None
+    """Whether a number in a cell that is merged over rows counts once or is in each. Or the headers that repeat."""
     decimal_mark: Literal[".", ","] | None = None
     """What stands before the fraction of a number."""
     nulls: list[str] = []
     """Values that mean null, besides the empty one."""
     records: str | None = None
-    """The dotted path to the list of records in JSON, or to its parallel arrays."""
+    """The dotted path to the records in JSON. `*` at its end reads an object keyed by id."""

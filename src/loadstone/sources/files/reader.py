@@ -8,6 +8,7 @@ from loadstone.errors import Blocked
 from loadstone.ports.reading import Chunk
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.files.unpack import ZIP, unpacked
+from loadstone.sources.formats.text import preview
 
 _BY_EXTENSION = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".psv"], "csv"),
@@ -24,7 +25,7 @@ _OTHERS = {
     "a SQLite database": rb"SQLite format 3\0",
     "a web page or XML": rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table|head|body)\b)",
 }
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\]\s*$)')
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\]\s*$)|\s*\[\s*\[\s*["\d-]')
 
 
 def read_file(path: Path, name: str, spec: FileSource, scratch: Path) -> Iterator[Chunk]:
@@ -57,6 +58,9 @@ def _format(name: str, head: bytes, spec: FileSource) -> str:
         if not spec.allow_empty and claimed != "jsonl":
             raise Blocked("The file is empty.", hint="Ask for it again, or set `allow_empty: true`.")
         return "jsonl"
+    if claimed == "excel" and re.match(r"\s*(<|MIME-Version:)", preview(head)):
+        hint = "If it holds the table, open it in a spreadsheet program and save it as xlsx. If not, ask for it again."
+        raise Blocked("This is a web page or XML under the name of a workbook.", hint=hint)
     for what, signature in _OTHERS.items():
         if re.match(signature, head):
             raise Blocked(f"This is {what}, not {claimed or 'a table'}.", hint="Ask for the data file again.")
