@@ -38,6 +38,14 @@ def written(project, name):
         ("n", ["1" * 20], {}),
         ("n", ["12E3", "14E2"], {}),
         ("n", ["+4712345678"], {}),
+        ("n", ["+47 123 456"], {}),
+        ("n", ["£4.20", "+ £1,100.00"], {"type": "decimal", "decimal_mark": "."}),
+        ("icd", ["250.1"] + ["401"] * 3000 + ["250.10"], {}),
+        ("icd", ["401", "401.0", "250.1"], {}),
+        ("n", ["250.1", "250.20", "250"], {"type": "decimal", "decimal_mark": "."}),
+        ("price", ["4.5", "4.50"], {"type": "decimal", "decimal_mark": "."}),
+        ("card", ["4.11111E+15", "12345"], {}),
+        ("n", ["4.11111E+15", "2.5E-03"], {"type": "float", "decimal_mark": "."}),
         ("n", ["192.168.100.200"], {}),
         ("n", ["1", "2", "n/a"], {}),
         ("n", ["1", "NA", "\\N"], {"type": "integer", "nulls": ["NA", "\\N"]}),
@@ -75,6 +83,35 @@ def test_add_then_run(either_project):
     assert project.rows("sales_eu", "order_no", "tag", "kunde", "preis") == [
         ("007", "2026-03-25", "Café Zoë", "1301.27"),
         ("008", "2026-04-01", "NA", "0.50"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "option", "answer", "expected"),
+    [
+        (["Rp 15.000", "Rp 990"], "--decimal-mark", ",", ["15000.00", "990.00"]),
+        (["15.000", "250.000"], "--decimal-mark", ",", ["15000", "250000"]),
+        (["26/03/25"], "--date-format", "%y/%m/%d", ["2026-03-25"]),
+        (["16/07/68", "14/02/91"], "--century", "past", ["1968-07-16", "1991-02-14"]),
+        (["16/07/68"], "--century", "2000", ["2068-07-16"]),
+        (["25/03/2569"], "--era", "buddhist", ["2026-03-25"]),
+    ],
+)
+def test_it_asks_and_its_advice_works(project, values, option, answer, expected):
+    project.write("t.csv", "id,v\n" + "".join(f"r,{each}\n" for each in values))
+    project.call("add", "t.csv", code=BLOCKED, says=[f"{option} '{answer}'"])
+    project.call("add", "t.csv", option, answer)
+    project.run(name="t")
+    assert [each for (each,) in project.rows("t", "v")] == expected
+
+
+def test_formulas_lose_their_quotes_and_another_calendar_stays_text(project):
+    project.write("t.csv", 'ref,paid,day\n="420",="5.25",1404/01/05\n="",6.00,1404/01/06\n')
+    project.call("add", "t.csv", says=["Persian"])
+    project.run(name="t")
+    assert project.rows("t", "ref || ''", "paid * 2", "day") == [
+        ("420", "10.50", "1404/01/05"),
+        (None, "12.00", "1404/01/06"),
     ]
 
 

@@ -54,7 +54,9 @@ def test_iso_times_and_dates_alone_are_read_as_any_other(monkeypatch, kind):
     assert any(times._cast_iso(each, kind) is not None for each in values)
 
     def read():
-        return [outcome(times.read_times(each, kind, ISO, "Europe/London", pinned=False)) for each in values]
+        return [
+            outcome(times.read_times(each, Column(type=kind), ISO, "Europe/London", pinned=False)) for each in values
+        ]
 
     quick = read()
     monkeypatch.setattr(times, "_cast_iso", lambda *_: None)
@@ -135,10 +137,15 @@ def test_times_to_the_second_are_read_as_any_other(monkeypatch, kind):
     days = ["25/03/2026", "03/04/2026", "31/02/2026", "29/03/2026", "25/03/2026 at", "25/03/2026,", "1:2/2026", "é", ""]
     clocks = [" 01:30:00", "T00:00:00", " 24:00:00", " 23:59:60", " 12:30+01", " 1:30:00Z", " 123000.5", "é12:30:00"]
     values = [pa.array([day + clock]) for day in days for clock in clocks]
-    assert sum(times._to_the_second(each, "%d/%m/%Y", pinned=False) is not None for each in values) == 8
+    assert (
+        sum(times._to_the_second(each, Column(type=kind), "%d/%m/%Y", pinned=False) is not None for each in values) == 8
+    )
 
     def read():
-        return [outcome(times.read_times(each, kind, "%d/%m/%Y", "Europe/London", pinned=False)) for each in values]
+        return [
+            outcome(times.read_times(each, Column(type=kind), "%d/%m/%Y", "Europe/London", pinned=False))
+            for each in values
+        ]
 
     quick = read()
     monkeypatch.setattr(times, "_to_the_second", lambda *_, **__: None)

@@ -1,6 +1,6 @@
 """A spelling is decided by a whole column, and never guessed."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
@@ -17,6 +17,16 @@ FINE = {"type": "decimal", "scale": 3}
         ("date", ["03/04/2026", "05/06/2026"], ",", 'format: "%d/%m/%Y"'),
         ("date", ["03/04/2026", "25/03/2026", "03/25/2026"], ",", "format"),
         ("date", ["25-03-26"], ",", "format"),
+        ("date", ["26/03/25", "26/04/01"], ",", 'line 2: .*format: "%y/%m/%d"'),
+        ("date", ["25.03.26", "26.03.26", "31.04.26"], ",", 'format: "%d.%m.%y"'),
+        ("date", ["14/02/91", "16/07/68"], ",", "line 3: .*in 1968 or in 2068.*`century: past`"),
+        ({"type": "timestamp", "format": "%d%b%y %H%M"}, ["16Jul68 0800"], ",", "century"),
+        ("date", ["2026-03-25", "2569-03-25"], ",", "line 3: .*`era: buddhist`"),
+        ("timestamptz", ["25/03/2569 08:00"], ",", "era"),
+        ("date", ["1404/01/05"], ",", "Persian"),
+        ("integer", ["Rp 15.000", "Rp 250.000"], ",", "is 15 or 15000.*decimal_mark"),
+        ("integer", ["990", "15.000"], ",", "line 3: .*decimal_mark"),
+        ("decimal", ["$1.250", "$990"], ",", "decimal_mark"),
         ("timestamp", ["3/4/2026 8:00"], ",", "3 April 2026 or 4 March 2026"),
         (FINE, ["1,234"], ",", "decimal_mark"),
         (FINE, ["1.234", "5"], ";", "decimal_mark"),
@@ -31,6 +41,23 @@ def test_two_readings_block_and_name_the_setting(load, column, values, separator
 
 def test_two_readings_that_agree_do_not_block(load):
     assert load.values("date", ["03/03/2026"])["v"] == [date(2026, 3, 3)]
+
+
+def test_a_date_a_few_years_ahead_is_in_doubt_only_beside_dates_of_long_ago(load):
+    year = datetime.now(UTC).year + 3
+    soon = f"1-Mar-{year % 100}"
+    assert load.values("date", [soon])["v"] == [date(year, 3, 1)]
+    with pytest.raises(Blocked, match="century"):
+        load.values("date", [soon, "1-Mar-75"])
+
+
+def test_an_odd_year_that_a_rule_rejects_is_no_doubt(load):
+    assert load.values({"type": "date", "max": "2100-01-01"}, ["2026-03-25", "2526-03-25"]).report.rejected == 1
+
+
+def test_a_column_of_money_may_show_its_own_mark(load):
+    assert load.values("integer", ["Rp 15.000", "Rp 1.250.000"], ",")["v"] == [15_000, 1_250_000]
+    assert load.values(FINE, ["$3.459", "$3.50"], ",")["v"] == [Decimal("3.459"), 3.5]
 
 
 def test_a_point_in_a_comma_separated_file_is_a_point(load):

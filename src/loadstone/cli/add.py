@@ -36,6 +36,8 @@ def add(
     date_format: Annotated[
         list[str] | None, _option("FORMAT", "Settles dates that can be read in two ways, as in '%d/%m/%Y'.")
     ] = None,
+    century: Annotated[str | None, _option("WHICH", "Settles two-digit years that lie ahead: past or 2000.")] = None,
+    era: Annotated[str | None, _option("WHICH", "Settles years like 2569: buddhist or common.")] = None,
     decimal_mark: Annotated[str | None, _option("MARK", "Settles numbers like 1,234: a point or a comma.")] = None,
     delimiter: Annotated[str | None, _option("CHARACTER", "The separator between fields.")] = None,
     header_row: Annotated[int | None, _option("ROW", "The row of the headers, or 0 if there are none.")] = None,
@@ -90,7 +92,7 @@ def add(
     with scratch_folder() as scratch:
         reading = Reading(source_name(name), project, run, scratch)
         adding = _add_url if is_url else _add_table if is_table else _add_file
-        path = adding(file, options, reading, _Settler(list(date_format or ())))
+        path = adding(file, options, reading, _Settler([*(date_format or ()), *filter(None, (century, era))]))
     sync(project)
     print(f"wrote {path.relative_to(project.root).as_posix()}. Next:\n  loadstone run {name}")
 
@@ -203,11 +205,13 @@ class _Settler:
                 return choice
         problem = doubt.problem("")
         if not _can_ask():
-            option = "--date-format" if doubt.option == "format" else "--decimal-mark"
-            ways = ", or ".join(f"{option} '{choice}' for {meaning}" for choice, meaning in doubt.meanings.items())
+            option = "--date-format" if doubt.option == "format" else f"--{doubt.option.replace('_', '-')}"
+            ways = ", or ".join(f"{option} '{choice}' if it is {meaning}" for choice, meaning in doubt.meanings.items())
             raise Blocked(problem.message, hint=f"Run this again with {ways}.")
-        self._known.append(list(doubt.meanings)[_ask(problem.message, list(doubt.meanings.values()), default=None)])
-        return self._known[-1]
+        answer = list(doubt.meanings)[_ask(problem.message, list(doubt.meanings.values()), default=None)]
+        if doubt.option != "century":  # births and due dates may stand side by side
+            self._known.append(answer)
+        return answer
 
 
 def _print_profile(proposal: "Proposal") -> None:

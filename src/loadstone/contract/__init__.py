@@ -9,10 +9,10 @@ from loadstone.contract.evidence import evidence_of
 from loadstone.contract.own_types import own_columns
 from loadstone.contract.replay import Replay
 from loadstone.contract.row_pass import RowPass
-from loadstone.contract.spelling import decide_dates, decide_marks
+from loadstone.contract.spelling import Doubt, OddYear, decide_dates, decide_marks
 from loadstone.contract.sql import Sql
 from loadstone.contract.totals import Totals
-from loadstone.errors import Blocked
+from loadstone.errors import Blocked, Problem
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import PartReport, SourceReport
@@ -38,9 +38,12 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
             return bundler, row_pass
 
         bundler, row_pass = one_pass()
-        if _settle(readers, parts, bundler.local):
+        if _settle(readers, bundler):
             row_pass.path.unlink()
+            for reader in readers.values():
+                reader.odd_years.forget()
             bundler, row_pass = one_pass()
+        _refuse_odd_years(readers, bundler)
     if row_pass.accepted and not columns:
         raise Blocked("The records have no fields.", hint="Check the data.", where=f"source {reading.name}")
     row_pass.read.update(totals.filtered)
@@ -62,19 +65,30 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
     return Typed(report, accepted, rejected, bundler.warnings, found)
 
 
-def _settle(readers: Mapping[str, ColumnReader], parts: Sequence[Part], local: Sequence[bool]) -> bool:
+def _settle(readers: Mapping[str, ColumnReader], bundler: Bundler) -> bool:
     """Decides every spelling, and says whether any row was read by another."""
     ballots = {name: reader.ballot for name, reader in readers.items() if reader.ballot}
     for name, ballot in ballots.items():
         if readers[name].date_cells.look_swapped(ballot):
             message = f"`{name}` is part dates and part text, as when a spreadsheet has swapped day and month."
             hint = "Load the file that it was made from. If the dates are right, give the column the text's `format`."
-            raise Blocked(message, hint=hint, where=parts[min(ballot.votes)].name)
+            raise Blocked(message, hint=hint, where=bundler.parts[min(ballot.votes)].name)
     kinds = {name: reader.column.type for name, reader in readers.items()}
     numeric = {name: ballot for name, ballot in ballots.items() if kinds[name] in NUMERIC}
     doubts = [decide_dates(name, ballot) for name, ballot in ballots.items() if kinds[name] in TEMPORAL]
-    doubts += decide_marks(numeric, {name for name in numeric if kinds[name] == "integer"}, local)
-    if problems := [doubt.problem(parts[doubt.part].name) for doubt in doubts if doubt]:
+    doubts += decide_marks(numeric, {name for name in numeric if kinds[name] == "integer"}, bundler.local)
+    if problems := [_problem(doubt, bundler) for doubt in doubts if doubt]:
         raise Blocked(*problems)
     other_currencies = [reader.settle_currency() for reader in readers.values()]
     return any(other_currencies) or any(ballot.misread for ballot in ballots.values())
+
+
+def _refuse_odd_years(readers: Mapping[str, ColumnReader], bundler: Bundler) -> None:
+    if doubts := [doubt for name, reader in readers.items() if (doubt := reader.odd_years.doubt(name))]:
+        error = OddYear(*(_problem(doubt, bundler) for doubt in doubts))
+        error.doubts = doubts
+        raise error
+
+
+def _problem(doubt: Doubt, bundler: Bundler) -> Problem:
+    return doubt.problem(bundler.where(doubt.part, doubt.column, doubt.example))

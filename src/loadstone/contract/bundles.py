@@ -14,7 +14,7 @@ from loadstone.contract.raw import as_cells, cleaned, raw, simplified
 from loadstone.contract.totals import Totals, lines_of
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ports.reading import Chunk, Part
-from loadstone.rows.arrays import integer, joined, whole
+from loadstone.rows.arrays import integer, joined, text, whole
 from loadstone.rows.cells import CELLS, Kind, all_of_kind
 from loadstone.spec.columns import Column
 
@@ -109,6 +109,14 @@ class Bundler:
                 pieces, rows, size, most = [], 0, 0, _MOST_ROWS
         if pieces:
             yield Bundle(pieces)
+
+    def where(self, part: int, name: str, value: str) -> str:
+        """The file, and the line of a column's first such value. It reads the part again, and so is for errors."""
+        for bundle in (Bundle([piece]) for piece in self._pieces(part) if len(piece.chunk.rows)):
+            place = pc.index(cleaned(raw(bundle.column(name)).text, []), text(value)).as_py()
+            if place >= 0:
+                return f"{self.parts[part].name}, line {bundle.lines[place].as_py():,}"
+        return self.parts[part].name
 
     @property
     def warnings(self) -> list[Problem]:

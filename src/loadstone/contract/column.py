@@ -18,6 +18,7 @@ from loadstone.contract.rules import judged
 from loadstone.contract.spelling import Ballot, DateCells, tally
 from loadstone.contract.sql import Sql
 from loadstone.contract.units import in_units
+from loadstone.contract.years import OddYears
 from loadstone.errors import Invalid
 from loadstone.rows.arrays import (
     all_between,
@@ -64,6 +65,7 @@ class ColumnReader:
         self._pinned = column.format if column.type in TEMPORAL else column.decimal_mark or mark
         self.ballot = Ballot(self._plain) if column.type in NUMERIC + TEMPORAL and not self._pinned else None
         self.date_cells = DateCells()
+        self.odd_years = OddYears()
         self.currencies: Counter[str] = Counter()
         self.currency = column.currency
         self._default = self._converted_default()
@@ -88,8 +90,10 @@ class ColumnReader:
         converted = replace(converted, faults=earlier.with_faults(converted.faults).faults)
         if absent is not None and absent.true_count:
             faults = None if converted.faults is None else only(pc.invert(absent), converted.faults)
-            converted = Converted(pc.if_else(absent, self._default, converted.values), faults)
+            converted = replace(converted, values=pc.if_else(absent, self._default, converted.values), faults=faults)
         converted = judged(converted, plain, self.name, column, self._sql)
+        if plain is not None:
+            self.odd_years.note(converted, plain, parts)
         if column.type == "json":
             return replace(converted, values=pa.ExtensionArray.from_storage(pa.json_(), converted.values))
         return converted
@@ -128,7 +132,7 @@ class ColumnReader:
             or (exact and self.column.type in ("integer", "decimal"))
             or (types.is_timestamp(kind) and types.is_timestamp(wanted) and bool(kind.tz) == bool(wanted.tz))
         )
-        if fits and not self._nulls:
+        if fits and not self._nulls and self.column.era != "buddhist":
             with suppress(pa.ArrowInvalid):
                 converted = Converted(values.cast(wanted))
                 return times.within_the_calendar(converted) if self.column.type in TEMPORAL else converted
@@ -156,13 +160,13 @@ class ColumnReader:
 
     def _own(self, values: pa.Array) -> Converted:
         if self.column.type in TEMPORAL:
-            return times.read_times(values, self.column.type, ISO, self._sql.window.timezone, pinned=False)
+            return times.read_times(values, self.column, ISO, self._sql.window.timezone, pinned=False)
         return numbers.read_numbers(values, self.column, numbers.POINT)
 
     def _by(self, spelling: str, values: pa.Array) -> Converted:
         if self.column.type in NUMERIC:
-            return numbers.read_numbers(values, self.column, spelling)
-        return times.read_times(values, self.column.type, spelling, self._sql.window.timezone, pinned=not self.ballot)
+            return numbers.read_written(values, self.column, spelling)
+        return times.read_times(values, self.column, spelling, self._sql.window.timezone, pinned=not self.ballot)
 
     def _spelt(self, values: pa.Array, parts: pa.Array | int) -> Converted:
         ballot = self.ballot

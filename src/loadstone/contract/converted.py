@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,6 +19,13 @@ class Fit(NamedTuple):
     """Set if they read it differently: the character that they disagree about, or any word."""
 
 
+class Sighting(NamedTuple):
+    """Rows that were converted, but whose meaning the rest of the column may put in doubt."""
+
+    what: Enum
+    rows: pa.Array
+
+
 @dataclass(frozen=True)
 class Converted:
     values: pa.Array
@@ -26,6 +34,7 @@ class Converted:
     votes: list[tuple[Fit, pa.Array]] = field(default_factory=list)
     """Which rows speak for which spellings."""
     currencies: pa.Array | None = None
+    sightings: list[Sighting] = field(default_factory=list)
 
     def refusing(self, mask: pa.Array, reason: str) -> "Converted":
         """With a fault where the mask holds. A value keeps its first fault."""
@@ -41,7 +50,8 @@ class Converted:
         faults, currencies = (
             None if each is None else each.take(places) for each in (self.faults, first_of([self.currencies]))
         )
-        return Converted(self.values.take(places), faults, votes, currencies)
+        sightings = [Sighting(what, pc.replace_with_mask(mask, mask, rows)) for what, rows in self.sightings]
+        return Converted(self.values.take(places), faults, votes, currencies, sightings)
 
 
 def first_of(arrays: Sequence[pa.Array | None]) -> pa.Array | None:
@@ -65,6 +75,7 @@ def combined(pieces: Sequence[Converted]) -> Converted:
         first_of([piece.faults for piece in pieces]),
         [vote for piece in pieces for vote in piece.votes],
         first_of([piece.currencies for piece in pieces]),
+        [each for piece in pieces for each in piece.sightings],
     )
 
 

@@ -1,7 +1,7 @@
 """Parses one date or time of day in its everyday spellings. `times` calls it for each distinct value."""
 
 import re
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 ISO = "%Y-%m-%d"
@@ -43,7 +43,7 @@ def _formats_like(value: str) -> list[str]:
     if found := _YEAR_LAST.fullmatch(value):
         year = "%Y" if len(found[3]) == 4 else "%y"
         orders = [("%d", "%m", year), ("%m", "%d", year)]
-        if year == "%y" and found[2] == "-" and len(value) == 8:
+        if year == "%y" and len(found[1]) == 2:
             orders.append((year, "%m", "%d"))
         return [found[2].join(order) for order in orders]
     if _COMPACT.fullmatch(value):
@@ -66,12 +66,25 @@ def parse(value: str, spelling: str) -> datetime | None:
         spelling = spelling.replace("%b. ", "%b ")
     if "%Z" in spelling and "%z" not in spelling:
         value, spelling = re.sub(r"\b(UTC|GMT)\b", "Z", value), spelling.replace("%Z", "%z")
+    is_week = bool(re.search("%[UVW]", spelling)) and not re.search("%[aAuwdj]", spelling)
+    # Without a weekday, strptime ignores the week.
+    first_day, directive = (" 0" if "%U" in spelling else " 1", " %w") if is_week else ("", "")
     try:
-        moment = datetime.strptime(value, spelling)  # noqa: DTZ007
-    except ValueError:
+        moment = datetime.strptime(value + first_day, spelling + directive)  # noqa: DTZ007
+        if re.search("%[UVWj]", spelling) and not _is_in_its_year(moment, value, spelling, 7 if is_week else 1):
+            return None
+    except (ValueError, OverflowError):
         return None
     run_together = re.search("%[YymdHMS]%[YymdHMS]", spelling) and not re.search("%[fz]", spelling)
     return None if run_together and len(moment.strftime(spelling)) != len(value) else moment
+
+
+def _is_in_its_year(moment: datetime, value: str, spelling: str, days: int) -> bool:
+    """strptime counts on into the next year for a week 53 or a day 366 that is not there."""
+    day = re.split("%[HI]", spelling)[0] or spelling
+    written = [*map(int, re.findall(r"\d+", value))]
+    spelt = ([*map(int, re.findall(r"\d+", (moment + timedelta(days=n)).strftime(day)))] for n in range(days))
+    return bool(re.search("%.%[HI]", spelling)) or any(written[: len(each)] == each for each in spelt)
 
 
 def plain_clock(value: str) -> str | None:

@@ -15,6 +15,8 @@ from loadstone.rows.arrays import all_between, as_octets, bytes_of, each_distinc
 from loadstone.spec.columns import Column
 
 POINT, COMMA = ".", ","
+MONEY, ROUND = "money", "round"
+"""Further doubts about a value like 1.250: that it has a currency, and that it ends in a zero."""
 _SPACES = " \u00a0\u202f\u2009"
 _GAP = f"[{_SPACES}'\u2019]"
 _DIGITS = {
@@ -23,11 +25,11 @@ _DIGITS = {
 }
 _DOUBTFUL = r"[1-9]\d{0,2}\%s\d{3}"
 _PIECES = (
-    rf"^(?P<before>(?:Rs\.|kr\.|Fr\.|[^\d.,]){{0,12}})(?P<digits>[\d.,](?:[\d.,{_GAP[1:-1]}]*[\d.,])?)"
+    rf"^(?P<before>(?:R[sp]\.|kr\.|Fr\.|[^\d.,]){{0,12}})(?P<digits>[\d.,](?:[\d.,{_GAP[1:-1]}]*[\d.,])?)"
     r"(?P<exponent>(?:[eE][+-]?\d{1,4})?)(?P<after>\D{0,12})$"
 )
 _CURRENCY = (
-    r"[A-Z]{0,2}[$£¥]|[¤₠-₿฿円元￥]|Rs\.?|Rp|RM|kr\.?|Fr\.|zł|Kč|Ft|lei|"
+    r"[A-Z]{0,2}[$£¥]|[¤₠-₿฿円元￥]|R[sp]\.?|RM|kr\.?|Fr\.|zł|Kč|Ft|lei|"
     "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|RUB|UAH|BRL|MXN|ZAR|AED|ILS"
 )
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -38,6 +40,24 @@ def arrow_type(column: Column) -> pa.DataType:
     if column.type == "decimal":
         return pa.decimal128(column.precision, column.scale)
     return pa.int64() if column.type == "integer" else pa.float64()
+
+
+def read_written(values: pa.Array, column: Column, mark: str) -> Converted:
+    """Numbers that came as text, which a spreadsheet may have shortened on the way."""
+    converted = read_numbers(values, column, mark)
+    if column.type == "float" or b"+" not in bytes_of(values).to_pybytes():
+        return converted
+    return converted.refusing(lack_digits(values), "has lost its last digits, as in a spreadsheet: export it in full")
+
+
+def lack_digits(values: pa.Array) -> pa.Array:
+    """A spreadsheet writes a number of 12 digits or more like 4.11111E+15, and zeros would take the others' place."""
+
+    def if_short(value: str) -> str | None:
+        mantissa, _, exponent = value.upper().partition("E+")
+        return value if int(exponent) >= max(11, sum(map(str.isdigit, mantissa))) else None
+
+    return pc.is_valid(each_distinct(only(matches(values, r"[+-]?\d([.,]\d+)?[eE]\+\d{2,3}"), values), if_short))
 
 
 def read_numbers(values: pa.Array, column: Column, mark: str) -> Converted:
@@ -87,7 +107,8 @@ def _read_bare(values: pa.Array, column: Column, mark: str) -> Converted:
 def _read_any(values: pa.Array, column: Column, mark: str) -> Converted:
     plain = plain_numbers(values, mark)
     typed = (_floats if column.type == "float" else _exact)(plain.values, column)
-    return replace(plain, values=typed.values).with_faults(typed.faults)
+    votes = [vote for vote in plain.votes if vote[0].doubt != ROUND or column.type == "integer"]
+    return replace(plain, values=typed.values, votes=votes).with_faults(typed.faults)
 
 
 def plain_numbers(values: pa.Array, mark: str) -> Converted:
@@ -106,7 +127,12 @@ def plain_numbers(values: pa.Array, mark: str) -> Converted:
     digits = only(pc.is_valid(signs), digits)
     fits = {each: matches(digits, _DIGITS[each]) for each in (POINT, COMMA)}
     votes = [(Fit((one,)), pc.and_not(fits[one], fits[other])) for one, other in ((POINT, COMMA), (COMMA, POINT))]
-    votes += [(Fit((POINT, COMMA), each), matches(digits, _DOUBTFUL % each)) for each in (POINT, COMMA)]
+    doubtful = {each: matches(digits, _DOUBTFUL % each) for each in (POINT, COMMA)}
+    votes += [(Fit((POINT, COMMA), each), rows) for each, rows in doubtful.items()]
+    if doubtful[POINT].true_count:
+        priced = pc.is_valid(each_distinct(only(doubtful[POINT], frames), lambda frame: _frame(frame)[1]))
+        votes += [(Fit((POINT, COMMA), MONEY), priced)]
+        votes += [(Fit((POINT, COMMA), ROUND), holds(pc.ends_with(only(doubtful[POINT], digits), "0")))]
     digits = pc.replace_substring(only(fits[mark], digits), COMMA if mark == POINT else POINT, "")
     if pc.match_substring_regex(digits, _GAP).true_count:
         digits = pc.replace_substring_regex(digits, _GAP, "")

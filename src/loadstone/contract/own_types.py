@@ -18,7 +18,7 @@ from loadstone.ports.reading import Part
 from loadstone.rows.arrays import matches, whole
 from loadstone.rows.cells import CELLS, Kind, is_kind
 from loadstone.rows.headers import MOST_COLUMNS, header_key, numbered, snake_case
-from loadstone.spec.columns import Column
+from loadstone.spec.columns import TEMPORAL, Column
 
 _LEAST_PRECISION = 18
 _LONGEST_NAME = 56
@@ -100,7 +100,7 @@ class _Seen:
             ({Kind.TIMESTAMPTZ}, "timestamptz"),
         ):
             if kinds and kinds <= within:
-                return Column.model_validate(name)
+                return Column.model_validate({"type": name, "era": "common" if name in TEMPORAL else None})
         return Column(type="json" if Kind.JSON in kinds else "text")
 
 

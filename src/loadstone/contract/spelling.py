@@ -3,10 +3,12 @@
 `column` counts the votes as it converts. `apply_contract` and `profile` ask for the decision at the end.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -14,8 +16,8 @@ import pyarrow.compute as pc
 
 from loadstone.contract import days
 from loadstone.contract.converted import Fit
-from loadstone.contract.numbers import COMMA, POINT
-from loadstone.errors import Problem
+from loadstone.contract.numbers import COMMA, MONEY, POINT, ROUND
+from loadstone.errors import Blocked, Problem
 
 
 @dataclass
@@ -35,12 +37,11 @@ class Ballot:
         voters: set[int] = set()
         for fit, rows in (vote for vote in votes if vote[1].true_count):
             counts = {parts: rows.true_count} if isinstance(parts, int) else tally(parts.filter(rows))
-            first = 0
             for part, count in counts.items():
                 self.votes[part][fit] += count
-                if fit.doubt and part not in self.examples:
-                    self.examples[part] = values[pc.indices_nonzero(rows)[first].as_py()].as_py()
-                first += count
+            if fit.doubt and counts.keys() - self.examples.keys():
+                for part, place in first_of_each_part(rows, parts).items():
+                    self.examples.setdefault(part, values[place].as_py())
             voters |= counts.keys()
         return voters
 
@@ -97,6 +98,15 @@ def tally(values: pa.Array) -> dict[Any, int]:
     return dict(zip(found.to_pylist(), counts.to_pylist(), strict=True))
 
 
+def first_of_each_part(rows: pa.Array, parts: pa.Array | int) -> dict[int, int]:
+    """The place of each part's first row in a mask."""
+    if not rows.true_count:
+        return {}
+    counts = {parts: rows.true_count} if isinstance(parts, int) else tally(parts.filter(rows))
+    places, firsts = pc.indices_nonzero(rows), accumulate(counts.values(), initial=0)
+    return {part: places[first].as_py() for part, first in zip(counts, firsts, strict=False)}
+
+
 @dataclass(frozen=True)
 class Doubt:
     """A column of one part that can be read in several ways."""
@@ -107,28 +117,53 @@ class Doubt:
     option: str
     meanings: dict[str, str]
     """What the example means under each value of the option."""
+    or_text: str = ""
+    """What else it may be, which only text can hold."""
 
-    def problem(self, file: str) -> Problem:
-        message = f"`{self.column}` can be read in two ways: {self.example} is {' or '.join(self.meanings.values())}."
-        settings = (f'`{self.option}: "{choice}"` for {meaning}' for choice, meaning in self.meanings.items())
-        return Problem(message, f"Give the column {', or '.join(settings)}.", file)
+    def problem(self, where: str) -> Problem:
+        ways = {
+            f"`{self.option}: {choice if choice.isalnum() else json.dumps(choice)}`": meaning
+            for choice, meaning in self.meanings.items()
+        } | ({"`type: text`": self.or_text} if self.or_text else {})
+        count = "two" if len(ways) == 2 else "three"
+        message = f"`{self.column}` can be read in {count} ways: {self.example} is {' or '.join(ways.values())}."
+        settings = (f"{setting} if it is {meaning}" for setting, meaning in ways.items())
+        return Problem(message, f"Give the column {', or '.join(settings)}.", where)
+
+
+class OddYear(Blocked):
+    """`add` catches this, to have the doubts settled."""
+
+    doubts: Sequence[Doubt] = ()
 
 
 def decide_dates(name: str, ballot: Ballot) -> Doubt | None:
     """A part that does not show its order of day and month has that of the other parts, if they agree."""
     clear = ballot.clear()
+    for part, spelling in clear.items():
+        if spelling.startswith("%y") and _has_few_of_its_own(spelling, ballot.votes[part]):
+            return _doubt_about_order(name, part, ballot.examples[part], [])
     shown = set(clear.values())
     ballot.decided = dict(clear)
     for part in sorted(ballot.votes.keys() - clear.keys()):
         leaders = ballot.leaders(part)
         agreed = shown.intersection(leaders)
         if len(agreed) != 1 and ballot.doubts(part):
-            example = ballot.examples[part]
-            dates = days.readings(days.without_clock(example))
-            meanings = {each: f"{day.day} {day:%B %Y}" for each, day in dates.items() if each in leaders}
-            return Doubt(name, part, example, "format", meanings or dict(zip(leaders, leaders, strict=True)))
+            return _doubt_about_order(name, part, ballot.examples[part], leaders)
         ballot.decided[part] = min(agreed) if len(agreed) == 1 else days.ISO if days.ISO in leaders else leaders[0]
     return None
+
+
+def _has_few_of_its_own(spelling: str, votes: Counter[Fit]) -> bool:
+    """One mistyped 31/04/26, which only fits as 2031, must not put the year first in all the other dates."""
+    return sum(count for fit, count in votes.items() if fit.doubt) >= max(1, votes[Fit((spelling,))])
+
+
+def _doubt_about_order(name: str, part: int, example: str, leaders: list[str]) -> Doubt:
+    """Without `leaders`, every reading of the example is a choice."""
+    dates = days.readings(days.without_clock(example))
+    meanings = {each: f"{day.day} {day:%B %Y}" for each, day in dates.items() if each in leaders or not leaders}
+    return Doubt(name, part, example, "format", meanings or dict(zip(leaders, leaders, strict=True)))
 
 
 def decide_marks(ballots: Mapping[str, Ballot], integers: set[str], local: Sequence[bool]) -> list[Doubt]:
@@ -158,6 +193,9 @@ def _likely_mark(doubts: set[str], elsewhere: set[str], beside: set[str], *, who
         return min(elsewhere)
     if beside == {COMMA} and (whole or POINT not in doubts):
         return COMMA
+    # Few prices have three places, and a whole number needs none: $1.250 and 15.000 may well be thousands.
+    if MONEY in doubts or (whole and ROUND in doubts and beside != {POINT}):
+        return None
     if beside == {POINT} or not doubts or (not local and not beside and (whole or COMMA not in doubts)):
         return POINT
     return None
@@ -171,5 +209,6 @@ def _rests_on_a_few(votes: Counter[Fit]) -> bool:
 def _doubt_about_mark(name: str, part: int, example: str) -> Doubt:
     digits = "".join(each for each in example if each.isdigit())
     fraction = f"a number between {int(digits[:-3])} and {int(digits[:-3]) + 1}"
+    fraction = digits[:-3] if digits.endswith("000") else fraction
     meanings = {mark: fraction if mark in example else digits for mark in (POINT, COMMA)}
     return Doubt(name, part, example, "decimal_mark", meanings)

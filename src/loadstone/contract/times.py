@@ -7,10 +7,10 @@ from datetime import UTC
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract import days, zones
+from loadstone.contract import days, years, zones
 from loadstone.contract.converted import Converted, Fit, in_groups, lost
 from loadstone.contract.days import ISO
-from loadstone.contract.numbers import POINT, read_numbers
+from loadstone.contract.numbers import POINT, lack_digits, read_numbers
 from loadstone.rows.arrays import all_between, each_distinct, flags, holds, integer, matches, only, text, texts
 from loadstone.spec.columns import COUNTED_FORMATS, Column
 
@@ -25,27 +25,28 @@ _EXCEL_DAYS = (61, 2_958_466)
 """Before March 1900, spreadsheets count a leap day that never was."""
 
 
-def read_times(values: pa.Array, kind: str, spelling: str, timezone: str, *, pinned: bool) -> Converted:
+def read_times(values: pa.Array, column: Column, spelling: str, timezone: str, *, pinned: bool) -> Converted:
     """`spelling` is the column's `format` if it is pinned, or else one of the formats that `days` knows."""
+    kind, values = column.type, years.in_common_era(values, spelling, column)
     if spelling in COUNTED_FORMATS:
         converted = _read_counted(values, kind, spelling, timezone)
     elif spelling == ISO and (typed := _cast_iso(values, kind)) is not None:
         converted = Converted(typed, votes=[(Fit((ISO,)), pc.is_valid(values))])
     elif day_format := days.day_format(spelling):
-        if spelt := _to_the_second(values, day_format, pinned=pinned):
+        if spelt := _to_the_second(values, column, day_format, pinned=pinned):
             typed = _from_clocks(spelt.values, kind, timezone)
         else:
-            spelt = plain_times(values, day_format, pinned=pinned)
+            spelt = plain_times(values, column, day_format, pinned=pinned)
             typed = _from_plain(spelt.values, kind, timezone)
         converted = replace(spelt, values=typed.values).with_faults(typed.faults)
     else:
-        plain = each_distinct(values, lambda value: _by_whole_format(value, spelling, kind))
+        plain = each_distinct(values, lambda value: _by_whole_format(value, spelling, column))
         converted = _from_plain(plain, kind, timezone)
     if converted.values.null_count > values.null_count:
         what = "a date" if kind == "date" else "a time"
         reason = f"is not {what} in the format {spelling}" if pinned or spelling != ISO else f"is not {what}"
         converted = converted.refusing(lost(values, converted.values), reason)
-    return within_the_calendar(converted)
+    return within_the_calendar(replace(converted, sightings=years.odd_years(converted.values, spelling, column)))
 
 
 def within_the_calendar(converted: Converted) -> Converted:
@@ -68,7 +69,7 @@ def _cast_iso(values: pa.Array, kind: str) -> pa.Array | None:
     return None
 
 
-def _to_the_second(values: pa.Array, spelling: str, *, pinned: bool) -> Converted | None:
+def _to_the_second(values: pa.Array, column: Column, spelling: str, *, pinned: bool) -> Converted | None:
     """Microseconds on the wall clock, if all values end like ` 09:30:00`. Arrow reads that as a time on day zero."""
     if not all_between(pc.binary_length(values), 10, None):
         return None
@@ -81,16 +82,16 @@ def _to_the_second(values: pa.Array, spelling: str, *, pinned: bool) -> Converte
     encoded = pc.dictionary_encode(pc.binary_slice(raw, 0, -9).view(pa.string()))
     if matches(encoded.dictionary, _DAY).false_count:
         return None
-    plain, votes = _distinct_days(encoded, spelling, pinned=pinned)
+    plain, votes = _distinct_days(encoded, column, spelling, pinned=pinned)
     midnights = plain.cast(ARROW_TYPES["timestamp"]).view(pa.int64()).take(encoded.indices)
     return Converted(pc.add(midnights, clocks.view(pa.int64())), votes=votes)
 
 
-def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
+def plain_times(values: pa.Array, column: Column, spelling: str, *, pinned: bool) -> Converted:
     """The values as ISO 8601 text."""
     day_texts, clocks = _split(values)
     encoded = pc.dictionary_encode(day_texts)
-    plain, votes = _distinct_days(encoded, spelling, pinned=pinned)
+    plain, votes = _distinct_days(encoded, column, spelling, pinned=pinned)
     plain = plain.take(encoded.indices)
     if clocks is None:
         return Converted(plain, votes=votes)
@@ -101,7 +102,7 @@ def plain_times(values: pa.Array, spelling: str, *, pinned: bool) -> Converted:
 
 
 def _distinct_days(
-    encoded: pa.DictionaryArray, spelling: str, *, pinned: bool
+    encoded: pa.DictionaryArray, column: Column, spelling: str, *, pinned: bool
 ) -> tuple[pa.Array, list[tuple[Fit, pa.Array]]]:
     """Each different day as ISO 8601 text, and the votes of all rows. A column has few, so Python reads those."""
     distinct = encoded.dictionary.to_pylist()
@@ -114,6 +115,7 @@ def _distinct_days(
         fits = [Fit(tuple(each), "order" if len(set(each.values())) > 1 else "") for each in readings]
         for fit in dict.fromkeys(each for each in fits if each.spellings):
             votes.append((fit, holds(flags(each == fit for each in fits).take(encoded.indices))))
+    dates = [years.in_its_century(each, spelling, column) for each in dates]
     return texts([each.isoformat() if each else None for each in dates]), votes
 
 
@@ -128,9 +130,9 @@ def _split(values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     return day_texts, pc.if_else(iso, pc.replace_substring(clocks, " ", ""), others)
 
 
-def _by_whole_format(value: str, spelling: str, kind: str) -> str | None:
-    moment = days.parse(value, spelling)
-    if moment and kind == "timestamptz" and not moment.tzinfo and spelling.endswith(("Z", "UTC", "GMT")):
+def _by_whole_format(value: str, spelling: str, column: Column) -> str | None:
+    moment = years.in_its_century(days.parse(value, spelling), spelling, column)
+    if moment and column.type == "timestamptz" and not moment.tzinfo and spelling.endswith(("Z", "UTC", "GMT")):
         moment = moment.replace(tzinfo=UTC)
     offset = moment and moment.utcoffset()
     return None if moment is None or (offset and offset.seconds % 60) else moment.isoformat(sep=" ")
@@ -170,7 +172,7 @@ def _read_counted(values: pa.Array, kind: str, spelling: str, timezone: str) -> 
         millis = pc.round(pc.multiply(pc.subtract(only(known, serials), integer(_EXCEL_1970)), integer(86_400_000)))
         return _from_clocks(pc.multiply(millis.cast(pa.int64()), integer(1000)), kind, timezone)
     count = Column(type="decimal", precision=18, scale=_EPOCH_SCALES[spelling])
-    numbers = read_numbers(only(matches(values, r"-?[\d.eE+]+"), values), count, POINT)
+    numbers = read_numbers(only(pc.and_not(matches(values, r"-?[\d.eE+]+"), lack_digits(values)), values), count, POINT)
     instants = numbers.values.view(pa.decimal128(18, 0)).cast(pa.int64())
     if kind == "timestamptz":
         return Converted(instants.view(ARROW_TYPES[kind]))

@@ -41,6 +41,10 @@ class Column(Model):
     """A regular expression that the whole value must match."""
     format: str | None = None
     """How a date or time is spelt: in strptime's notation, or `excel`, `epoch`, `epoch_ms` or `epoch_us`."""
+    century: Literal[1900, 2000, "past"] | None = None
+    """Where a year of two digits lies. `past` takes the latest date that is not in the future."""
+    era: Literal["common", "buddhist"] | None = None
+    """How the years are counted. The Buddhist 2569 is 2026."""
     decimal_mark: Literal[".", ","] | None = None
     """What stands before the fraction in this column, if not what the source says."""
     currency: str | None = None
@@ -71,10 +75,16 @@ class Column(Model):
             raise ValueError(f"`decimal_mark` and `currency` are for numbers, not {self.type}. Check `type`.")
         if self.type not in NUMERIC + TEMPORAL and (self.min is not None or self.max is not None):
             raise ValueError(f"`min` and `max` are for numbers and dates, not {self.type}. Check `type`.")
+        if self.type not in TEMPORAL and (self.century or self.era):
+            raise ValueError(f"`century` and `era` are for dates and times, not {self.type}. Check `type`.")
+        if self.century and self.era == "buddhist":
+            raise ValueError("`century` is for the common era. A Buddhist 69 is always 2569, so remove it.")
         if not self.trim and self.type not in ("text", "json"):
             raise ValueError(f"`trim` is for text, not {self.type}. Check `type`.")
         if self.format is not None:
             _check_format(self.format, self.type)
+            if (self.century or self.era == "buddhist") and re.search("%y.*%[UW]|%[UW].*%y", self.format):
+                raise ValueError("A week of a year with two digits cannot be moved. Add the century with `parse`.")
         if self.pattern is not None:
             _check_pattern(self.pattern)
         for value in (self.min, self.max, self.default or None, *(self.allowed or ())):
@@ -116,6 +126,17 @@ def _check_format(spelling: str, kind: str) -> None:
         raise ValueError(f"`{spelling}` has the 12-hour %I without %p. Use %H, or add %p.")
     if "M" in directives and not set(directives) & set("HI"):
         raise ValueError(f"`{spelling}` has %M, the minute, but no hour. The month is %m.")
+    _check_that_it_names_a_day(spelling, set(directives))
+
+
+def _check_that_it_names_a_day(spelling: str, directives: set[str]) -> None:
+    """strptime passes over what it cannot place, and would give the same day for different values."""
+    if directives & set("GV") and (not directives >= set("GV") or directives & set("YyjUW")):
+        raise ValueError(f"`{spelling}` mixes two ways to count weeks. ISO weeks are %G-%V, and others %Y-%W or %Y-%U.")
+    if "d" in directives and not directives & set("mbB"):
+        raise ValueError(f"`{spelling}` has %d, the day, but no month. Add %m, or use %j for the day of the year.")
+    if directives & set("aAuw") and not directives & set("djUVW"):
+        raise ValueError(f"`{spelling}` has a weekday, but no week and no day. Add %W or %d.")
 
 
 def _check_pattern(pattern: str) -> None:

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.column import OWN_NUMBERS, OWN_TIMES
-from loadstone.contract.converted import Converted, in_groups
+from loadstone.contract.converted import Converted, Fit, in_groups
 from loadstone.contract.days import ISO
-from loadstone.contract.numbers import COMMA, POINT, plain_numbers, read_numbers
+from loadstone.contract.numbers import COMMA, MONEY, POINT, lack_digits, plain_numbers, read_numbers
 from loadstone.contract.own_types import Digits
 from loadstone.contract.raw import Raw, cleaned
 from loadstone.contract.spelling import Ballot, DateCells
@@ -25,8 +25,11 @@ _CODE_NAME = re.compile(
 )
 _MONEY_NAME = re.compile(r"(^|_)(amount|price|cost|revenue|sales|profit|fee|tax|balance|subtotal|betrag|preis)$")
 _DATE_NAME = re.compile(r"date|datum|fecha|(^|_)(day|dt|dob|on|at|time|timestamp|created|updated)$")
-_CODE = r"-?0\d.*|\+\d{7,}|\+.* .*|\d+[eE]\d+|[A-Za-z]+\d+|\d+( \d+){2,}|\d{3}( \d+)+"
+_CODE = r"-?0\d.*|\+ ?\d{7,}|\+ ?\d+( \d+)+|\d+[eE]\d+|[A-Za-z]+\d+|\d+( \d+){2,}|\d{3}( \d+)+"
 """Spellings that a number would lose: leading zeros, phone numbers, and codes like 12E3."""
+_FORMULA = r'^="(.*)"$'
+"""How an export keeps a spreadsheet from taking 00420 for a number."""
+WITHOUT_FORMULA = """if(value like '="%"', replace(value[3:-2], '""', '"'), value)"""
 _BOOLEANS = r"(?i:true|false|yes|no)|t|f"
 _LONGEST_DECIMAL_SCALE = 9
 _FIRST_VALUES = 256
@@ -66,6 +69,8 @@ class Guess:
     _boolean: _Trial = field(default_factory=_Trial)
     _digits: dict[str, Digits] = field(default_factory=lambda: {POINT: Digits(), COMMA: Digits()})
     _currencies: set[str] = field(default_factory=set)
+    _spellings: list[pa.Array] = field(default_factory=list)
+    """The different values that are written as bare numbers."""
     _traits: set[str] = field(default_factory=set)
     """What at least one value has shown."""
 
@@ -77,6 +82,10 @@ class Guess:
 
     def _add(self, given: Raw, parts: pa.Array | int) -> None:
         values = cleaned(given.text, [])
+        if (formulas := holds(pc.starts_with(values, '="'))).true_count:
+            self._mark("formula", pc.and_(formulas, matches(values, _FORMULA)))
+            self._mark("code", matches(values, r'="\d+"'))
+            values = cleaned(pc.replace_substring_regex(values, _FORMULA, r"\1"), [])
         if given.kinds is not None:
             broken = is_kind(given.kinds, Kind.SHEET_ERROR)
             self.errors.update(pc.unique(values.filter(broken)).to_pylist())
@@ -113,6 +122,8 @@ class Guess:
         self._mark("cents", matches(values, r".*[.,]\d\d\D*"))
         self._mark("code", pc.and_not(matches(values, _CODE), own))
         self._mark("comma", holds(pc.match_substring(values, COMMA)))
+        self._mark("cut", pc.and_not(lack_digits(values), own))
+        self._spellings.append(pc.unique(values.filter(pc.and_not(matches(values, r"\d+(\.\d+)?"), own))))
         readings = {}
         for mark in (POINT, COMMA):
             readings[mark] = in_groups(
@@ -130,13 +141,18 @@ class Guess:
             if digits.scale > _LONGEST_DECIMAL_SCALE or digits.whole > 15:
                 floats = read_numbers(readings[mark].values, Column(type="float"), POINT)
                 self._traits.update(() if floats.faults is None else [f"no float by {mark}"])
-        self.marks.count(readings[POINT].votes, values, parts)
+        votes = readings[POINT].votes
+        thousands = [rows for fit, rows in votes if fit.doubt == POINT and rows.true_count]
+        self._traits.update("one dot" for _ in thousands)
+        if _MONEY_NAME.search(self.name):
+            votes = votes + [(Fit((POINT, COMMA), MONEY), rows) for rows in thousands]
+        self.marks.count(votes, values, parts)
         return pc.or_(*(pc.is_valid(each.values) for each in readings.values()))
 
     def _as_times(self, values: pa.Array, own: pa.Array, parts: pa.Array | int) -> pa.Array:
         written = only(pc.invert(own), values)
         self._date_cells.note(values.filter(own))
-        votes = plain_times(written, ISO, pinned=False).votes
+        votes = plain_times(written, Column(type="date"), ISO, pinned=False).votes
         self.days.count(votes, written, parts)
         timed = holds(pc.match_substring(values, ":"))
         zoned = matches(only(timed, values), r".*:\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|(UTC|GMT)?[+-][\d:]+)")
@@ -167,7 +183,22 @@ class Guess:
     @property
     def may_be_whole(self) -> bool:
         """Beside 12, a 1,234 is more likely a count than a number with three places."""
-        return "whole number" in self._traits
+        return "whole number" in self._traits or ("one dot" in self._traits and not self._digits[POINT].scale)
+
+    @property
+    def has_formulas(self) -> bool:
+        return "formula" in self._traits
+
+    def _twins(self) -> list[str]:
+        """Two values, if there are any, that are one number and differ only in their last zeros."""
+        written = pc.unique(pa.chunked_array(self._spellings, pa.string()))
+        padded = written.filter(pc.and_(pc.ends_with(written, "0"), pc.match_substring(written, POINT)))
+        bare = pc.ascii_rtrim(pc.ascii_rtrim(padded, "0"), POINT)
+        spelt = {each: each for each in written.filter(pc.is_in(written, value_set=bare)).to_pylist()}
+        for number, value in zip(bare.to_pylist(), padded.to_pylist(), strict=True):
+            if spelt.setdefault(number, value) != value:
+                return [spelt[number], value]
+        return []
 
     @property
     def _has_a_date_name(self) -> bool:
@@ -185,7 +216,7 @@ class Guess:
             kind = "timestamptz" if "zoned" in self._traits else "timestamp" if "clock" in self._traits else "date"
             return Column.model_validate(kind), ""
         # In a comma-separated file, 192.168.100.200 is no number.
-        if self.is_number and (mark == POINT or local or "comma" in self._traits):
+        if self.is_number and (mark == POINT or local or self._currencies or self._traits & {"comma", "one dot"}):
             return self._numeric(mark)
         if self.seen and not self._boolean.misfits and "surely boolean" in self._traits:
             return Column(type="boolean"), ""
@@ -202,6 +233,12 @@ class Guess:
         money = bool(self._currencies or _MONEY_NAME.search(self.name))
         if "long number" in self._traits:
             return Column(type="float"), "the sheet keeps only 15 digits of these"
+        if "cut" in self._traits:
+            if digits.scale and f"no float by {mark}" not in self._traits:
+                return Column(type="float"), ""
+            return Column(), "a spreadsheet has cut these numbers short, and their last digits are lost"
+        if digits.scale and mark == POINT and not money and (twins := self._twins()):
+            return Column(), f"{' and '.join(twins)} would be one number. If they are, make it a decimal"
         if not digits.scale and not money and not self._traits & {"cents", "float"}:
             counts_time = self._has_a_date_name and digits.whole in (5, 10, 13)
             spelling = {5: "excel", 10: "epoch", 13: "epoch_ms"}.get(digits.whole)

@@ -17,7 +17,7 @@ from loadstone.contract.totals import Totals
 from loadstone.errors import Problem
 from loadstone.ports.reading import Part
 from loadstone.rows.headers import header_key, nth
-from loadstone.scaffold.add.guess import Guess
+from loadstone.scaffold.add.guess import WITHOUT_FORMULA, Guess
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 
 Settle = Callable[[Doubt], str]
@@ -58,6 +58,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
             column, note = guess.column(marks.get(name) or POINT, local=any(bundler.local))
             options["nulls"] = (nulls := guess.nulls(column)) or None
             note = note or (f"{', '.join(nulls)} is read as null" if nulls else "")
+            options["parse"] = WITHOUT_FORMULA if guess.has_formulas else None
             if column.type in NUMERIC:
                 options["decimal_mark"] = marks.get(name)
             if column.type in TEMPORAL:

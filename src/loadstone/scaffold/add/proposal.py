@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loadstone.contract import apply_contract
+from loadstone.contract.spelling import OddYear
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport
 from loadstone.rows import engine
-from loadstone.scaffold.add.profile import Settle, profile
+from loadstone.scaffold.add.profile import Profile, Settle, profile
 from loadstone.spec.columns import Column
 from loadstone.spec.source import BaseSource
 from loadstone.sqltext import quote
@@ -58,19 +59,35 @@ def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: S
         raise Blocked("There are no columns to load.", hint="Give data with at least a header or one record.")
     while True:
         spec = spec.model_copy(update={"columns": found.columns})
-        typed = apply_contract(spec, parts, reading)
+        try:
+            typed = apply_contract(spec, parts, reading)
+        except OddYear as error:
+            for doubt in error.doubts:
+                name = doubt.column
+                if doubt.or_text:
+                    _make_text(found, name, f"{doubt.example} may be {doubt.or_text}")
+                    continue
+                choice = settle(doubt)
+                setting = {doubt.option: int(choice) if choice.isdecimal() else choice}
+                found.columns[name] = found.columns[name].model_copy(update=setting)
+                found.notes[name] = f"{doubt.example} is {doubt.meanings[choice]}"
+            continue
         failing = {each.column: each for each in typed.report.reasons[::-1] if each.column}
         failing = {name: group for name, group in failing.items() if found.columns[name].type != "text"}
         if not failing:
             break
         for name, group in failing.items():
-            column = found.columns[name]
-            found.notes[name] = f"{column.type} but for {counted(group.count, 'value')}: one {group.reason}"
-            errors = [each for each in column.nulls if each.startswith(("#", "Err:"))]
-            kept = column.model_dump(include={"from_", "default", "parse"})
-            found.columns[name] = Column(**kept, nulls=errors, trim=name not in found.untrimmed)
+            kind = found.columns[name].type
+            _make_text(found, name, f"{kind} but for {counted(group.count, 'value')}: one {group.reason}")
     warnings = found.warnings + typed.warnings + _about_rejects(typed.report)
     return Proposal(spec, found.notes, typed.report, _summaries(typed, found.columns), warnings)
+
+
+def _make_text(found: Profile, name: str, why: str) -> None:
+    column, found.notes[name] = found.columns[name], why
+    errors = [each for each in column.nulls if each.startswith(("#", "Err:"))]
+    kept = column.model_dump(include={"from_", "default", "parse"})
+    found.columns[name] = Column(**kept, nulls=errors, trim=name not in found.untrimmed)
 
 
 def _about_rejects(report: SourceReport) -> list[Problem]:
