@@ -189,9 +189,9 @@ def test_utf8_that_turns_into_a_code_page_late_in_a_file_blocks(load, monkeypatc
 
 WORDS = {
     "cp1252": ["Müller", "CAFÉ’S", "groß“", "« été\u00a0»", "5 €"],
-    "cp1250": ["Łódź", "SPÓŁKA", "plášť", "déšť", "TĚŠIT"],
-    "cp1251": ["Москва", "Пётр", "дії", "Від"],
-    "gbk": ["面包店", "学校", "女", "A楼"],
+    "cp1250": ["Łódź", "SPÓŁKA", "plášť", "déšť", "TĚŠIT", "PAMÄŤ"],
+    "cp1251": ["Москва", "Пётр", "дії", "Від", "Сі", "Её"],
+    "gbk": ["面包店", "学校", "女", "A楼", "茅", "谢谢"],
     "shift_jis": ["表示", "ﾃｽ", "東京都"],
     "euc_kr": ["서울특별시", "치킨"],
     "iso2022_jp": ["表示", "東京都"],
@@ -215,6 +215,10 @@ def test_words_that_are_valid_utf8_by_chance_are_read_in_their_code_page(load, e
     [
         *[("cp1252", each) for each in ("José", "Michał", "it’s", "Привет", "日本", "ok 👍")],
         *[("cp1251", "Москва"), ("gbk", "学校"), ("gbk", "José"), ("shift_jis", "東京")],
+        *[("cp1252", each) for each in ("à", "Я", "李", "Gəncə", "Nghệ")],
+        *[("cp1251", each) for each in ("é", "да", "Škoda", "東")],
+        *[("gbk", each) for each in ("Bé", "Łódź", "Да", "Привет")],
+        ("shift_jis", "Zoë"),
     ],
 )
 def test_utf8_inside_a_code_page_blocks(load, monkeypatch, block, encoding, value):
@@ -239,11 +243,14 @@ def test_utf8_is_read_as_utf8_whatever_is_declared(load, encoding, value):
     assert load(f"id,name\n1,{value}\n", encoding=encoding)["name"] == [value]
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "cp1251"])
-def test_add_does_not_propose_cp1252_for_another_script(project, encoding):
-    project.write("in.csv", f"id,name\n1,{WORDS[encoding][0]}\n".encode(encoding))
-    project.call("add", "in.csv", code=Blocked.exit_code, says=["Line 2 is not Unicode", "--encoding"])
-    project.call("add", "in.csv", "--encoding", encoding, says=["1 row"])
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("gbk", "面包店"), ("cp1251", "Москва"), ("cp1250", "Wrocław"), ("cp1252", "£-rate")]
+)
+def test_add_proposes_a_code_page_and_shows_its_words(project, encoding, word):
+    project.write("t.csv", f"id,name\n1,{word}\n".encode(encoding))
+    project.call("add", "t.csv", says=[f"which gives: {word}", "--encoding"])
+    project.run(name="t")
+    assert project.rows("t", "name") == [(word,)]
 
 
 def test_a_character_that_is_cut_off_at_the_end_of_a_block_blocks(load, monkeypatch):

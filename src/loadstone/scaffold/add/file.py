@@ -11,6 +11,7 @@ from typing import Any
 
 from loadstone.errors import Blocked, Failed, Problem
 from loadstone.ports.reading import Part, Reading, open_source
+from loadstone.scaffold.add.encoding import propose_encoding
 from loadstone.scaffold.add.pipeline_file import name_from
 from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
@@ -21,7 +22,6 @@ from loadstone.sources.formats.text import NotUnicode
 from loadstone.spec.project import Project
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
-_LIKELY_CODE_PAGE = "cp1252"
 
 Choose = Callable[[str, list[str]], str]
 """Picks one of several answers to a question. The first is the default."""
@@ -91,10 +91,10 @@ def _propose(spec: FileSource, reading: Reading, settle: Settle, choose: Choose)
                 warnings.append(Problem(f"Only the sheet `{sheet}` is read. {remarks['sheet']}.", "See --sheet."))
                 continue
             proposal = propose(spec, parts, reading, settle)
-        except NotUnicode:
-            spec = pin(encoding=_LIKELY_CODE_PAGE)
-            message = f"The file is not Unicode, and is read as {_LIKELY_CODE_PAGE} (Western European)."
-            warnings.append(Problem(message, "If letters look wrong, add it again with --encoding."))
+        except NotUnicode as error:
+            encoding, words = propose_encoding(error)
+            spec = pin(encoding=encoding)
+            warnings.append(words)
         except RecordsElsewhere as error:
             widest_first = sorted(error.choices, key=error.choices.__getitem__, reverse=True)
             path = choose("Where are the records?", widest_first)

@@ -15,6 +15,7 @@ from loadstone.errors import Problem
 from loadstone.masking import remember_secret
 from loadstone.ports.reading import Part, Reading
 from loadstone.rows.headers import snake_case
+from loadstone.scaffold.add.encoding import propose_encoding
 from loadstone.scaffold.add.file import Choose
 from loadstone.scaffold.add.profile import Settle
 from loadstone.scaffold.add.proposal import Proposal, propose
@@ -90,12 +91,12 @@ def propose_url(spec: HttpSource, reading: Reading, settle: Settle, choose: Choo
     while True:
         try:
             proposal = _from_first_pages(sampled, reading, settle)
-        except NotUnicode:
+        except NotUnicode as error:
             if spec.encoding:
                 raise
-            spec, sampled = pin(encoding="cp1252")
-            message = "The text is not Unicode, and is read as cp1252 (Western European)."
-            warnings.append(Problem(message, "If letters look wrong, add it again with --encoding."))
+            encoding, words = propose_encoding(error)
+            spec, sampled = pin(encoding=encoding)
+            warnings.append(words)
         except RecordsElsewhere as error:
             widest_first = sorted(error.choices, key=error.choices.__getitem__, reverse=True)
             spec, sampled = pin(records=choose("Where are the records?", widest_first))

@@ -1,8 +1,13 @@
-"""Refuses text that decoding may have garbled. `text.py` calls these checks where a code page is in play."""
+"""Refuses text that decoding may have garbled. `text.py` calls these checks where a code page is in play.
+
+A code page's own words can be valid UTF-8 by chance, as SPÓŁKA is in cp1250 and 学校 in GBK. So a value that is
+valid UTF-8 is read in both ways, and the reading that looks more like writing wins.
+"""
 
 import re
 from contextlib import suppress
-from unicodedata import category
+from functools import lru_cache
+from unicodedata import category, name, normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,36 +15,21 @@ import pyarrow.compute as pc
 from loadstone.errors import Blocked
 from loadstone.rows.arrays import integers
 
-# Patterns over bytes. A code page's own words can be valid UTF-8 by chance, as SPÓŁKA is in cp1250 and 学校 in GBK,
-# so a value counts as UTF-8 only if all of it is valid, and it holds one of the signs below.
-_LONG = r"(?:[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
-_CHARACTER = rf"(?:[\xc2-\xdf][\x80-\xbf]|{_LONG})"
-_REST_OF_VALUE = rf'(?:[^,;|"\t\r\n\x80-\xff]|{_CHARACTER})*'
-_SEPARATOR = r'[,;|"\t\r\n]'
+_CHARACTER = r"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
+_UTF8_LINE = rf"(?m)^[^\n\x80-\xff]*(?:{_CHARACTER}[^\n\x80-\xff]*)+$"
+_VALUES_AS_LINES = bytes.maketrans(b',;|"\t\r', b"\n" * 6)
+_EVERYDAY = [f"cp{number}" for number in (1250, 1251, 1252, 1253, 1254, 1255, 1256, 1257, 874)] + ["iso8859_16"]
+_EVERYDAY_ROWS = {"gb2312": range(0xB0, 0xD8), "euc_jp": [0x8E, *range(0xA4, 0xD0)], "euc_kr": range(0xB0, 0xC9)}
+"""The first bytes under which these code pages keep their commonest characters."""
+_QUOTE_AT_AN_EDGE = re.compile(r"(?<![^ -@])[‘“”„«»…]|[‘“”„«»…](?![^ -@])")
 _FEW_LETTERS = 4
-_EMOJI = r"\xf0\x9f[\x80-\xbf]{2}"
-_SIGNS_AMONG_SINGLE_BYTES = (
-    r"[\xc2-\xc6\xce-\xd1][\x80-\xbf]|\xc8[\x98-\x9b]|\xe1[\xb8-\xbb][\x80-\xbf]",  # Latin, Greek and Cyrillic
-    r"\xcc[\x80-\x83\x88]",  # an accent that is stored apart from its letter
-    r"[\xe2\xef][\x80-\xbf]{2}",  # punctuation, currency signs and the byte-order mark
-    _CHARACTER * 2,
-    _EMOJI,
-)
-_SIGNS_AMONG_SEVERAL_BYTES = (
-    r"[A-Za-z]{2}\xc3[\x80-\xbf]|\xc3[\x80-\xbf][a-z]{2}",  # an accent in a Latin word
-    _LONG * 2,
-    _EMOJI,
-)
 
 
 def refuse_if_ambiguous(sample: bytes, code_page: str) -> None:
     """Raises Blocked if these bytes are valid both as UTF-8 and in the code page, and either may be meant."""
     with suppress(UnicodeError):
-        as_utf8, as_declared = sample.decode(), sample.decode(code_page)
-        if as_utf8 != as_declared and (
-            _has_several_bytes(code_page)
-            or _may_be_a_short_word(as_utf8, as_declared, code_page)
-            or find_utf8(sample, code_page) is None
+        if sample.decode() != sample.decode(code_page) and (
+            _has("日", code_page) or find_utf8(sample, code_page) is None
         ):
             hint = "Save it as UTF-8 with a byte-order mark. If all files are UTF-8, remove `encoding`."
             raise Blocked(f"The text is valid both as UTF-8 and in its `encoding`, {code_page}.", hint=hint)
@@ -49,26 +39,56 @@ def find_utf8(block: bytes, code_page: str) -> int | None:
     """The offset of the first value that was written in UTF-8, and that the code page would garble."""
     if block.isascii():
         return None
-    signs = "|".join(_SIGNS_AMONG_SEVERAL_BYTES if _has_several_bytes(code_page) else _SIGNS_AMONG_SINGLE_BYTES)
-    pattern = f"(?:^|{_SEPARATOR}){_REST_OF_VALUE}(?:{signs}){_REST_OF_VALUE}(?:{_SEPARATOR}|$)"
-    buffers = [None, integers([0, len(block)]).buffers()[1], pa.py_buffer(block)]
-    start: int = pc.find_substring_regex(pa.Array.from_buffers(pa.large_binary(), 1, buffers), pattern)[0].as_py()
-    return None if start < 0 else start + 1
+    lines = block.translate(_VALUES_AS_LINES)
+    buffers = [None, integers([0, len(lines)]).buffers()[1], pa.py_buffer(lines)]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+    # Arrow cannot list a pattern's matches, so they are set between carriage returns, of which no other is left.
+    valid = pc.replace_substring_regex(whole, _UTF8_LINE, "\r\\0\r")[0].as_py().split(b"\r")[1::2]
+    first = next((value for value in valid if _is_utf8(value, code_page)), None)
+    return None if first is None else (b"\n%b\n" % lines).index(b"\n%b\n" % first)
 
 
-def would_garble_as_western(block: bytes) -> bool:
-    """Whether most bytes beyond ASCII stand in runs, as whole words of another script do, and accents do not."""
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", block)]
-    return 2 * sum(length for length in runs if length > 3) > sum(runs)
+@lru_cache(maxsize=1 << 14)
+def _is_utf8(value: bytes, code_page: str) -> bool:
+    as_utf8, as_declared = normalize("NFC", value.decode(errors="replace")), value.decode(code_page, "replace")
+    is_long = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= _FEW_LETTERS
+    against_utf8 = clashes(as_utf8) + (0 if is_long else max(map(_rarity, as_utf8)))
+    against_declared = clashes(as_declared) + sum(map(_rarity, as_declared))
+    # Chance is likely only for a few pairs of bytes, and only in a script whose letters are all beyond ASCII.
+    may_be_chance = not is_long and max(as_utf8) < "\u0800" and _has("яαאا日ก", code_page)
+    return against_utf8 < against_declared if may_be_chance else against_utf8 <= against_declared
 
 
-def _may_be_a_short_word(as_utf8: str, as_declared: str, code_page: str) -> bool:
-    """In another script than Latin, a short word or two can be valid UTF-8 by chance, as รถ is in cp874."""
-    is_latin = bool("é".encode(code_page, "ignore"))
-    are_letters = all(category(it)[0] in "LM" for it in as_declared if not it.isascii())
-    return are_letters and not is_latin and len({it for it in as_utf8 if not it.isascii()}) < _FEW_LETTERS
+def clashes(text: str) -> int:
+    """Counts what words seldom have: two scripts, a sign among letters, a late change of case, or one lone letter."""
+    count, text = 0, _QUOTE_AT_AN_EDGE.sub(" ", text.replace("\u00a0", ""))
+    for a, b, c in zip(f" {text}", text, f"{text[1:]} ", strict=False):
+        if not (script := _script(b)):
+            continue
+        if _script(c) and not (b + c).isascii():
+            ends_capitals = a.isupper() and b.isupper() and c.islower()
+            count += (script != _script(c) or script == "sign") * (1 if "CJK" in (script, _script(c)) else 2)
+            count += (b.islower() and c.isupper()) or ends_capitals
+        count += not (b.isascii() or _script(a) or _script(c) or script in ("CJK", "CYRILLIC", "sign"))
+    return count
 
 
-def _has_several_bytes(code_page: str) -> bool:
-    """Every Chinese, Japanese and Korean code page has this character, and no other does."""
-    return bool("日".encode(code_page, "ignore"))
+@lru_cache(maxsize=1 << 12)
+def _script(character: str) -> str:
+    """Empty for what may stand beside any letter."""
+    if category(character)[0] not in "LM":
+        return "" if character.isascii() or character in "’。，、（）：！？" else "sign"
+    return "CJK" if character >= "\u3000" else name(character, "sign").partition(" ")[0]
+
+
+@lru_cache(maxsize=1 << 12)
+def _rarity(character: str) -> int:
+    if category(character) in ("Cc", "Cn", "Co") or character == "\ufffd":
+        return 0 if character.isascii() else 3
+    is_common = any(character.encode(page, "replace")[0] in rows for page, rows in _EVERYDAY_ROWS.items())
+    return not (is_common or any(_has(character, page) for page in _EVERYDAY))
+
+
+def _has(characters: str, code_page: str) -> bool:
+    """Whether the code page has any of them."""
+    return bool(characters.encode(code_page, "ignore"))

@@ -8,14 +8,16 @@ from itertools import islice
 from typing import IO
 
 from loadstone.errors import Blocked
-from loadstone.sources.formats.garbled import find_utf8, refuse_if_ambiguous, would_garble_as_western
+from loadstone.sources.formats.garbled import find_utf8, refuse_if_ambiguous
 
 BLOCK = 1 << 20
 _END_OF_FILE = b"\x1a"
 
 
 class NotUnicode(Blocked):
-    """The text is in a code page that nobody has named, and that may be cp1252. `add` catches this to propose it."""
+    """The text is in a code page that nobody has named. `add` catches this, to propose one from the `block`."""
+
+    block = b""
 
 
 def utf8_blocks(stream: IO[bytes], declared: str | None) -> Iterator[bytes]:
@@ -77,11 +79,10 @@ def _line_at(stream: IO[bytes], blocks_before: int, rest: bytes, encoding: str) 
 
 def _undecodable(line: int, block: bytes, encoding: str, declared: str | None) -> Blocked:
     if encoding == "utf-8" and not declared:
-        if would_garble_as_western(block):
-            hint = "Name its code page with `encoding`, such as cp1251, gbk or shift_jis, or save it as UTF-8."
-            return Blocked(f"Line {line:,} is not Unicode text.", hint=hint)
-        hint = "Name its code page, most likely with `encoding: cp1252`, or save it as UTF-8."
-        return NotUnicode(f"Line {line:,} is not Unicode text.", hint=hint)
+        hint = "Save it as UTF-8, or name its code page with `encoding`, such as cp1252 (Western), cp1251 or gbk."
+        error = NotUnicode(f"Line {line:,} is not Unicode text.", hint=hint)
+        error.block = block
+        return error
     if encoding.startswith("utf"):
         hint = "It is cut off, or mixes encodings, which no `encoding` can read. Save it again as UTF-8."
         return Blocked(f"The file is {encoding.upper().removesuffix('-SIG')}, but line {line:,} is not.", hint=hint)
