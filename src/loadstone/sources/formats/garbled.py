@@ -18,10 +18,13 @@ from loadstone.rows.arrays import integers
 _CHARACTER = r"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
 _UTF8_LINE = rf"(?m)^[^\n\x80-\xff]*(?:{_CHARACTER}[^\n\x80-\xff]*)+$"
 _VALUES_AS_LINES = bytes.maketrans(b',;|"\t\r', b"\n" * 6)
+# A character that none of these code pages has is rare.
 _EVERYDAY = [f"cp{number}" for number in (1250, 1251, 1252, 1253, 1254, 1255, 1256, 1257, 874)] + ["iso8859_16"]
 _EVERYDAY_ROWS = {"gb2312": range(0xB0, 0xD8), "euc_jp": [0x8E, *range(0xA4, 0xD0)], "euc_kr": range(0xB0, 0xC9)}
 """The first bytes under which these code pages keep their commonest characters."""
-_QUOTE_AT_AN_EDGE = re.compile(r"(?<![^ -@])[‘“”„«»…]|[‘“”„«»…](?![^ -@])")
+_QUOTE = "[\u2018“”„«»…]"
+_QUOTE_AT_AN_EDGE = re.compile(f"(?<![^ -@]){_QUOTE}|{_QUOTE}(?![^ -@])")
+_BETWEEN_LETTERS = "’。，、（）：！？"  # noqa: RUF001
 _FEW_LETTERS = 4
 
 
@@ -77,7 +80,7 @@ def clashes(text: str) -> int:
 def _script(character: str) -> str:
     """Empty for what may stand beside any letter."""
     if category(character)[0] not in "LM":
-        return "" if character.isascii() or character in "’。，、（）：！？" else "sign"
+        return "" if character.isascii() or character in _BETWEEN_LETTERS else "sign"
     return "CJK" if character >= "\u3000" else name(character, "sign").partition(" ")[0]
 
 
