@@ -18,10 +18,10 @@ PIECES = ["a", "Zoë", "表", " ", ", ", ";", "\t", "|", '"', "'", "\n", "\r\n",
 
 
 def random_table(dice):
-    """The first row shows the order of day and month."""
+    """The first row shows the order of day, month and year."""
     rows = []
     for number in range(dice.randint(1, 60)):
-        moment = datetime(2026, 3, 25) + timedelta(seconds=number and dice.randrange(10**8))
+        moment = datetime(1999, 3, 25) + timedelta(seconds=number and dice.randrange(10**8))
         note = "".join(dice.choices(PIECES, k=dice.randint(0, 5))).strip() or None
         amount = Decimal(dice.randint(-(10**9), 10**9) // 10 ** dice.randint(0, 8)).scaleb(-2)
         rows.append((number, note, amount, moment.date(), moment))
