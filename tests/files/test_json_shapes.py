@@ -1,6 +1,7 @@
 """However JSON lays out a table, a file and an API give its rows, or ask."""
 
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -61,6 +62,22 @@ def test_objects_that_may_be_records_or_columns_are_asked_about(project, load):
     assert load(content, {"tea": {"type": "integer", "from": "south.tea"}}, file="in.json").rows == [(3,)]
 
 
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ('{"q1": {"north": 1, "south": 2}, "q2": {"north": 3, "south": 4}}', ["*", "*.*"]),
+        ('{"a": {"5": 1, "9": "x"}, "b": {"5": 2, "9": "y"}}', ["*", "*.*"]),
+        ('{"q1": {"5": 1, "9": 2}, "q2": {"5": 3, "9": 4}}', ["*.*"]),
+        ('{"a": {"2026-03-01": 1, "2026-03-02": 2}}', ["*.*"]),
+        ('{"17": {"name": "x"}, "18": {"name": "y"}, "19": null}', ["*"]),
+    ],
+)
+def test_one_way_is_proposed_only_where_types_and_keys_agree(load, content, settings):
+    with pytest.raises(Blocked) as blocked:
+        load(content, file="in.json")
+    assert re.findall("records: '(.*?)'", str(blocked.value)) == settings
+
+
 def test_fields_of_keyed_records_are_no_signs_of_more_pages(project, api):
     api.on("/t", json.dumps({"a1": {"count": 50, "next": "/a2"}, "a2": {"count": 60, "next": None}}))
     project.pipeline(f"sources: {{s: {{http: '{api.url}/t', records: '*'}}}}\noutputs: {{t: {{sql: select * from s}}}}")
@@ -86,3 +103,4 @@ def test_arrays_without_a_header_lose_no_row(load, rows):
 def test_an_array_of_another_length_is_a_reject(load):
     loaded = load(json.dumps([["id", "n"], ["c"], *ARRAYS, ["d", 4, 5]]), COLUMNS, file="in.json")
     assert (loaded.rows, [each["line"] for each in loaded.rejects]) == (ROWS, [1, 4])
+    assert load('{"columns": ["id", "n"], "rows": [[1], [2]]}', file="in.json").report.rejected == 2

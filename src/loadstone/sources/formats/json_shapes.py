@@ -44,7 +44,7 @@ def records_at(document: Any, spec: ParsedSource) -> Sequence[Any]:
         raise Blocked(f"The JSON has `{path}` twice, with different values.", hint="Fix it where it is made.")
     if found is None or isinstance(found, list):
         above, _, key = path.rpartition(".")
-        beside = named_rows(dig(document, above)) if key in ROWS else None
+        beside = named_rows(dig(document, above)) if key in ROWS and spec.header_row is None else None
         return list(listed(found or [], spec)) if beside is None else beside
     if not isinstance(found, Mapping):
         raise Blocked(f"`{path or 'The JSON'}` is a single value, not a list of records.", hint="Check `records`.")
@@ -129,8 +129,7 @@ def _names_and_rows(found: Any) -> tuple[list[str], list[Any]] | None:
         return None
     for columns in (each for key, each in lists.items() if NAMES.fullmatch(str(key))):
         names = [each.get("name", each.get("id")) if isinstance(each, dict) else each for each in columns]
-        fit = not rows or any(isinstance(row, list) and len(row) == len(names) for row in rows)
-        if names and fit and all(isinstance(each, str | int) for each in names):
+        if names and all(isinstance(each, str | int) for each in names):
             return list(map(str, names)), rows
     return None
 
@@ -209,23 +208,21 @@ def _are_lists(found: Mapping[str, Any]) -> bool:
 def _keyed(found: dict[str, Any]) -> dict[str, int]:
     """How an object of like objects may be read, and into how many columns: `*` if they are records, `*.*` if columns.
 
-    The values of a column have one type. Where that does not tell, ids have digits and the names of columns do not.
+    The values of a column have one type, and numbers and dates name rows. In doubt, both are given.
     """
-    members = dict(islice(found.items(), _SAMPLED))
-    if len(members) < 2 or not all(isinstance(each, dict) for each in members.values()):
+    members = {key: each for key, each in islice(found.items(), _SAMPLED) if each is not None}
+    if not all(isinstance(each, dict) for each in members.values()) or not (across := _transposed(members)):
         return {}
-    across = _transposed(members)
-    filled = sum(map(len, members.values())) / (len(members) * len(across) or 1)
-    has_ids = [all(re.search(r"\d", str(key)) for key in keys) for keys in (members, across)]
-    if not across or not (filled == 1 or has_ids[0] or (filled > 0.5 and not any(map(tables_in, members.values())))):
+    filled = sum(map(len, members.values())) / (len(members) * len(across))
+    name_rows = [all(_NO_NAME.fullmatch(str(key)) for key in keys) for keys in (members, across)]
+    are_ids = len(members) > 9 or all(re.search(r"\d", str(key)) for key in members)
+    alike = filled == 1 or are_ids or (filled > 0.5 and not any(map(tables_in, members.values())))
+    if not (alike if len(members) > 1 else name_rows[1] and not any(map(tables_in, members.values()))):
         return {}
     one_type = [all(len(_types(each.values())) < 2 for each in columns.values()) for columns in (across, members)]
-    telling = next((signs for signs in (one_type, has_ids) if signs[0] != signs[1]), (True, filled == 1))
-    return {
-        stars: width
-        for stars, width, fits in zip(("*", "*.*"), (len(across), len(found)), telling, strict=True)
-        if fits
-    }
+    widths = {"*": len(across), "*.*": len(found)}
+    told = {"*" if records else "*.*" for records, columns in (one_type, name_rows) if records != columns}
+    return {stars: widths[stars] for stars in widths if stars in (told or (widths if filled == 1 else ["*"]))}
 
 
 def _types(values: Iterable[Any]) -> set[type]:
