@@ -84,6 +84,9 @@ class RejectGroup(Stored):
     reason: str
     count: int
 
+    def __str__(self) -> str:
+        return f"{f'{self.column}: ' if self.column else ''}{self.reason} ({self.count:,})"
+
 
 class PartReport(Stored):
     """One file of a source, or all of a source that has no files."""
@@ -92,6 +95,13 @@ class PartReport(Stored):
     digest: str | None = None
     read: int = 0
     accepted: int = 0
+
+
+class Copy(Stored):
+    """A file that `only_new` has left out, since another holds the same."""
+
+    name: str
+    of: str
 
 
 class SourceReport(Stored):
@@ -106,6 +116,9 @@ class SourceReport(Stored):
     since: Position | None = None
     """Where its cursor started. None if everything was read."""
     parts: list[PartReport] = []
+    copies: list[Copy] = []
+    set_aside: list[str] = []
+    """The files that wait to be fixed. Their rows are in no count, and each has a warning that says what is wrong."""
     reasons: list[RejectGroup] = []
     """The commonest reasons first."""
     worst: list[Reject] = []
@@ -175,6 +188,10 @@ class RunRecord(Stored):
     @property
     def rejected(self) -> int:
         return sum(source.rejected for source in self.sources.values())
+
+    @property
+    def set_aside(self) -> list[str]:
+        return [name for source in self.sources.values() for name in source.set_aside]
 
     @property
     def published(self) -> int:

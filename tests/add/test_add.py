@@ -166,9 +166,27 @@ def test_a_dated_file_starts_a_series(project):
     project.run(name="sales")
     project.write("in/sales_2026-03-03.csv", "id,n\nb,2\n")
     project.run(name="sales")
-    assert project.rows("sales", "id") == [("a",), ("b",)]
+    assert project.rows("sales", "id", "day") == [("a", "2026-03-02"), ("b", "2026-03-03")]
     project.write("in/sales_2026-03-04.csv", "")
     project.call("add", "in/sales_2026-03-02.csv", "--name", "one", says=["Only this file", "2026-03-04"])
+
+
+@pytest.mark.parametrize(
+    ("given", "other", "row", "proposed"),
+    [
+        ("in", "in/s_20260303.csv", "a,1", '"in/s_{day}.csv"'),
+        ("in", "in/s_20260303.csv", "a,2026-03-01", "in/s_????????.csv"),
+        ("in", "in/s_old.csv", "a,1", "in/*"),
+        ("in/s_20260302.csv", "in/s_old.csv", "a,1", "in/s_????????.csv"),
+        ("{sender}/s_*.csv", "in/s_old.csv", "a,1", '"{sender}/s_*.csv"'),
+    ],
+)
+def test_the_day_in_a_name_becomes_a_column_where_rows_have_none(project, given, other, row, proposed):
+    for path in ("in/s_20260302.csv", other):
+        project.write(path, f"id,n\n{row}\n")
+    project.call("add", given, "--name", "t")
+    assert f"file: {proposed}\n" in written(project, "t")
+    project.run(name="t")
 
 
 def test_sheets_json_and_parquet(project):

@@ -50,6 +50,20 @@ def recipients(catcher):
     return sorted(address.partition("@")[0] for mail in catcher.mails for address in mail.to)
 
 
+def test_a_file_that_is_set_aside_is_told_to_those_who_hear_of_failures_until_it_is_fixed(project, catcher):
+    project.pipeline("""
+        sources: {s: {file: data/*.csv, only_new: true, on_bad_file: set_aside, columns: {id: text, amount: decimal}}}
+        outputs: {t: {sql: from s, mode: append}}
+        notify: {failure: [{email: failure@example.com}]}
+    """)
+    project.write("data/north.csv", HEADER + "a,1\n")
+    for amount in ("much", "much", "2"):
+        project.write("data/west.csv", f"{HEADER}b,{amount}\n")
+        run(project)
+    assert recipients(catcher) == ["failure"] * 2
+    assert all("1 file set aside" in mail.subject and "data/west.csv" in mail.text for mail in catcher.mails)
+
+
 def test_a_blocked_run_says_why_and_what_to_do(project, catcher):
     sales(project, day1="a,1\n", day2=f"a,1\nb,{HOSTILE}\nc,two\n")
     project.call("run", "p", "--date", "2026-03-01")

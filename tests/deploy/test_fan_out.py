@@ -170,6 +170,16 @@ def test_new_files_keep_their_own_deliveries(twins):
     assert twins.shared.run()["status"] == "unchanged"
 
 
+@pytest.mark.parametrize(
+    ("text", "outcome"),
+    [("id;day;amount\r\n0;2026-03-01;1\r\n", "copies"), ("id,day,amount\n11,2026-03-01,bad\n", "set_aside")],
+)
+def test_a_copy_or_a_bad_file_in_another_share_is_left_out(twins, text, outcome):
+    twins.define(TYPED, "only_new: true", "on_bad_file: set_aside", output="{sql: from sales, mode: append}")
+    source = twins.run(files(f0="id,day,amount\n0,2026-03-01,1\n", f11=text))["sources"]["sales"]
+    assert (len(source["parts"]), len(source[outcome])) == (11, 1)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_any_mix_of_spellings(twins, seed):
     pick = random.Random(seed).choice
@@ -227,7 +237,7 @@ def test_a_share_of_another_attempt_is_refused(run):
 def test_a_failed_share_gives_its_cause(run):
     fan_out.split(run, "sales", SHARES)
     read(run, 0, 1, 2)
-    with patch.object(fan_out, "stage", side_effect=OSError(28, "No space left")), pytest.raises(Failed):
+    with patch.object(fan_out, "keep", side_effect=OSError(28, "No space left")), pytest.raises(Failed):
         read(run, 1)
     with pytest.raises(Refused, match="No space left"):
         fan_out.gather(run, "sales")
@@ -235,7 +245,7 @@ def test_a_failed_share_gives_its_cause(run):
 
 
 def test_a_file_that_changes_after_the_split_is_not_loaded_under_its_old_digest(run, project):
-    before = fan_out.split(run, "sales", SHARES).digests["in/05.csv"]
+    before = fan_out.split(run, "sales", SHARES).present.digests["in/05.csv"]
     project.write("in/05.csv", "id,day,amount\n5,2026-03-01,1\n50,2026-03-01,1\n")
     read(run, 0, 1, 2)
     manifest, _ = fan_out.gather(run, "sales")

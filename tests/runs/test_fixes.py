@@ -65,7 +65,7 @@ def test_a_copy_in_another_days_folder_does_not_hide_a_correction(project):
         project.run("--date", date)
     deliver(project, "in/2026-03-01/x.csv", "a,2026-03-01,2")
     project.run("--date", "2026-03-01")
-    assert table(project) == "a=2"
+    assert project.rows("t", "n", "right(_delivery, 16)") == [("1", "2026-03-02/x.csv"), ("2", "2026-03-01/x.csv")]
 
 
 def test_a_refresh_in_another_zone_reads_the_same_days(project):
@@ -95,10 +95,11 @@ def test_an_emptied_table_does_not_pass_for_complete(project):
 
 def test_a_file_overwritten_by_a_copy_of_another_blocks(project):
     define(project, f"{NEW_FILES}, on_change: correction", APPEND)
-    day(project, 1, "a=1")
-    project.run(*day(project, 2, "b=2"))
-    deliver(project, "in/2026-03-01.csv", "b,2026-03-02,2")
-    project.run(code=BLOCKED, says=["2026-03-01.csv", "--full-refresh"])
+    deliver(project, "in/one.csv", "a,2026-03-01,1")
+    deliver(project, "in/two.csv", "b,2026-03-02,2")
+    project.run()
+    deliver(project, "in/one.csv", "b,2026-03-02,2")
+    project.run(code=BLOCKED, says=["one.csv", "--full-refresh"])
     project.run("--full-refresh")
     assert project.run()["status"] == "unchanged"
     assert table(project) == "b=2"

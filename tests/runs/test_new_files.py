@@ -122,11 +122,12 @@ def test_a_refresh_tells_which_deliveries_are_gone(project):
 def test_a_refresh_of_dated_folders_reads_them_all(project):
     define(project, "file: 'in/{date}/*.csv', only_new: true", APPEND)
     drop(project, "2026-03-01/x", "a=1")
-    drop(project, "2026-03-02/copy", "a=1")
+    drop(project, "2026-03-02/same", "a=1")
     drop(project, "2026-03-02/y", "b=2")
+    drop(project, "2026-03-02/y (1)", "b=2")
     project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-02")
     project.run("--full-refresh")
-    assert table(project) == "a=1 b=2"
+    assert table(project) == "a=1 a=1 b=2"
 
 
 @pytest.mark.parametrize(("name", "row"), [("two", "b=2"), ("one", "a=2")])

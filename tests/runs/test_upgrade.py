@@ -1,7 +1,9 @@
 """What version 0.1 has loaded carries on, in every mode. It made the samples, by support/release_sample.py."""
 
 import csv
+import gzip
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -161,3 +163,33 @@ def test_a_file_is_guarded_from_the_first_run(old):
     ledger = max((old.root / ".loadstone/store/days/ledger").iterdir())
     ledger.write_text(ledger.read_text().replace('"snap_file": 1', '"snap_file": 900'))
     run(old, "days", 4, code=BLOCKED, says=["out/snap.csv would shrink from 900"])
+
+
+def test_a_file_of_then_is_known_once_it_is_packed_or_saved_again(old):
+    edit(old, "drops", "drops/*.csv", "drops/*")
+    one, two = old.root / "drops/one.csv", old.root / "drops/two.csv"
+    old.write("drops/one.csv.gz", gzip.compress(one.read_bytes()))
+    one.unlink()
+    run(old, "drops", 2)
+    two.write_bytes(two.read_bytes().replace(b"\n", b"\r\n"))
+    run(old, "drops", 2)
+    assert held(old) == HELD
+
+
+@pytest.mark.parametrize("has_times", [True, False], ids=["with their times", "restored"])
+def test_equal_files_of_other_days_that_were_skipped_stay_skipped(old, url, has_times):
+    def drop(day):
+        return old.write(f"drops/one_2026-03-0{day}.csv", (old.root / "drops/one_2026-03-01.csv").read_bytes())
+
+    (old.root / "drops/one.csv").rename(old.root / "drops/one_2026-03-01.csv")
+    with warehouse(old, url) as session:
+        renamed = """replace(body, '"path":"drops/one.csv"', '"path":"drops/one_2026-03-01.csv"')"""
+        session.execute(f"update _loadstone_ledger set body = {renamed}")
+    for path in (drop(1), drop(2)) if has_times else [drop(2)]:
+        os.utime(path, (0, 0))
+    if not has_times:
+        run(old, "drops", 2)
+    drop(3)
+    for _ in range(2):
+        assert [it["name"] for it in run(old, "drops", 2)["sources"]["drops"]["copies"]] == ["drops/one_2026-03-02.csv"]
+        assert table(old, "piled") == "a=1 a=1 b=1 b=1 c=2 d=2"

@@ -150,6 +150,40 @@ class NewFiles(EachDay):
         return [*source, *(file for file in self.days if file not in source)]
 
 
+class Senders:
+    """`only_new` with corrections, names in braces and `on_bad_file: set_aside`.
+
+    A source is a dict of files by their (partner, day). A file is a dict from `id` to `n`, or None if it is broken.
+    """
+
+    def __init__(self):
+        self.loaded, self.first_seen, self.waiting = {}, {}, set()
+
+    def new(self, source):
+        return {file: rows for file, rows in source.items() if rows and rows != self.loaded.get(file)}
+
+    def run(self, source, at):
+        self.waiting = {file for file, rows in source.items() if rows is None}
+        self.first_seen = {it: self.first_seen.get(it, at) for it in (*source, *self.loaded)}
+        self.loaded |= self.new(source)
+
+    def would_lose_rows(self, source, files):
+        """Whether one of these files was loaded, and is broken now."""
+        return any(source[file] is None and file in self.loaded for file in files)
+
+    def rows(self):
+        return sorted((*file, *row) for file, rows in self.loaded.items() for row in rows.items())
+
+
+class SendersByKey(Senders):
+    """Merged by partner and `id`: the file that was first seen later wins, also if it was broken then."""
+
+    def rows(self):
+        files = sorted(self.loaded, key=lambda file: (self.first_seen[file], file))
+        latest = {(file[0], key): (*file, key, n) for file in files for key, n in self.loaded[file].items()}
+        return sorted(latest.values())
+
+
 class Changes(EachDay):
     """A cursor on `n`, merged: the source is one table, in which a later `n` has overwritten an earlier one."""
 

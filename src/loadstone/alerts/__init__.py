@@ -71,7 +71,7 @@ def _recipients(notify: Notify, records: list[RunRecord]) -> list[Recipient]:
     # A load that is tried again after its commit finds nothing new, but the run did publish.
     published = any(record.status is Status.PUBLISHED or record.committed for record in good)
     return [
-        *(notify.failure if len(good) < len(real) else []),
+        *(notify.failure if len(good) < len(real) or any(record.set_aside for record in good) else []),
         *(notify.warning if any(map(has_warnings, good)) else []),
         *(notify.success if published else []),
     ]

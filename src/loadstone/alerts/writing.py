@@ -107,6 +107,8 @@ def _ending(record: RunRecord) -> str:
     if not record.status.good:
         return _ENDINGS[record.status] + (" after publishing" if record.committed else "")
     done = "published" if record.status is Status.PUBLISHED or record.committed else "ran"
+    if record.set_aside:
+        return f"{done} with {counted(len(record.set_aside), 'file')} set aside"
     if record.rejected:
         return f"{done} with {counted(record.rejected, 'rejected row')}"
     return f"{done} with {counted(len(record.warnings), 'warning')}" if record.warnings else done

@@ -53,6 +53,8 @@ def status(
 def _state(history: "History") -> str:
     if history.is_overdue:
         return "overdue"
+    if history.set_aside and (not history.records or history.records[0].status.good):
+        return "set aside"
     return history.records[0].status.value if history.records else "published" if history.covered else "never run"
 
 
@@ -68,7 +70,7 @@ def _cells(history: "History") -> list[Any]:
     missed = sum(count for _, _, count in _missed(history))
     return [
         history.job.name,
-        Text(state, "red" if state in ("overdue", "blocked", "failed") else "green" if good else ""),
+        Text(state, "red" if state in ("overdue", "blocked", "failed", "set aside") else "green" if good else ""),
         f"{finished:%Y-%m-%d %H:%M %Z}" if finished else "none",
         str(good.window) if good else "",
         counted(missed, "window") if missed else "unknown" if history.ledger_problem else "none",
@@ -81,7 +83,7 @@ def _print_advice(history: "History") -> None:
         print(f"{name}: the window {history.due} should be done by now. See that the scheduler is running.")
     if history.records and history.records[0].problems:
         print(f"{name}: {history.records[0].problems[0]}")
-    for problem in filter(None, [history.ledger_problem, history.staleness]):
+    for problem in filter(None, [history.ledger_problem, history.staleness, *history.set_aside]):
         print(f"{name}: {problem}")
     if missed:
         spans = [first.id if count == 1 else f"{first.id} to {last.id}" for first, last, count in missed]
@@ -110,5 +112,6 @@ def _as_json(history: "History") -> dict[str, Any]:
         "last_good_run": brief(history.last_good),
         "gaps": [{"from": first.id, "to": last.id, "windows": count} for first, last, count in _missed(history)],
         "stale": history.stale,
+        "set_aside": [*map(asdict, history.set_aside)],
         "ledger_problem": history.ledger_problem and asdict(history.ledger_problem),
     }

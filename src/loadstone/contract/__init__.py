@@ -16,10 +16,14 @@ from loadstone.errors import Blocked, Problem
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import PartReport, SourceReport
-from loadstone.spec.columns import NUMERIC, TEMPORAL
+from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 from loadstone.spec.source import BaseSource
 
-__all__ = ["apply_contract"]
+__all__ = ["Undecided", "apply_contract"]
+
+
+class Undecided(Blocked):
+    """Values can be read in two ways, and no part shows which is meant."""
 
 
 def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) -> Typed:
@@ -29,10 +33,11 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         sql = Sql(reading.name, reading.run.window, resources)
         totals = Totals(resources.enter_context(Replay(parts, reading.scratch)), nulls)
         columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, totals, nulls)
+        columns = _with_added(columns, spec, reading.name)
         readers = {name: ColumnReader(name, column, mark, nulls, sql) for name, column in columns.items()}
 
         def one_pass() -> tuple[Bundler, RowPass]:
-            bundler = Bundler(reading.name, parts, columns, totals, declared=bool(spec.columns))
+            bundler = Bundler(reading.name, parts, columns, totals, bool(spec.columns), spec.added_columns.keys())
             row_pass = RowPass(readers, untouched, spec.where, parts, sql, reading.scratch)
             row_pass.run(bundler.bundles())
             return bundler, row_pass
@@ -65,6 +70,14 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
     return Typed(report, accepted, rejected, bundler.warnings, found)
 
 
+def _with_added(columns: dict[str, Column], spec: BaseSource, source: str) -> dict[str, Column]:
+    added = {name: column for name, column in spec.added_columns.items() if name not in spec.columns}
+    for name in (name for name in columns if name.lower() in map(str.lower, added)):
+        hint = "Choose another name in braces, or declare the `columns`, and give the data's own a `from`."
+        raise Blocked(f"The data has a column `{name}`, and the source adds one.", hint=hint, where=f"source {source}")
+    return columns | added if columns else {}
+
+
 def _settle(readers: Mapping[str, ColumnReader], bundler: Bundler) -> bool:
     """Decides every spelling, and says whether any row was read by another."""
     ballots = {name: reader.ballot for name, reader in readers.items() if reader.ballot}
@@ -78,7 +91,7 @@ def _settle(readers: Mapping[str, ColumnReader], bundler: Bundler) -> bool:
     doubts = [decide_dates(name, ballot) for name, ballot in ballots.items() if kinds[name] in TEMPORAL]
     doubts += decide_marks(numeric, {name for name in numeric if kinds[name] == "integer"}, bundler.local)
     if problems := [_problem(doubt, bundler) for doubt in doubts if doubt]:
-        raise Blocked(*problems)
+        raise Undecided(*problems)
     other_currencies = [reader.settle_currency() for reader in readers.values()]
     return any(other_currencies) or any(ballot.misread for ballot in ballots.values())
 

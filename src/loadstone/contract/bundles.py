@@ -1,6 +1,6 @@
 """Gathers chunks into bundles worth converting, for `row_pass` and `profile`, and blocks if a column is missing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -17,6 +17,7 @@ from loadstone.ports.reading import Chunk, Part
 from loadstone.rows.arrays import integer, joined, text, whole
 from loadstone.rows.cells import CELLS, Kind, all_of_kind
 from loadstone.spec.columns import Column
+from loadstone.spec.source import LINE_COLUMN
 
 _MOST_ROWS = 122_880
 _MOST_BYTES = 16 << 20
@@ -88,13 +89,15 @@ class Bundler:
     totals: Totals
     declared: bool
     """Whether the user wrote the contract, or it was made from the parts."""
+    added: Set[str] = frozenset()
+    """The columns that say where a row came from."""
     local: list[bool] = field(default_factory=list)
     """For each part, whether its text may come from a place that writes decimal commas."""
     repeated_headers: int = 0
     sometimes_absent: set[str] = field(default_factory=set)
     _left_out: dict[str, None] = field(default_factory=dict)
     titles: list[Problem] = field(default_factory=list)
-    _lookups: dict[tuple[str, ...], dict[str, Lookup]] = field(default_factory=dict)
+    _lookups: dict[tuple[tuple[str, ...], ...], dict[str, Lookup]] = field(default_factory=dict)
 
     def bundles(self) -> Iterator[Bundle]:
         pieces: list[Piece] = []
@@ -131,13 +134,20 @@ class Bundler:
 
     def _pieces(self, index: int) -> Iterator[Piece]:
         where = f"{self.parts[index].name} (source {self.source})"
-        lacking = dict.fromkeys(name for name, column in self.columns.items() if column.default is None)
+        constants = self.parts[index].constants()
+        given = [*constants, *self.added & {LINE_COLUMN}]
+        columns = {name: it for name, it in self.columns.items() if name not in given} if given else self.columns
+        lacking = dict.fromkeys(name for name, column in columns.items() if column.default is None)
         headers: dict[str, None] = {}
         layout = None
         for chunk in self.totals.chunks(index):
             names, layout = chunk.rows.column_names, chunk.layout
-            lookups = self._matched(names, chunk, where)
+            lookups = self._matched(names, columns, chunk, where)
             values, found = _values(chunk.rows, lookups)
+            for name in given:
+                values[name] = (
+                    pa.repeat(text(constants[name]), len(chunk.rows)) if name in constants else lines_of(chunk)
+                )
             lacking = {name: None for name in lacking if name not in found}
             headers |= dict.fromkeys(named(names))
             if lacking and layout and self.declared:
@@ -145,18 +155,18 @@ class Bundler:
             self._note_the_rest(chunk, names, lookups)
             yield from _in_slices(Piece(index, chunk, values))
         if lacking and headers and self.declared:
-            raise Blocked(missing(list(lacking), self.columns, list(headers), where, layout.sheets if layout else ()))
+            raise Blocked(missing(list(lacking), columns, list(headers), where, layout.sheets if layout else ()))
         self.sometimes_absent.update(lacking if headers else ())
         self.local.append(bool(layout and layout.separator != ","))
         if layout and layout.titles and not self.declared:
             message = f"The header is taken to be row {layout.header_line}, and what stands above it is left out."
             self.titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
 
-    def _matched(self, names: list[str], chunk: Chunk, where: str) -> dict[str, Lookup]:
-        if (key := tuple(names)) not in self._lookups:
+    def _matched(self, names: list[str], columns: Mapping[str, Column], chunk: Chunk, where: str) -> dict[str, Lookup]:
+        if (key := (tuple(names), tuple(columns))) not in self._lookups:
             by_order = self.declared and bool(chunk.layout and not chunk.layout.header_line)
             try:
-                self._lookups[key] = match(names, self.columns, by_order=by_order)
+                self._lookups[key] = match(names, columns, by_order=by_order)
             except Blocked as error:
                 raise Blocked(replace(error.problems[0], where=where)) from None
         return self._lookups[key]

@@ -33,6 +33,10 @@ class Delivery(Stored):
     """The SHA-256 of the file."""
     former_digests: list[str] = []
     """What the file held before it was corrected, so that a copy of that is not taken for new."""
+    aliases: list[str] = []
+    """The digest of its cells, and the SHA-256 of other files that were found to have them."""
+    copies_until: str | None = None
+    """Earlier versions skipped equal files of any date. Those up to this one stay skipped. None until it is known."""
     recipe: str | None = None
     """That of the pipeline which built its rows. If it is unknown, the head's `first_recipe` stands for it."""
     rows: int | None = None
@@ -43,6 +47,11 @@ class Delivery(Stored):
     """By the source's name."""
     is_untagged: bool = False
     """Whether another mode loaded its rows, so that `_delivery` does not find them, or they are in adopted files."""
+
+    @property
+    def marks(self) -> set[str]:
+        """All digests that stand for what the file holds."""
+        return {self.digest or "", *self.aliases}
 
     @property
     def stamp(self) -> str:

@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from loadstone.ledger import Delivery, Entry
-from loadstone.ledger.intake import Intake, latest_by_path
+from loadstone.ledger.identity import Known
+from loadstone.ledger.intake import Arrival, Intake
 from loadstone.ledger.origin import NOTHING_NEW, Origin, stale
+from loadstone.spec.path_names import labeller
 
 
 def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
     """Whether a run that overlapped this one has loaded all of its files. If it touched only some, they are stale."""
-    known = {digest for each in entry.deliveries.values() for digest in (each.digest, *each.former_digests)}
-    at_path = latest_by_path(entry)
+    known = known_to(entry, intake)
+    at_path = known.at_path
     loaded, overtaken = [], []
     for arrival in intake.arrivals:
         held = entry.deliveries.get(arrival.id)
         if arrival.replaces is None:
-            is_loaded = arrival.digest in known
+            is_loaded = was_loaded(arrival, known)
             is_overtaken = arrival.path in at_path and at_path[arrival.path].id != arrival.follows
         else:
             is_loaded = held is not None and held.digest == arrival.digest != arrival.replaces
@@ -31,6 +33,14 @@ def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
     return None
 
 
+def known_to(entry: Entry, intake: Intake) -> Known:
+    return Known(entry, labeller(intake.template))
+
+
+def was_loaded(arrival: Arrival, known: Known) -> bool:
+    return bool(known.holder(arrival.marks, arrival.path) or known.former_holder(arrival.marks, arrival.path))
+
+
 def file_deliveries(
     intake: Intake, origin: Origin, former: Mapping[str, Delivery], counts: Mapping[str, int]
 ) -> dict[str, Delivery]:
@@ -38,14 +48,20 @@ def file_deliveries(
     deliveries = {}
     for arrival in intake.arrivals:
         before = former.get(arrival.id)
-        history = {*before.former_digests, before.digest or ""} if before else set()
+        marks, history = arrival.marks, set(before.former_digests if before else ())
+        if before and not before.marks.isdisjoint(arrival.aliases):
+            marks |= before.marks
+        elif before and before.marks.isdisjoint(marks):
+            history |= before.marks
         deliveries[arrival.id] = Delivery(
             id=arrival.id,
             read_at=origin.read_at,
             window=origin.window,
             path=arrival.path,
             digest=arrival.digest,
-            former_digests=sorted(history - {arrival.digest}),
+            former_digests=sorted(history - marks),
+            aliases=sorted(marks - {arrival.digest}),
+            copies_until=before.copies_until if before else "",
             recipe=origin.recipe,
             rows=counts.get(arrival.id),
             stand_ins=dict(origin.stand_ins),
@@ -54,9 +70,22 @@ def file_deliveries(
 
 
 def with_moves(entry: Entry, intake: Intake) -> Entry:
-    moved = {
-        name: entry.deliveries[name].model_copy(update={"path": path})
-        for name, path in intake.moved.items()
-        if name in entry.deliveries
-    }
-    return replace(entry, deliveries=entry.deliveries | moved) if moved else entry
+    """With all else that the run has found out about the files that the entry has."""
+    if not (intake.moved or intake.same or intake.copies_until is not None):
+        return entry
+    same = {mark: group for group in intake.same for mark in group}
+
+    def completed(delivery: Delivery) -> Delivery:
+        marks, former = (
+            {found for mark in own for found in same.get(mark, [mark])}
+            for own in (delivery.marks, delivery.former_digests)
+        )
+        found = {
+            "path": intake.moved.get(delivery.id, delivery.path),
+            "aliases": sorted(marks - {delivery.digest}),
+            "former_digests": sorted(former - marks),
+            "copies_until": intake.copies_until if delivery.copies_until is None else delivery.copies_until,
+        }
+        return delivery.model_copy(update=found)
+
+    return replace(entry, deliveries={name: completed(it) for name, it in entry.deliveries.items()})

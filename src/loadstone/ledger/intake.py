@@ -1,10 +1,14 @@
 """Which of an `only_new` source's files a target still needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from datetime import UTC, datetime
+from functools import lru_cache
 
-from loadstone.errors import Blocked, Failed, Problem, counted
+from pydantic import Field
+
+from loadstone.errors import Failed, Problem, counted
 from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.identity import Known, Present, Register, latest_by_path
 from loadstone.records import Stored
 
 _NAMED_FILES = 5
@@ -14,17 +18,18 @@ class Arrival(Stored):
     """A file to load."""
 
     id: str
-    """When the file was first loaded, a space, and its path."""
+    """When the file was first seen, a space, and its path."""
     path: str
     digest: str
+    aliases: list[str] = []
     replaces: str | None = None
     """The digest of the delivery with the same id, whose rows this file's take the place of."""
     follows: str | None = None
     """The id of the last delivery from the same path, which stays."""
 
     @property
-    def stamp(self) -> str:
-        return self.id.partition(" ")[0]
+    def marks(self) -> set[str]:
+        return {self.digest, *self.aliases}
 
 
 class Intake(Stored):
@@ -33,84 +38,117 @@ class Intake(Stored):
     """The new paths of deliveries whose file was renamed, so that a later change to it is still noticed."""
     adopted: list[Arrival] | None = None
     """If a file output was compared with the files in its place: the new files whose rows are there already."""
+    template: str = ""
+    """The source's `file`, which says what the names in a path are."""
+    same: list[list[str]] = []
+    """Groups of digests that have turned out to stand for the same as one in the ledger, so that none is read again."""
+    copies_until: str | None = None
+    """For the deliveries that have none yet."""
+    copies: dict[str, str] = Field({}, exclude=True)
+    """The files that are left out, each with the path of the one that it holds the same as."""
+    refused: dict[str, Problem] = Field({}, exclude=True)
+    """Known paths whose new content may not be loaded."""
 
 
-def take_new(entry: Entry, digests: Mapping[str, str], on_change: str, now: datetime) -> Intake:
-    """`digests` holds each file that is there now, by its path."""
-    by_path = latest_by_path(entry)
-    known = {digest for each in entry.deliveries.values() for digest in (each.digest, *each.former_digests)}
-    current = {each.digest: each for each in entry.deliveries.values()}
-    intake, changed, present = Intake(), [], set(digests.values())
-    for path, digest in digests.items():
-        before = by_path.get(path)
-        reverted = before is not None and digest in before.former_digests and digest not in current
-        if digest in known and not reverted:
-            holder = current.get(digest)
-            if holder and digests.get(holder.path or "") != digest:
-                intake.moved.setdefault(holder.id, path)
-            elif holder and before and before.digest not in present and on_change != "new_delivery":
-                raise Blocked(_overwritten(path, holder))
+def take_new(entry: Entry, present: Present, on_change: str) -> Intake:
+    known, taken, intake = Known(entry, present.label), Register[str](present.label), Intake()
+    for path in sorted(present.digests, key=len):  # a copy's name is most often the longer one
+        before = known.at_path.get(path)
+        if before and (before.digest == present.digests[path] or present.still_has(before)):
             continue
-        known.add(digest)
-        if before is None or on_change == "new_delivery":
-            intake.arrivals.append(_first_arrival(path, digest, now, before))
+        marks = present.marks(path)
+        is_reverted = before is not None and not marks.isdisjoint(before.former_digests)
+        if holder := known.holder(marks, path):
+            intake.copies[path] = holder.path or ""
+            if not present.still_has(holder):
+                intake.moved.setdefault(holder.id, path)
+            elif before and not present.copy_of(before) and on_change != "new_delivery":
+                intake.refused[path] = _overwritten(path, holder)
+        elif not is_reverted and (twin := _twin(path, present, known, taken)):
+            intake.copies[path] = twin
+        elif before is None or on_change == "new_delivery":
+            intake.arrivals.append(_first_arrival(entry, present, path, before))
+            taken.add(marks, path, path)
         elif on_change == "correction":
-            intake.arrivals.append(Arrival(id=before.id, path=path, digest=digest, replaces=before.digest))
+            intake.arrivals.append(_again(before, present, path))
+            taken.add(marks, path, path)
         else:
-            changed.append(path)
-    if changed:
-        raise Blocked(_changed(changed))
+            intake.refused[path] = _changed(path)
     corrected = {each.id for each in intake.arrivals}
-    return Intake(
-        arrivals=intake.arrivals, moved={it: path for it, path in intake.moved.items() if it not in corrected}
-    )
+    intake.moved = {it: path for it, path in intake.moved.items() if it not in corrected}
+    return intake
 
 
-def take_again(entry: Entry, digests: Mapping[str, str], earlier: Mapping[str, str | None], now: datetime) -> Intake:
+def _twin(path: str, present: Present, known: Known, taken: Register[str]) -> str | None:
+    """A file that this run takes with the same content, or a delivery that no longer has it or was taken for it."""
+    marks = present.marks(path)
+    former = known.former_holder(marks, path)
+    if not former and path not in known.at_path:
+        former = known.skipped_for(marks, path, is_unseen=path in present.unseen)
+    return former.path if former else next(taken.find(marks, path), None)
+
+
+def take_again(entry: Entry, present: Present, earlier: Mapping[str, str | None]) -> Intake:
     """The files of an earlier run, as they are now. `earlier` holds the digest that each had then, by its path."""
-    held = {digest: it for it in entry.deliveries.values() for digest in (*it.former_digests, it.digest)}
-    current = {it.digest for it in entry.deliveries.values()}
-    by_path = latest_by_path(entry)
+    known, taken = Known(entry, present.label), Register[str](present.label)
     arrivals, missing = [], []
     for old_path, old_digest in earlier.items():
-        before = held.get(old_digest) or by_path.get(old_path)
+        then = {old_digest or ""}
+        before = known.holder(then, old_path) or known.former_holder(then, old_path) or known.at_path.get(old_path)
         path = before.path if before and before.path else old_path
-        if path not in digests:
+        marks = present.marks(path)
+        is_elsewhere = known.holder(marks, path) and not (before and present.still_has(before))
+        if not marks:
             missing.append(path)
-        elif digests[path] in current and not (before and before.digest == digests[path]):
-            continue  # what the file holds now is in the table as another delivery
-        elif before:
-            arrivals.append(Arrival(id=before.id, path=path, digest=digests[path], replaces=before.digest))
-        else:
-            arrivals.append(_first_arrival(path, digests[path], now))
+        elif not is_elsewhere and not any(taken.find(marks, path)):
+            arrivals.append(_again(before, present, path) if before else _first_arrival(entry, present, path))
+            taken.add(marks, path, path)
     if missing:
         raise Failed(f"{_some(missing)} of that run cannot be found.", hint="Put the files back, then redo the run.")
-    return Intake(arrivals=list({each.digest: each for each in reversed(arrivals)}.values())[::-1])
+    return Intake(arrivals=arrivals)
 
 
-def take_all(entry: Entry, digests: Mapping[str, str], now: datetime) -> Intake:
+def take_all(entry: Entry, present: Present) -> Intake:
     """Every file, once. Known ones keep their ids, so that `merge` ranks them as it did before."""
-    current = {each.digest: each for each in entry.deliveries.values()}
-    outdated = {digest for each in entry.deliveries.values() for digest in each.former_digests} - current.keys()
-    by_path = latest_by_path(entry)
-    arrivals: dict[str, Arrival] = {}
-    for path, digest in digests.items():
-        if digest in current:
-            arrivals.setdefault(digest, Arrival(id=current[digest].id, path=path, digest=digest))
-        elif digest not in outdated or (path in by_path and digest in by_path[path].former_digests):
-            arrivals.setdefault(digest, _first_arrival(path, digest, now))
-    return Intake(arrivals=list(arrivals.values()))
+    known, taken, intake = Known(entry, present.label), Register[str](present.label), Intake()
+    ids: set[str] = set()
+    unchanged = {path for path, delivery in known.at_path.items() if present.still_has(delivery)}
+    for path in sorted(present.digests, key=lambda path: (path not in unchanged, len(path))):
+        marks, before = present.marks(path), known.at_path.get(path)
+        holder, is_reverted = known.holder(marks, path), before and not marks.isdisjoint(before.former_digests)
+        former = None if holder or is_reverted else known.former_holder(marks, path)
+        if twin := (former.path if former else next(taken.find(marks, path), None)):
+            intake.copies[path] = twin
+            continue
+        arrival = _first_arrival(entry, present, path)
+        arrival.id = holder.id if holder and holder.id not in ids else arrival.id
+        intake.arrivals.append(arrival)
+        taken.add(marks, path, path)
+        ids.add(arrival.id)
+    return intake
 
 
-def take_unchanged(deliveries: Iterable[Delivery], digests: Mapping[str, str]) -> list[Arrival]:
+def take_unchanged(deliveries: Iterable[Delivery], present: Present) -> list[Arrival]:
     """To load them again: those deliveries whose content is still there, under any path."""
-    paths = {digest: path for path, digest in digests.items()}
-    arrivals = []
-    for each in deliveries:
-        if each.path and each.digest and each.digest in paths:
-            path = each.path if digests.get(each.path) == each.digest else paths[each.digest]
-            arrivals.append(Arrival(id=each.id, path=path, digest=each.digest, replaces=each.digest))
-    return arrivals
+    return [_again(each, present, path) for each in deliveries if each.path and (path := present.copy_of(each))]
+
+
+def same_as_known(entry: Entry, present: Present) -> list[list[str]]:
+    if not present.cells:
+        return []
+    held = {mark for it in entry.deliveries.values() for mark in (*it.marks, *it.former_digests)}
+    return [sorted(group) for group in present.groups.values() if not held.isdisjoint(group)]
+
+
+def emptied(entry: Entry, intake: Intake, empty: Set[str]) -> dict[str, Problem]:
+    """A file that has lost all its rows was more likely cut short than corrected."""
+    at_path, found = latest_by_path(entry), {}
+    for arrival in (it for it in intake.arrivals if it.path in empty and not it.follows):
+        former = entry.deliveries.get(arrival.id) or at_path.get(arrival.path)
+        if former and former.rows != 0 and former.marks.isdisjoint(arrival.marks):
+            message = f"{arrival.path} now has no rows to load, so all that it had brought would be deleted."
+            found[arrival.path] = Problem(message, "See why it is empty. If it may be, set `allow_empty: true`.")
+    return found
 
 
 def sharing_a_tag(entry: Entry, intake: Intake) -> list[Delivery]:
@@ -124,18 +162,32 @@ def sharing_a_tag(entry: Entry, intake: Intake) -> list[Delivery]:
     return [each for each in old if each.stamp in stamps and each.id not in replaced]
 
 
-def latest_by_path(entry: Entry) -> dict[str, Delivery]:
-    return {each.path: each for _, each in sorted(entry.deliveries.items()) if each.path}
+def _first_arrival(entry: Entry, present: Present, path: str, before: Delivery | None = None) -> Arrival:
+    """A file that was set aside keeps its place in the order of files, so that its rows do not beat later ones."""
+    since = f"{_stamp(present.waiting_since[path])} {path}" if path in present.waiting_since else None
+    is_usable = since and since not in entry.deliveries and (before is None or before.id < since)
+    return Arrival(
+        id=since if since and is_usable else f"{_stamp(present.now)} {path}",
+        path=path,
+        digest=present.digests[path],
+        aliases=present.aliases(path),
+        follows=before.id if before else None,
+    )
 
 
-def _first_arrival(path: str, digest: str, now: datetime, before: Delivery | None = None) -> Arrival:
-    stamp = f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
-    return Arrival(id=f"{stamp} {path}", path=path, digest=digest, follows=before.id if before else None)
+@lru_cache(maxsize=8)
+def _stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%f}Z"
 
 
-def _changed(paths: list[str]) -> Problem:
+def _again(before: Delivery, present: Present, path: str) -> Arrival:
+    digest, aliases = present.digests[path], present.aliases(path)
+    return Arrival(id=before.id, path=path, digest=digest, aliases=aliases, replaces=before.digest)
+
+
+def _changed(path: str) -> Problem:
     return Problem(
-        f"{_some(paths)} changed after being loaded.",
+        f"{path} changed after being loaded.",
         "Set `on_change: correction` to replace the file's rows, or `on_change: new_delivery` to add to them.",
     )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Edition, Entry, FileHead
-from loadstone.ledger.arrivals import file_deliveries, needless_files, with_moves
+from loadstone.ledger.arrivals import file_deliveries, known_to, needless_files, was_loaded, with_moves
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import ALREADY_COMMITTED, NEWER_WINDOW, NOTHING_NEW, stale
 from loadstone.modes import guard
@@ -80,8 +80,8 @@ def _with_adopted(entry: Entry, load: Load) -> Entry:
     """New files whose rows an adoption has found in the place count as delivered."""
     if load.intake.adopted is None:
         return entry
-    known = {each.digest for each in entry.deliveries.values()}
-    found = Intake(arrivals=[each for each in load.intake.adopted if each.digest not in known])
+    known = known_to(entry, load.intake)
+    found = Intake(arrivals=[each for each in load.intake.adopted if not was_loaded(each, known)])
     deliveries = file_deliveries(found, load.origin, {}, {})
     untagged = {name: it.model_copy(update={"is_untagged": True}) for name, it in deliveries.items()}
     head = entry.file_head or FileHead()

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from loadstone.errors import Blocked
 from loadstone.ledger import Head
-from loadstone.ledger.intake import latest_by_path
+from loadstone.ledger.identity import latest_by_path
 from loadstone.modes.base import Held, Load
 from loadstone.modes.entries import overlapping
 from loadstone.ports.publishing import Erase, ShrinkLimit

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from loadstone.errors import Problem
 from loadstone.ledger.bookmark import Bookmark
@@ -58,6 +59,22 @@ class Chunk:
     """How many rows only repeated the header. They count as filtered."""
 
 
+class Content(Protocol):
+    """What `only_new` knows a file by, besides its bytes. Each raises Blocked if the file cannot be read."""
+
+    def cells(self) -> str:
+        """A digest that is the same however the file was saved. It costs nothing once all `chunks` were read."""
+
+    def all_sheets(self) -> str | None:
+        """Likewise for the whole of a workbook, where `cells` has only the sheet that is read."""
+
+    def unpacked_digest(self) -> str:
+        """The SHA-256 of what the file packs, or else its own."""
+
+    def written_at(self) -> datetime:
+        """When it was last written, or else downloaded."""
+
+
 @dataclass(frozen=True)
 class Part:
     """One file of a source, or all of a source that has no files."""
@@ -69,6 +86,9 @@ class Part:
     """Gives the SHA-256 of a file. If the file changes between this and the end of `chunks`, `chunks` fails."""
     rereadable: bool = False
     """Whether `chunks` may be called again, and is quicker than keeping a copy."""
+    constants: Callable[[], Mapping[str, str]] = dict
+    """Gives the text that all its rows have in some of the source's `added_columns`."""
+    content: Content | None = None
 
 
 @dataclass(frozen=True)

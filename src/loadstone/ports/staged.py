@@ -29,3 +29,7 @@ class Typed:
     warnings: list[Problem]
     evidence: dict[str, Evidence]
     """Keyed by the question, such as "the spelling of `day`"."""
+
+    def discard(self) -> None:
+        for path in filter(None, (self.accepted, self.rejects)):
+            path.unlink()

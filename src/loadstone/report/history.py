@@ -13,6 +13,7 @@ from loadstone.spec.project import Job
 from loadstone.windows import Window, joined, without
 from loadstone.workspace.retention import Coverage, covered_by_removed_runs
 from loadstone.workspace.run import plainly
+from loadstone.workspace.set_aside import Notes
 from loadstone.workspace.store import Store
 from loadstone.workspace.workspace import Workspace
 
@@ -36,6 +37,8 @@ class History:
     """How many deliveries an earlier version of the pipeline built."""
     ledger_problem: Problem | None = None
     """Why the ledger could not be asked, so that all else is only what the runs say."""
+    set_aside: list[Problem] = field(default_factory=list)
+    """What is wrong with each file that waits to be fixed."""
 
     @classmethod
     def read(cls, job: Job, store: Store, now: datetime | None = None) -> "History":
@@ -44,7 +47,8 @@ class History:
         done = [record.window for record in records if record.covers_its_window]
         removed = covered_by_removed_runs(store)
         covered = joined(map(job.calendar.in_own_zone, [*done, *removed.stretches]))
-        return cls(job, records, covered, now or datetime.now(UTC), removed)
+        set_aside = [note.problem for note in Notes(store).open(job) if note.problem]
+        return cls(job, records, covered, now or datetime.now(UTC), removed, set_aside=set_aside)
 
     @classmethod
     def of(

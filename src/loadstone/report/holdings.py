@@ -58,7 +58,7 @@ def stale_deliveries(
 ) -> dict[str, Delivery]:
     """By the window or the file, so that one which several outputs have counts once."""
     return {
-        each.digest or each.id: each
+        f"{each.digest} {each.path}" if each.digest else each.id: each
         for name, target in outlet.targets.items()
         for each in target.stale(states[target.name], recipes[name])
     }

@@ -40,8 +40,9 @@ class State:
     def of(cls, history: History, standing: list[RunRecord], gaps: list[Window]) -> "State":
         unknown = history.ledger_problem and Finding("unknown", "bad", history.ledger_problem)
         stale = history.staleness and Finding("stale", "warn", history.staleness)
-        found = (_failure(history), _lateness(history), unknown, _holes(history, gaps), _warning(standing), stale)
-        findings = [it for it in found if it]
+        aside = [Finding("set aside", "bad", problem) for problem in history.set_aside]
+        bad = (_failure(history), _lateness(history), unknown, *aside)
+        findings = [it for it in (*bad, _holes(history, gaps), _warning(standing), stale) if it]
         if findings:
             return cls(findings[0].word, findings[0].tone, findings)
         if history.records and history.records[0].status is Status.RUNNING:
@@ -96,4 +97,5 @@ def _warning(standing: list[RunRecord]) -> Finding | None:
     if record.rejected:
         hint = f"See them all with `loadstone rejects {record.pipeline} --run {record.id}`."
         return Finding("rejects", "warn", Problem(f"{counted(record.rejected, 'row')} rejected.", hint), record)
-    return Finding("warning", "warn", record.warnings[0], record)
+    others = [it for it in record.warnings if not any(it.message.startswith(name) for name in record.set_aside)]
+    return Finding("warning", "warn", others[0], record) if others else None

@@ -27,6 +27,7 @@ _NUMBER = re.compile(r"-?[\d,]+(\.\d+)?")
 _NARROWEST_COLUMN = 14
 _ROWS_IN_A_LINE = 3
 _LONGEST_VALUE = 80
+_NAMED_COPIES = 10
 
 
 def plain(value: Any, style: str = "") -> Text:
@@ -88,6 +89,8 @@ def print_record(console: Console, record: RunRecord) -> None:
     """What was read, rejected and published, the first rows of each output, and how the run ended."""
     for name, source in record.sources.items():
         _line(console, f"{name}: {describe_source(source)}")
+        for copy in source.copies[:_NAMED_COPIES]:
+            _line(console, f"  {copy.name} holds the same as {copy.of}")
         for group in source.reasons[:3] if record.status.good else ():
             _line(console, f"  {group.count:,} rejected: {f'{group.column}: ' if group.column else ''}{group.reason}")
     for name, output in record.outputs.items():
@@ -119,11 +122,13 @@ def run_cells(record: RunRecord) -> list[Any]:
 
 
 def describe_source(source: SourceReport) -> str:
+    left_out = f". {counted(len(source.copies), 'copy', 'copies')} left out" if source.copies else ""
+    left_out += f". {counted(len(source.set_aside), 'file')} set aside" if source.set_aside else ""
     if source.skipped:
-        return f"skipped, as {source.skipped}"
+        return f"skipped, as {source.skipped}{left_out}"
     counts = f"{source.accepted:,} accepted, {source.rejected:,} rejected, {source.filtered:,} filtered"
     files = f" from {len(source.parts):,} files" if len(source.parts) > 1 else ""
-    return f"{counted(source.read, 'row')} read{files}: {counts}"
+    return f"{counted(source.read, 'row')} read{files}: {counts}{left_out}"
 
 
 def describe_output(output: OutputReport, *, dry_run: bool = False) -> str:

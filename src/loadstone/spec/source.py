@@ -12,6 +12,7 @@ from loadstone.spec.read_options import ReadOptions
 from loadstone.spec.values import Allowance, Model
 
 OnChange = Literal["block", "correction", "new_delivery"]
+FILE_COLUMN, LINE_COLUMN = "_file", "_line"
 
 
 class BaseSource(Model):
@@ -72,8 +73,23 @@ class BaseSource(Model):
 
     @property
     def path(self) -> str | None:
-        """The template of its files' path, if each of its parts is a file."""
+        """The template of a glob for its files, if each of its parts is a file."""
         return None
+
+    @property
+    def own_path(self) -> str | None:
+        """The same with its names in braces, as the pipeline has it, also where `--source` reads another file."""
+        return self.path
+
+    @property
+    def sets_aside(self) -> bool:
+        """For the feed `NEW_FILES`: whether a bad file waits while the others load."""
+        return False
+
+    @property
+    def added_columns(self) -> dict[str, Column]:
+        """The columns that say where a row came from. Their values are each part's `constants`, or the row's line."""
+        return {}
 
     @property
     def longest_wait(self) -> timedelta | None:

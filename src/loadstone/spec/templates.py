@@ -1,4 +1,7 @@
-"""Placeholders in paths, URLs, table names and recipients: `{date}`, `{start}`, `{end}` and `${NAME}`."""
+"""Placeholders in paths, URLs, table names and recipients: `{date}`, `{start}`, `{end}` and `${NAME}`.
+
+In the path of a source, any other name in braces is a column.
+"""
 
 import re
 from collections.abc import Callable
@@ -9,18 +12,40 @@ from loadstone.errors import suggest
 from loadstone.windows import Window
 
 WINDOW_NAMES = ("date", "start", "end")
-_PLACEHOLDER = re.compile(settings.SETTING + r"|\{(?P<name>[A-Za-z_]\w*)(?::(?P<format>[^}]*))?\}")
+NAME = r"\{(?P<name>[A-Za-z_]\w*)(?::(?P<format>[^}]*))?\}"
+_PLACEHOLDER = re.compile(f"{settings.SETTING}|{NAME}")
 
 
 def window_names(template: str) -> set[str]:
     """Which of `date`, `start` and `end` a template holds."""
-    return {found["name"] for found in _PLACEHOLDER.finditer(template) if found["name"]}
+    return {found["name"] for found in _PLACEHOLDER.finditer(template) if found["name"] in WINDOW_NAMES}
+
+
+def column_names(template: str) -> list[str]:
+    """The other names in braces, in their order."""
+    names = (found["name"] for found in _PLACEHOLDER.finditer(template))
+    return [name for name in dict.fromkeys(names) if name and name not in WINDOW_NAMES]
+
+
+def as_glob(template: str) -> str:
+    """The template with a `*` for each column's name."""
+    marked = _PLACEHOLDER.sub(lambda found: found[0] if found["name"] in (None, *WINDOW_NAMES) else "\0", template)
+    return re.sub(r"\**\0[\0*]*", "*", marked)
+
+
+def check_path(template: str) -> str:
+    for found in _PLACEHOLDER.finditer(template):
+        if found["format"] is not None and found["name"] not in WINDOW_NAMES:
+            message = f"{found[0]} cannot have a format. Write {{{found['name']}}}, and give that column the `format`."
+            raise ValueError(message)
+    check(template if "{{" in template else as_glob(template))
+    return template
 
 
 def check(template: str) -> str:
     if "{{" in template:
         raise ValueError("there is no templating language. Use {date}, {start}, {end} or ${NAME}.")
-    for name in sorted(window_names(template).difference(WINDOW_NAMES)):
+    for name in column_names(template):
         raise ValueError(f"{{{name}}} is no placeholder. {suggest(name, WINDOW_NAMES)}")
     return template
 

@@ -116,6 +116,7 @@ Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"typ
 Allowance = Annotated[int | str, BeforeValidator(_allowance)]
 Percentage = Annotated[str, BeforeValidator(_percentage)]
 Template = Annotated[str, AfterValidator(templates.check)]
+SourcePath = Annotated[str, AfterValidator(templates.check_path)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
 Name = Annotated[str, AfterValidator(_name)]
 Function = Annotated[str, AfterValidator(_function)]

@@ -1,32 +1,33 @@
 """Reads one source, and types its rows under the contract."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from loadstone import settings
 from loadstone.contract import apply_contract
 from loadstone.errors import Blocked
-from loadstone.ledger import Entry, intake
-from loadstone.ledger.intake import Intake
+from loadstone.ledger.identity import Present
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
-from loadstone.modes.entries import lacks_windows
 from loadstone.ports.reading import Part, Reading, Source, open_source
 from loadstone.ports.staged import Typed
-from loadstone.records import SourceReport
+from loadstone.records import Copy, SourceReport
 from loadstone.rows import engine
 from loadstone.rows.relation import Relation, visible
 from loadstone.rows.staged import LINE, PART
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec.reach import Feed
 from loadstone.spec.source import BaseSource
+from loadstone.steps import bad_files
 from loadstone.steps.empty_source import no_rows
+from loadstone.steps.new_files import Choice, NewFiles
 from loadstone.steps.positions import starting_point
+from loadstone.steps.set_aside import take_note
 from loadstone.steps.stand_ins import refusing_rejects, stand_in_of
-from loadstone.workspace.manifests import Begun, Extracted, Request, extract_step
+from loadstone.workspace.manifests import Extracted, Request, extract_step
 from loadstone.workspace.run import Attempt, M, Run
+from loadstone.workspace.set_aside import Notes
 
 E = TypeVar("E", bound=Extracted)
 
@@ -47,15 +48,48 @@ def extract(run: Run, name: str) -> Extracted:
 
 
 def read_whole(attempt: Attempt[Extracted], name: str) -> None:
-    opened = open_for(attempt, name)
-    parts, digests, attempt.manifest.intakes = choose_parts(attempt, opened)
-    if name in (request := attempt.begun()[1]).files:
-        attempt.manifest.stand_in = stand_in_of(request, name, parts)
+    opened, (_, request) = open_for(attempt, name), attempt.begun()
+    parts = opened.source.parts()
+    if name in request.files:
         parts = refusing_rejects(attempt.run.job, name, parts)
-    report = stage(attempt, opened, parts).report
+    if opened.spec.reach.delivers_files:
+        files = new_files(attempt, opened, parts)
+        choice, typed = _stage_new(files, opened)
+        parts = [files.parts[path] for path in choice.wanted]
+        report = keep(attempt, typed).report
+        account_for(attempt, files, choice, report)
+    else:
+        report = stage(attempt, opened, parts).report
+    if name in request.files:
+        attempt.manifest.stand_in = stand_in_of(request, name, parts)
     report.since = opened.source.started_at()
-    conclude(attempt, name, report, digests)
+    conclude(attempt, name, report)
     attempt.manifest.position = opened.source.bookmark()
+
+
+def _stage_new(files: NewFiles, opened: Opened) -> tuple[Choice, Typed]:
+    """Stages again, without them, only if some files turn out to be copies or are set aside."""
+    spec, choice = opened.spec, files.choose()
+    while True:
+        wanted = choice.wanted
+        parts = [files.parts[path] for path in wanted]
+        try:
+            typed = apply_contract(spec, parts, opened.reading)
+        except Blocked as error:
+            if files.recognise(wanted) and (choice := files.choose()).wanted != wanted:
+                continue
+            if not spec.sets_aside or not (bad := bad_files.unreadable(spec, parts, opened.reading, error)):
+                raise
+        else:
+            if files.recognise(wanted) and (choice := files.choose()).wanted != wanted:
+                typed.discard()
+                continue
+            bad = files.emptied(choice, typed.report) | (bad_files.faulty(spec, typed) if spec.sets_aside else {})
+            if not bad:
+                return choice, typed
+            typed.discard()
+        files.set_aside(bad)
+        choice = files.choose()
 
 
 def open_for(attempt: Attempt[M], name: str) -> Opened:
@@ -67,27 +101,41 @@ def open_for(attempt: Attempt[M], name: str) -> Opened:
     return Opened(spec, reading, open_source(spec, reading), earlier)
 
 
-def choose_parts(attempt: Attempt[M], opened: Opened) -> tuple[list[Part], dict[str, str], dict[str, Intake]]:
-    """The parts to read. With `only_new`, also the digest of each file, and the files that each output needs."""
-    parts = opened.source.parts()
-    if not opened.spec.reach.delivers_files:
-        return parts, {}, {}
+def new_files(attempt: Attempt[M], opened: Opened, parts: list[Part] | Present) -> NewFiles:
+    """For an `only_new` source: from its parts, or from what an earlier step has found out about them."""
+    (begun, request), run, name, spec = attempt.begun(), attempt.run, opened.reading.name, opened.spec
+    if isinstance(parts, Present):
+        return NewFiles(run, begun, request, name, spec, opened.earlier, parts, opened.source.parts)
     digests = {part.name: part.digest() for part in parts if part.digest}
-    intakes = _intakes(attempt, opened.reading.name, opened.spec, digests, opened.earlier)
-    wanted = {arrival.path for each in intakes.values() for arrival in each.arrivals}
-    return [part for part in parts if part.name in wanted or not intakes], digests, intakes
+    since = {path: note.since for path, note in Notes(run.store).of(name).items()} if spec.sets_aside else {}
+    days = [name for name, column in spec.added_columns.items() if column.type == "date"]
+    present = Present(digests, spec.own_path or "", days, datetime.now(UTC), waiting_since=since)
+    files = NewFiles(run, begun, request, name, spec, opened.earlier, present, lambda: parts)
+    files.recognise_old_deliveries()
+    return files
 
 
-def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport, digests: Mapping[str, str]) -> None:
+def account_for(attempt: Attempt[Extracted], files: NewFiles, choice: Choice, report: SourceReport) -> None:
+    """Says of each file of an `only_new` source that the ledger does not have what has become of it."""
+    attempt.manifest.intakes = choice.intakes
+    for part in report.parts:
+        part.digest = files.present.digests[part.name]
+    report.copies = [Copy(name=mask(path), of=mask(of)) for path, of in sorted(choice.copies.items())]
+    notes = take_note(files, choice) if files.spec.sets_aside else []
+    report.set_aside = [mask(note.path) for note in notes]
+    attempt.manifest.warnings[:0] = [note.problem for note in notes if note.problem]
+
+
+def conclude(attempt: Attempt[Extracted], name: str, report: SourceReport) -> None:
     """What follows once all parts are staged, in one step or in shares."""
     begun, request = attempt.begun()
     spec = source_spec(attempt.run, name, request)
-    has_rows = {it: entry.head.has_rows for it, entry in _entries(attempt.run, name, begun).items() if entry.head}
+    entries = begun.entries_of(name, attempt.run.job)
+    has_rows = {it: entry.head.has_rows for it, entry in entries.items() if entry.head}
     for part in report.parts:
-        part.digest = digests.get(part.name)
         part.name = part.name if spec.reach.delivers_files else mask(part.name)
     # A source that has been emptied must take its position back, or the rows that refill it would be passed over.
-    heads = (entry.head for entry in _entries(attempt.run, name, begun).values())
+    heads = (entry.head for entry in entries.values())
     has_fallen = not report.since and any(it and it.position and it.position.value for it in heads)
     is_emptying = has_fallen or (request.full_refresh and any(has_rows.values()))
     if not report.parts or (spec.feed is Feed.CURSOR and not report.read and not is_emptying):
@@ -109,7 +157,10 @@ def source_spec(run: Run, name: str, request: Request) -> BaseSource:
 
 
 def stage(attempt: Attempt[E], opened: Opened, parts: Sequence[Part]) -> Typed:
-    typed = apply_contract(opened.spec, parts, opened.reading)
+    return keep(attempt, apply_contract(opened.spec, parts, opened.reading))
+
+
+def keep(attempt: Attempt[E], typed: Typed) -> Typed:
     manifest = attempt.manifest
     manifest.warnings += typed.warnings
     if typed.accepted:
@@ -120,41 +171,3 @@ def stage(attempt: Attempt[E], opened: Opened, parts: Sequence[Part]) -> Typed:
     if typed.rejects:
         manifest.reject_files = [attempt.keep(typed.rejects)]
     return typed
-
-
-def _entries(run: Run, source: str, begun: Begun) -> dict[str, Entry]:
-    """The ledger's entry for each published output that reads a source."""
-    return {name: entry for name, entry in begun.ledger.items() if source in run.job.flows[name].sources}
-
-
-def _intakes(
-    attempt: Attempt[M], source: str, spec: BaseSource, digests: dict[str, str], earlier: SourceReport | None
-) -> dict[str, Intake]:
-    (begun, request), run, now = attempt.begun(), attempt.run, datetime.now(UTC)
-
-    def sought(entry: Entry, delivery: str) -> bool:
-        in_window = entry.deliveries[delivery].window.overlaps(request.window)
-        return source not in request.files and (in_window or not spec.reach.by_window)
-
-    def take(output: str, entry: Entry) -> Intake:
-        if earlier is not None:
-            paths = {it.name if it.name in digests else settings.unmasked(it.name): it.digest for it in earlier.parts}
-            return intake.take_again(entry, digests, paths, now)
-        if request.stale:
-            stale = (it for it in entry.stale(begun.recipes[output]) if it.window.overlaps(request.window))
-            return Intake(arrivals=intake.take_unchanged(stale, digests))
-        if not request.full_refresh or run.job.flows[output].output.file:
-            new = intake.take_new(entry, digests, spec.changed_file_is, now)
-            # A file that this run did not look for has not moved just because a copy of it is here.
-            return Intake(arrivals=new.arrivals, moved={it: to for it, to in new.moved.items() if sought(entry, it)})
-        # Where the path names the window, each window is refreshed with its own files.
-        others = [it for it in entry.deliveries.values() if not it.window.overlaps(request.window)]
-        taken = {each.digest for each in others} if spec.reach.by_window and not lacks_windows(entry) else set()
-        return intake.take_all(entry, {path: digest for path, digest in digests.items() if digest not in taken}, now)
-
-    def completed(output: str, entry: Entry) -> Intake:
-        own = take(output, entry)
-        along = intake.take_unchanged(run.job.flows[output].mode.read_along(entry, own), digests)
-        return Intake(arrivals=[*own.arrivals, *along], moved=own.moved) if along else own
-
-    return {output: completed(output, entry) for output, entry in _entries(run, source, begun).items()}

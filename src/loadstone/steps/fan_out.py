@@ -13,11 +13,14 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from loadstone.contract import apply_contract
 from loadstone.contract.rejects import Tally
 from loadstone.errors import Blocked, Invalid, Problem, Refused
+from loadstone.masking import mask
 from loadstone.ports.reading import Part
 from loadstone.records import SourceReport
-from loadstone.steps.extract import choose_parts, conclude, open_for, read_whole, stage
+from loadstone.steps import bad_files
+from loadstone.steps.extract import account_for, conclude, keep, new_files, open_for, read_whole
 from loadstone.workspace.manifests import Extracted, Shared, Split, extract_step, split_step
 from loadstone.workspace.run import Attempt, Run
 
@@ -30,12 +33,15 @@ _ELSEWHERE = Part("", lambda: iter(()))
 def split(run: Run, name: str, max_shares: int) -> Split:
     """Decides which files are read, and deals them out in their order. There is always at least one share."""
     with run.step(split_step(name), Split()) as attempt:
-        parts, digests, attempt.manifest.intakes = choose_parts(attempt, open_for(attempt, name))
+        opened = open_for(attempt, name)
+        parts = opened.source.parts()
         names = [part.name for part in parts]
+        if opened.spec.reach.delivers_files:
+            files = new_files(attempt, opened, parts)
+            names, attempt.manifest.present, attempt.manifest.aside = files.choose().wanted, files.present, files.aside
         count = max(1, min(max_shares, len(names) // _LEAST_FILES))
         bounds = [len(names) * index // count for index in range(count + 1)]
         attempt.manifest.shares = [names[start:end] for start, end in pairwise(bounds)]
-        attempt.manifest.digests = {each: digests[each] for each in names if each in digests}
     return attempt.manifest
 
 
@@ -51,7 +57,13 @@ def read_share(run: Run, name: str, index: int) -> Shared:
             if len(parts) < len(plan.shares[index]):
                 attempt.manifest.unsettled = "a file has changed or gone since they were split"
             else:
-                typed = stage(attempt, opened, [*[_ELSEWHERE] * before, *parts])
+                typed = apply_contract(opened.spec, [*[_ELSEWHERE] * before, *parts], opened.reading)
+                if opened.spec.sets_aside and (bad := bad_files.faulty(opened.spec, typed)):
+                    raise Blocked(f"{mask(min(bad))} is to be set aside")
+                keep(attempt, typed)
+                if plan.present:
+                    digests = plan.present.digests
+                    attempt.manifest.cells = {digests[it.name]: it.content.cells() for it in parts if it.content}
                 typed.report.parts = typed.report.parts[before:]
                 attempt.manifest.sources[name], attempt.manifest.precedents = typed.report, typed.evidence
         except Blocked as error:  # the other files may show what these leave open
@@ -65,10 +77,8 @@ def gather(run: Run, name: str) -> tuple[Extracted, str | None]:
         attempt.begun()
         plan = attempt.needs(split_step(name), Split)
         shares = [_finished(attempt, _share_step(name, index)) for index in range(len(plan.shares))]
-        if why := _unsettled(shares):
+        if why := _unsettled(shares) or _join(attempt, name, plan, shares):
             read_whole(attempt, name)
-        else:
-            _join(attempt, name, plan, shares)
     return attempt.manifest, why
 
 
@@ -77,7 +87,7 @@ def _share_step(source: str, index: int) -> str:
 
 
 def _is_as_split(part: Part, plan: Split) -> bool:
-    return part.name not in plan.digests or bool(part.digest and part.digest() == plan.digests[part.name])
+    return not plan.present or bool(part.digest and part.digest() == plan.present.digests[part.name])
 
 
 def _finished(attempt: Attempt[Extracted], step: str) -> Shared:
@@ -99,19 +109,34 @@ def _unsettled(shares: Sequence[Shared]) -> str | None:
     return None
 
 
-def _join(attempt: Attempt[Extracted], name: str, plan: Split, shares: Sequence[Shared]) -> None:
-    manifest, reports = attempt.manifest, [share.sources[name] for share in shares]
-    manifest.at, manifest.intakes, manifest.warnings = plan.at, plan.intakes, _warnings(shares)
+def _join(attempt: Attempt[Extracted], name: str, plan: Split, shares: Sequence[Shared]) -> str | None:
+    """Says why not, if their rows show that other files should have been read."""
+    manifest, report = attempt.manifest, _report(attempt, name, shares)
+    if plan.present:
+        files = new_files(attempt, open_for(attempt, name), plan.present)
+        files.aside = plan.aside
+        files.learn({digest: cells for share in shares for digest, cells in share.cells.items()})
+        choice = files.choose()
+        if choice.wanted != [path for share in plan.shares for path in share] or files.emptied(choice, report):
+            return "a file has turned out to be a copy, or to be empty"
+        account_for(attempt, files, choice, report)
+    manifest.at = plan.at
+    manifest.warnings += _warnings(shares)
     manifest.reject_files = [file for share in shares for file in share.reject_files]
     if rows := [share.rows for share in shares if share.rows]:
-        files = [file for each in rows for file in each.files]
-        manifest.rows = rows[0].model_copy(update={"files": files, "count": sum(each.count for each in rows)})
-    rejects = Tally()
-    for file in manifest.reject_files:
+        kept = [file for each in rows for file in each.files]
+        manifest.rows = rows[0].model_copy(update={"files": kept, "count": sum(each.count for each in rows)})
+    conclude(attempt, name, report)
+    return None
+
+
+def _report(attempt: Attempt[Extracted], name: str, shares: Sequence[Shared]) -> SourceReport:
+    reports, rejects = [share.sources[name] for share in shares], Tally()
+    for file in (file for share in shares for file in share.reject_files):
         with pq.ParquetFile(attempt.fetch(file)) as opened:
             for batch in opened.iter_batches():
                 rejects.tally(pa.Table.from_batches([batch]))
-    report = SourceReport(
+    return SourceReport(
         read=sum(each.read for each in reports),
         accepted=sum(each.accepted for each in reports),
         rejected=rejects.count,
@@ -120,7 +145,6 @@ def _join(attempt: Attempt[Extracted], name: str, plan: Split, shares: Sequence[
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )
-    conclude(attempt, name, report, plan.digests)
 
 
 def _warnings(shares: Sequence[Shared]) -> list[Problem]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from loadstone.errors import Blocked, Problem, counted
-from loadstone.ledger.intake import latest_by_path
 from loadstone.records import SourceReport
 from loadstone.rows import engine
 from loadstone.rows.checks import SAMPLE_ROWS
@@ -12,19 +11,19 @@ from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
 from loadstone.spec.values import allowed_rows
 from loadstone.sqltext import quote
-from loadstone.workspace.manifests import VALIDATE, Begun, Extracted, Manifest, Request, extract_step
+from loadstone.workspace.manifests import VALIDATE, Extracted, Manifest, Request, extract_step
 from loadstone.workspace.run import Attempt, Run
 
 
 def validate(run: Run) -> Manifest:
     with run.step(VALIDATE, Manifest()) as attempt:
-        begun, request = attempt.begun()
+        _, request = attempt.begun()
         problems: list[Problem] = []
         for name in run.job.pipeline.sources:
             extracted = attempt.needs(extract_step(name), Extracted)
             if not extracted.sources[name].skipped:
                 problems += _counts(run.job, name, extracted.sources[name], request)
-                problems += [*_emptied_files(run.job, name, extracted, begun), *_repeats(attempt, name, extracted)]
+                problems += _repeats(attempt, name, extracted)
         if problems:
             raise Blocked(*problems)
     return attempt.manifest
@@ -33,11 +32,9 @@ def validate(run: Run) -> Manifest:
 def _counts(job: Job, name: str, report: SourceReport, request: Request) -> Iterator[Problem]:
     spec = job.pipeline.sources[name]
     is_partial = spec.feed is Feed.NEW_FILES or (spec.feed is Feed.CURSOR and not request.full_refresh)
-    if report.rejected > allowed_rows(spec.max_rejected, report.read):
-        reasons = "; ".join(
-            f"{f'{group.column}: ' if group.column else ''}{group.reason} ({group.count:,})"
-            for group in report.reasons[:3]
-        )
+    # Where bad files are set aside, each file was held to the budget by itself.
+    if report.rejected > allowed_rows(spec.max_rejected, report.read) and not spec.sets_aside:
+        reasons = "; ".join(map(str, report.reasons[:3]))
         yield Problem(
             f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
             f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
@@ -49,23 +46,6 @@ def _counts(job: Job, name: str, report: SourceReport, request: Request) -> Iter
         fate = f": {report.rejected:,} were rejected and {report.filtered:,} filtered" if report.read else ""
         hint = "See why the source is empty. If it may be, set `allow_empty: true`."
         yield Problem(f"`{name}` has no rows to load{fate}.", hint, job.where("sources", name))
-
-
-def _emptied_files(job: Job, name: str, extracted: Extracted, begun: Begun) -> Iterator[Problem]:
-    """A file that has lost all its rows was more likely cut short than corrected."""
-    empty = {part.name for part in extracted.sources[name].parts if not part.accepted}
-    emptied = set()
-    for output, intake in extracted.intakes.items() if empty else ():
-        entry = begun.ledger[output]
-        at_path = latest_by_path(entry)
-        for arrival in (it for it in intake.arrivals if it.path in empty and not it.follows):
-            former = entry.deliveries.get(arrival.id) or at_path.get(arrival.path)
-            if former and former.rows != 0 and former.digest != arrival.digest:
-                emptied.add(arrival.path)
-    if emptied and not job.pipeline.sources[name].allow_empty:
-        hint = "See why it is empty. If it may be, set `allow_empty: true`."
-        message = f"{min(emptied)} now has no rows to load, so all that it had brought would be deleted."
-        yield Problem(message, hint, job.where("sources", name))
 
 
 def _repeats(attempt: Attempt[Manifest], name: str, extracted: Extracted) -> Iterator[Problem]:

@@ -51,7 +51,8 @@ class LocalFiles:
                 shutil.copyfile(local, draft)
 
     def get(self, path: str, scratch: Path) -> Path:
-        return (self.root / path).resolve(strict=True)
+        local = self.root / path
+        return local.resolve(strict=True) if stat.S_ISLNK(local.lstat().st_mode) else local
 
     def remove(self, path: str) -> None:
         target = self.root / path

@@ -7,12 +7,14 @@ from pydantic import Field
 from loadstone.errors import Problem
 from loadstone.ledger import Entry, StandIn
 from loadstone.ledger.bookmark import Bookmark
+from loadstone.ledger.identity import Present
 from loadstone.ledger.intake import Intake
 from loadstone.modes.base import Consent
 from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Evidence
 from loadstone.records import OutputReport, SourceReport, Stored
 from loadstone.rows.relation import Relation
+from loadstone.spec.project import Job
 from loadstone.windows import Window
 
 WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
@@ -89,6 +91,10 @@ class Begun(Manifest):
     """What the ledger held for each published output. Only those that read `only_new` files have deliveries here."""
     previous_counts: dict[str, int] = {}
 
+    def entries_of(self, source: str, job: Job) -> dict[str, Entry]:
+        """The ledger's entry for each published output that reads a source."""
+        return {name: entry for name, entry in self.ledger.items() if source in job.flows[name].sources}
+
 
 class Extracted(Manifest):
     rows: Relation | None = None
@@ -101,13 +107,16 @@ class Extracted(Manifest):
 class Split(Manifest):
     shares: list[list[str]] = []
     """The files to read, in their order."""
-    digests: dict[str, str] = {}
-    intakes: dict[str, Intake] = {}
+    present: Present | None = None
+    """The files of an `only_new` source."""
+    aside: dict[str, Problem] = {}
 
 
 class Shared(Extracted):
     """What one share of a source's files gave."""
 
+    cells: dict[str, str] = {}
+    """The digest of each `only_new` file's cells, by that of its bytes."""
     precedents: dict[str, Evidence] = {}
     unsettled: str | None = None
     """Why these files cannot be read apart from the others."""

@@ -132,7 +132,7 @@ class Run:
         ]
 
     def _store(self, step: str, manifest: Manifest) -> None:
-        manifest.warnings = [*map(_masked, manifest.warnings)]
+        manifest.warnings = [*map(masked, manifest.warnings)]
         for report in manifest.outputs.values():
             report.preview, report.target, report.note = mask_all([report.preview, report.target, report.note])
         self.folder.write(_manifest_name(step), manifest)
@@ -186,7 +186,7 @@ class Attempt(Generic[M]):
 def plainly(error: Exception) -> LoadstoneError:
     """Any error as one of ours, with its secrets masked."""
     if isinstance(error, LoadstoneError):
-        return type(error)(*map(_masked, error.problems))
+        return type(error)(*map(masked, error.problems))
     if isinstance(error, OSError) and error.strerror:
         return plainly(Failed(f"{error.strerror}.", where=str(error.filename or "")))
     return plainly(Failed(f"{type(error).__name__}: {engine.cause(error)}"))
@@ -198,7 +198,7 @@ def _parse_begun(text: bytes) -> Begun:
     return Begun.model_validate_json(text)
 
 
-def _masked(problem: Problem) -> Problem:
+def masked(problem: Problem) -> Problem:
     return Problem(**mask_problem(asdict(problem)))
 
 

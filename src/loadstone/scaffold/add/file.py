@@ -14,14 +14,18 @@ from loadstone.ports.reading import Part, Reading, open_source
 from loadstone.scaffold.add.encoding import propose_encoding
 from loadstone.scaffold.add.pipeline_file import name_from
 from loadstone.scaffold.add.profile import Settle
-from loadstone.scaffold.add.proposal import Proposal, propose
+from loadstone.scaffold.add.proposal import Proposal, Summary, propose
 from loadstone.sources.files.spec import FileSource
 from loadstone.sources.formats.grid import EmptySheet
 from loadstone.sources.formats.json_shapes import RecordsElsewhere
 from loadstone.sources.formats.text import NotUnicode
+from loadstone.spec import templates
+from loadstone.spec.columns import TEMPORAL, Column
+from loadstone.spec.path_dates import dates_in
 from loadstone.spec.project import Project
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
+_DAY = "day"
 
 Choose = Callable[[str, list[str]], str]
 """Picks one of several answers to a question. The first is the default."""
@@ -57,7 +61,7 @@ def default_name(address: str) -> str:
 def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Choose) -> FileProposal:
     if not open_source(spec, reading).presence().found:
         raise Failed(f"There is no file {spec.file}.", hint="Check its path.")
-    if not (dated := _series(spec.file)):
+    if not (dated := _series(spec.file) or _series_in_folder(spec, reading)):
         return _propose(spec, reading, settle, choose)
     series = spec.model_copy(update={"file": dated[0], "only_new": True})
     try:
@@ -67,7 +71,23 @@ def propose_file(spec: FileSource, reading: Reading, settle: Settle, choose: Cho
         message = f"Only this file is loaded, as not all of {dated[0]} can be read: {error.problems[0]}"
         found.proposal.warnings.append(Problem(message))
     else:
+        found = _with_day(found, dated[1], reading)
         found.remarks["only_new"] = f'or else one day a run, with file: "{dated[1]}"'
+    return found
+
+
+def _with_day(found: FileProposal, path: str, reading: Reading) -> FileProposal:
+    """Rows that have no date of their own get their file's, unless that path would match other files too."""
+    spec = found.proposal.spec
+    if _DAY in spec.columns or any(each.type in TEMPORAL for each in spec.columns.values()):
+        return found
+    before, spelling, after = re.split(r"\{date:?(.*)\}", path)
+    columns = spec.columns | {_DAY: Column(type="date", format=spelling or None)}
+    named = spec.model_copy(update={"file": f"{before}{{{_DAY}}}{after}", "columns": columns})
+    if len(open_source(named, reading).presence().found) == len(found.proposal.report.parts):
+        found.proposal.spec, found.proposal.notes[_DAY] = named, "from the file's name"
+        days = sorted(day for part in found.proposal.report.parts for day in dates_in(part.name.rpartition("/")[2]))
+        found.proposal.summaries[_DAY] = Summary(0, len(set(days)), min(days, default=None), max(days, default=None))
     return found
 
 
@@ -124,6 +144,14 @@ def _series(address: str) -> tuple[str, str] | None:
     before, after = folder + slash + name[: found[0].start()], name[found[0].end() :]
     placeholder = "{date}" if gap == "-" else f"{{date:%Y{gap}%m{gap}%d}}"
     return before + re.sub(r"\d", "?", found[0][0]) + after, before + placeholder + after
+
+
+def _series_in_folder(spec: FileSource, reading: Reading) -> tuple[str, str] | None:
+    """If the names of a folder's files differ only in their date."""
+    if not spec.file.endswith("/*") or templates.column_names(spec.file):
+        return None
+    found = {_series(spec.file[:-1] + it.name.rpartition("/")[2]) for it in open_source(spec, reading).parts()}
+    return found.pop() if len(found) == 1 else None
 
 
 def _sheets(part: Part) -> list[str]:

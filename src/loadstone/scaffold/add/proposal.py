@@ -57,6 +57,7 @@ def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: S
     found = profile(reading.name, parts, reading.scratch, settle, spec.read_options.decimal_mark)
     if not found.columns:
         raise Blocked("There are no columns to load.", hint="Give data with at least a header or one record.")
+    found.columns |= {name: column for name, column in spec.added_columns.items() if name not in found.columns}
     while True:
         spec = spec.model_copy(update={"columns": found.columns})
         try:

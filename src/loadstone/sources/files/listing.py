@@ -25,7 +25,7 @@ def located(spec: FileSource, reading: Reading) -> tuple[list[tuple[FileSystem, 
     """The data files that are there now, and the paths or globs that have none."""
     found: dict[str, tuple[FileSystem, FileInfo]] = {}
     missing = []
-    for address in templates.render_each_day(spec.file, reading.run.window, escape=glob.escape):
+    for address in templates.render_each_day(spec.path, reading.run.window, escape=glob.escape):
         place = locate(address, reading.project.root, reading.run.connections, spec.connection)
         infos = _find(place.file_system, place.path)
         found |= {info.path: (place.file_system, info) for info in infos}

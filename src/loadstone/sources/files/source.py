@@ -1,19 +1,24 @@
 """A source of files: each is one part."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from loadstone.errors import Blocked, Failed, Problem, counted
 from loadstone.ports.reading import Chunk, Part, Presence, Reading, Source
 from loadstone.sources.files.listing import located
 from loadstone.sources.files.spec import FileSource
+from loadstone.spec.path_names import Naming
 from loadstone.spec.reach import Feed
+from loadstone.spec.source import FILE_COLUMN
 from loadstone.storage import FileSystem
 
 _MOST_NAMED = 5
+_BLOCK = 1 << 16
 
 
 class FileReader(Source[FileSource]):
@@ -24,8 +29,12 @@ class FileReader(Source[FileSource]):
             message = f"There is no file {', '.join(missing[:_MOST_NAMED])}{more}."
             hint = "Put it there. If it may be absent, set `if_missing: skip`."
             raise Failed(message, hint=hint, where=f"source {self.reading.name}")
-        files = [_File(files, info.path, self.spec, self.reading) for files, info in found]
-        return [Part(file.name, file.chunks, file.digest, rereadable=file.rereadable) for file in files]
+        naming, added = Naming(self.spec.own_path, self.spec.columns), self.spec.added_columns
+        # A reader finds the header by the declared columns, and the file has none of the added ones.
+        inside = {name: column for name, column in self.spec.columns.items() if name not in added}
+        spec = self.spec.model_copy(update={"columns": inside})
+        files = [_File(files, info.path, spec, self.reading, naming) for files, info in found]
+        return [Part(it.name, it.chunks, it.digest, it.rereadable, it.constants if added else dict, it) for it in files]
 
     def presence(self) -> Presence:
         found, missing = located(self.spec, self.reading)
@@ -48,25 +57,80 @@ class FileReader(Source[FileSource]):
 class _File:
     """One file, which must stay as it was when it was first opened."""
 
-    def __init__(self, files: FileSystem, path: str, spec: FileSource, reading: Reading) -> None:
+    def __init__(self, files: FileSystem, path: str, spec: FileSource, reading: Reading, naming: Naming) -> None:
         self.name = files.label(path)
         self.rereadable = path.lower().endswith((".csv", ".tsv", ".txt", ".parquet", ".gz", ".zip"))
         self._files, self._path, self._spec, self._reading = files, path, spec, reading
+        self._naming = naming
         self._local: Path | None = None
         self._state: tuple[int, ...] = ()
-        self._digest = ""
+        self._digest = self._cells = ""
+        self._sheets: tuple[str, ...] = ()
 
     def digest(self) -> str:
         if not self._digest:
-            with self._unchanged() as local, local.open("rb", buffering=0) as stream:
-                self._digest = hashlib.file_digest(stream, "sha256").hexdigest()
+            with self._unchanged() as local:
+                self._digest = _digest_of(local)
         return self._digest
 
+    def constants(self) -> dict[str, str]:
+        name = self.name.encode(errors="backslashreplace").decode()
+        origin = {FILE_COLUMN: name} if self._spec.origin else {}
+        with self._unchanged():
+            return self._naming.values(name, is_stand_in=self._spec.own_path != self._spec.file) | origin
+
     def chunks(self) -> Iterator[Chunk]:
+        from loadstone.sources.files.cell_digest import CellDigest
+
+        if self._cells or not self._spec.only_new:
+            yield from self._read(self._spec)
+            return
+        cells, layout = CellDigest(), None
+        for chunk in self._read(self._spec):
+            cells.add(chunk)
+            layout = chunk.layout
+            yield chunk
+        self._sheets = layout.sheets if layout else ()
+        # What stands around the rows may say which day they are for. And an emptied file is no copy of an empty one.
+        if self._spec.records or (layout and layout.titles) or not cells.count:
+            cells.beside(self.unpacked_digest(ignoring=b" \t\r\n" if cells.count else b"").encode())
+        self._cells = cells.hexdigest()
+
+    def cells(self) -> str:
+        if not self._cells:
+            deque(self.chunks(), 0)
+        return self._cells
+
+    def all_sheets(self) -> str | None:
+        from loadstone.sources.files.cell_digest import CellDigest
+
+        cells = CellDigest()
+        cells.beside(self.cells().encode())
+        for sheet in self._sheets[1:]:
+            try:
+                for chunk in self._read(
+                    FileSource(file="", format="excel", sheet=sheet, header_row=0, allow_empty=True)
+                ):
+                    cells.add(chunk)
+            except Blocked:  # a sheet that is not loaded need not be a table
+                cells.beside(sheet.encode())
+        return cells.hexdigest() if self._sheets else None
+
+    def unpacked_digest(self, ignoring: bytes = b"") -> str:
+        from loadstone.sources.files.unpack import unpacked
+
+        with self._unchanged() as local, unpacked(local, self._path, self._spec.member, self._reading.scratch) as found:
+            return _digest_of(found[0], ignoring)
+
+    def written_at(self) -> datetime:
+        with self._unchanged() as local:
+            return datetime.fromtimestamp(local.stat().st_mtime, UTC)
+
+    def _read(self, spec: FileSource) -> Iterator[Chunk]:
         from loadstone.sources.files.reader import read_file
 
         with self._unchanged() as local:
-            yield from read_file(local, self._path, self._spec, self._reading.scratch)
+            yield from read_file(local, self._path, spec, self._reading.scratch)
 
     @contextmanager
     def _unchanged(self) -> Iterator[Path]:
@@ -92,6 +156,14 @@ class _File:
         if _state_of(local) != self._state:
             hint = "Run again once it is complete. A sender should write under another name, and then rename."
             raise Failed("The file changed while it was read.", hint=hint, where=self.name)
+
+
+def _digest_of(path: Path, ignoring: bytes = b"") -> str:
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as stream:
+        while block := stream.read(_BLOCK):
+            digest.update(block.translate(None, ignoring) if ignoring else block)
+    return digest.hexdigest()
 
 
 def _state_of(path: Path) -> tuple[int, ...]:

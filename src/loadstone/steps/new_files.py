@@ -1,0 +1,212 @@
+"""Chooses which files of an `only_new` source are read, and for which outputs.
+
+A file whose bytes are known is never decoded. The others' cells are digested while they are staged, and only
+if one then turns out to be a copy, or is set aside, is the choice made again.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from loadstone import settings
+from loadstone.errors import Blocked, Problem, counted
+from loadstone.ledger import Entry, intake
+from loadstone.ledger.identity import Known, Present, Register, latest_date
+from loadstone.ledger.intake import Intake
+from loadstone.modes.entries import lacks_windows
+from loadstone.ports.reading import Part
+from loadstone.records import SourceReport
+from loadstone.spec.source import BaseSource
+from loadstone.workspace.manifests import Begun, Request
+from loadstone.workspace.run import Run
+
+_MOST_TOLD = 5
+
+
+@dataclass(frozen=True)
+class Choice:
+    intakes: dict[str, Intake]
+    """The files that each output needs."""
+    wanted: list[str]
+    copies: dict[str, str]
+    refused: dict[str, Problem]
+
+
+@dataclass
+class NewFiles:
+    run: Run
+    begun: Begun
+    request: Request
+    source: str
+    spec: BaseSource
+    earlier: SourceReport | None
+    """What the run that is redone has read."""
+    present: Present
+    list_parts: Callable[[], list[Part]]
+    aside: dict[str, Problem] = field(default_factory=dict)
+
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        return {part.name: part for part in self.list_parts()}
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return self.begun.entries_of(self.source, self.run.job)
+
+    def choose(self) -> Choice:
+        """By what is known of the files so far. A changed one is read first, as it may only have been saved again."""
+        if self.request.stale:
+            self._look_for_lost()
+        choice = self._choice()
+        while choice.refused:
+            if not self.recognise(choice.refused):
+                self.set_aside(choice.refused)
+            choice = self._choice()
+        return choice
+
+    def _look_for_lost(self) -> None:
+        """A delivery that is to be rebuilt may have been packed or saved again since the last run."""
+        held = [it for entry in self.entries.values() for it in entry.deliveries.values()]
+        if not all(self.present.copy_of(it) for it in held if it.window.overlaps(self.request.window)):
+            known = {mark for it in held for mark in it.marks}
+            self.recognise(path for path, digest in self.present.digests.items() if digest not in known)
+
+    def recognise(self, paths: Iterable[str]) -> bool:
+        """Takes the digests of these files' cells, reading those that were not read yet. Says whether any is new."""
+        present, found = self.present, {}
+        for path in paths:
+            digest, content = present.digests[path], self.parts[path].content
+            if content and digest not in present.cells and digest not in found:
+                with suppress(Blocked):
+                    found[digest] = content.cells()
+        self.learn(found)
+        return bool(found)
+
+    def learn(self, cells: Mapping[str, str]) -> None:
+        """Workbooks that have the same in the sheet that is read are compared in all their sheets."""
+        present, alike, sought = self.present, Register[str](self.present.label), set(cells.values())
+        if not sought:
+            return
+        loaded = (it for entry in self.entries.values() for it in entry.deliveries.values())
+        known = {mark: shared for it in loaded for shared in sought.intersection(it.aliases) for mark in it.marks}
+        known |= {digest: shared for digest, shared in present.cells.items() if shared in sought}
+        present.cells |= cells
+        for path in (path for path, digest in present.digests.items() if digest in known):
+            alike.add([known[present.digests[path]]], path, path)
+        for path, digest in ((path, digest) for path, digest in present.digests.items() if digest in cells):
+            twins = list(alike.find({cells[digest]}, path))
+            others = [it for it in twins if present.digests[it] != digest]
+            own = self._all_sheets(path) if others else None
+            if own and all(self._all_sheets(it) not in (own, None) for it in others):
+                present.cells[digest] = own
+            elif not twins:
+                alike.add([cells[digest]], path, path)
+
+    def _all_sheets(self, path: str) -> str | None:
+        with suppress(Blocked):
+            if path in self.parts and (content := self.parts[path].content):
+                return content.all_sheets()
+        return None
+
+    def recognise_old_deliveries(self) -> None:
+        """Earlier versions knew files by their bytes alone. Those that are still there are read once more."""
+        old = [it for entry in self.entries.values() for it in entry.deliveries.values() if not it.aliases]
+        if not old:
+            return
+        present, digests = self.present, {it.digest for it in old}
+        contents = {path: it.content for path, it in self.parts.items() if it.content}
+        if first := [it for it in old if it.copies_until is None]:
+            lost = {it.digest for it in first} - set(present.digests.values())
+            for path, digest in present.digests.items() if lost else ():
+                with suppress(Blocked):
+                    if digest not in digests and (unpacked := contents[path].unpacked_digest()) in lost:
+                        present.packed[digest] = unpacked
+            # Times tell only if a file that was loaded still shows one from before then.
+            if any(it.path in contents and contents[it.path].written_at() < it.read_at for it in first):
+                last = next((it.started for it in self.run.store.records() if it.counts_as_good), present.now)
+                present.unseen = {path for path, content in contents.items() if content.written_at() > last}
+        known = [path for path, digest in present.digests.items() if present.packed.get(digest, digest) in digests]
+        for digest, path in {present.digests[path]: path for path in known}.items():
+            present.cells[digest] = f"unreadable:{digest}"  # so that it is not tried in every run
+            with suppress(Blocked):
+                present.cells[digest] = contents[path].cells()
+
+    def set_aside(self, bad: Mapping[str, Problem]) -> None:
+        """Raises Blocked unless the files may wait: the user has named none of them, and no loaded rows would go."""
+        held = {it.path for entry in self.entries.values() for it in entry.deliveries.values()}
+        if not (self.spec.sets_aside and self.takes_what_is_new):
+            blocking = list(bad)
+        elif self.request.full_refresh:
+            known = [Known(entry, self.present.label) for entry in self.entries.values()]
+            blocking = [
+                it for it in bad if it in held or any(each.holder(self.present.marks(it), it) for each in known)
+            ]
+        else:
+            blocking = []
+        if blocking:
+            more = [Problem(f"And {counted(len(blocking) - _MOST_TOLD, 'more file')}.")] * (len(blocking) > _MOST_TOLD)
+            raise Blocked(*(bad[path] for path in blocking[:_MOST_TOLD]), *more)
+        self.aside |= bad
+
+    def emptied(self, choice: Choice, report: SourceReport) -> dict[str, Problem]:
+        empty = set() if self.spec.allow_empty else {part.name for part in report.parts if not part.accepted}
+        found = (intake.emptied(self.entries[name], it, empty) for name, it in choice.intakes.items() if empty)
+        return {path: problem for each in found for path, problem in each.items()}
+
+    @property
+    def takes_what_is_new(self) -> bool:
+        """Whether the run was not told which files to load."""
+        return not (self.earlier or self.request.stale or self.source in self.request.files)
+
+    def _choice(self) -> Choice:
+        present = self.present.without(self.aside)
+        intakes = {}
+        for output, entry in self.entries.items():
+            own = intakes[output] = self._take(output, entry, present)
+            own.arrivals += intake.take_unchanged(self.run.job.flows[output].mode.read_along(entry, own), present)
+            own.moved = {it: to for it, to in own.moved.items() if entry.deliveries[it].path not in self.aside}
+            own.template, own.same = present.template, intake.same_as_known(entry, present)
+            if self.takes_what_is_new and any(it.copies_until is None for it in entry.deliveries.values()):
+                own.copies_until = self._last_date()
+        arriving = {arrival.path for each in intakes.values() for arrival in each.arrivals}
+        return Choice(
+            intakes,
+            [path for path in present.digests if path in arriving or not intakes],
+            {path: of for each in intakes.values() for path, of in each.copies.items() if path not in arriving},
+            {path: problem for each in intakes.values() for path, problem in each.refused.items()},
+        )
+
+    def _last_date(self) -> str:
+        """The latest date of a file that an earlier version may have seen."""
+        seen = latest_date(self.present.label(it) for it in self.present.digests if it not in self.present.unseen)
+        if not self.spec.reach.by_window:
+            return seen
+        # This run lists only its own window's files.
+        ran = (it.window for it in self.run.store.records() if it.counts_as_good)
+        return max(seen, f"{max(ran, default=self.request.window).days[-1]}-24")
+
+    def _take(self, output: str, entry: Entry, present: Present) -> Intake:
+        request, by_window = self.request, self.spec.reach.by_window
+        if self.earlier is not None:
+            names = {it.name: it.digest for it in self.earlier.parts}
+            paths = {it if it in present.digests else settings.unmasked(it): digest for it, digest in names.items()}
+            return intake.take_again(entry, present, paths)
+        if request.stale:
+            stale = (it for it in entry.stale(self.begun.recipes[output]) if it.window.overlaps(request.window))
+            return Intake(arrivals=intake.take_unchanged(stale, present))
+        others = {
+            name: it for name, it in entry.deliveries.items() if by_window and not it.window.overlaps(request.window)
+        }
+        if not request.full_refresh or self.run.job.flows[output].output.file:
+            new = intake.take_new(entry, present, self.spec.changed_file_is)
+            # A file that this run did not look for has not moved just because a copy of it is here.
+            new.moved = {
+                it: to for it, to in new.moved.items() if it not in others and self.source not in request.files
+            }
+            return new
+        # Where the path names the window, each window is refreshed with its own files.
+        elsewhere = Known(Entry(deliveries={} if lacks_windows(entry) else others), present.label)
+        return intake.take_all(
+            entry, present.without({it for it in present.digests if elsewhere.holder(present.marks(it), it)})
+        )

@@ -1,0 +1,266 @@
+"""Files from many senders: what their paths say, which of them are copies, and those that are set aside."""
+
+import gzip
+import io
+import json
+import time
+from unittest.mock import patch
+
+import openpyxl
+import pytest
+
+from loadstone.sources.files import reader
+from loadstone.steps.load import load
+from loadstone.testing.deliveries import APPEND, MERGE, NEW_FILES, define, deliver, table
+from loadstone.testing.project import BLOCKED, INVALID
+from loadstone.testing.staging import staged_run
+
+ASIDE = NEW_FILES + ", on_bad_file: set_aside, on_change: correction"
+ROWS = "id,day,n\na,2026-03-01,1\n"
+
+
+def drop(project, name, *rows):
+    deliver(project, f"in/{name}.csv", *(row.replace("=", ",2026-03-01,") for row in rows))
+
+
+def senders(project, file, columns="", more=""):
+    project.pipeline(f"""
+        sources: {{s: {{file: '{file}', only_new: true, columns: {{{columns}}}, {more}}}}}
+        outputs: {{t: {{sql: from s, mode: append}}}}
+    """)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.properties.title = str(time.time())
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+def waiting(project):
+    [status] = json.loads(project.call("status", "--json").out)
+    assert (status["state"] == "set aside") == bool(status["set_aside"])
+    return [each["message"].partition(" ")[0] for each in status["set_aside"]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "more", "text"),
+    [
+        ("", "", "sku\nS1\n"),
+        ("sku: text", "", "Stock\n\nsku,partner\nS1,not this\n"),
+        ("day: date, sku: text, partner: text, _line: integer", "header_row: 0", "\nS1\n"),
+    ],
+)
+def test_names_in_braces_and_the_origin_are_columns(project, columns, more, text):
+    senders(project, "./drop/{partner}/**/stock_{day}.csv", columns, f"origin: true, {more}")
+    paths = ["drop/north/a/b/stock_2026-03-01.csv", "drop/south/stock_2026-03-01.CSV"]
+    for path in paths:
+        project.write(path, text)
+    project.call("lint")
+    project.run()
+    line = str(text.count("\n"))
+    assert project.rows("t", "partner", "day", "sku", "_file", "_line") == [
+        (partner, "2026-03-01", "S1", path, line) for partner, path in zip(["north", "south"], paths, strict=True)
+    ]
+
+
+def test_a_name_that_the_data_has_too_or_that_has_two_readings_blocks(project):
+    senders(project, "in/{id}_{kind}.csv")
+    project.write("in/a_b.csv", "id\n1\n")
+    project.run(code=BLOCKED, says=["has a column `id`"])
+    project.write("in/north_east_stock.csv", "id\n1\n")
+    senders(project, "in/{partner}_{kind}.csv", "id: text")
+    project.run(code=BLOCKED, says=["may be north or north_east", "pattern"])
+    senders(project, "in/{partner}_{kind}.csv", "id: text, kind: {pattern: '[a-z]+'}")
+    project.run()
+    assert project.rows("t", "partner", "kind") == [("a", "b"), ("north_east", "stock")]
+
+
+def test_a_second_download_is_no_other_day(project):
+    senders(project, "in/stock_{day}.csv", "day: date, sku: text")
+    for name in ("01", "01 (1)", "02"):
+        project.write(f"in/stock_2026-03-{name}.csv", "sku\nS1\n")
+    project.call("run", "p", says=["1 copy left out", "01 (1).csv holds the same as in/stock_2026-03-01.csv"])
+    assert project.rows("t", "day") == [("2026-03-01",), ("2026-03-02",)]
+
+
+def test_a_stand_in_gets_the_names_from_the_end_of_its_path(project):
+    senders(project, "drop/{partner}/stock.csv", "partner: text, sku: text")
+    project.write("fixed/west/stock.csv", "sku\nS1\n")
+    project.write("fixed.csv", "sku\nS2\n")
+    project.run("--source", "s=fixed/west/stock.csv")
+    project.run("--source", "s=fixed.csv", code=BLOCKED, says=["lacks the column `partner`"])
+    assert project.rows("t", "partner", "sku") == [("west", "S1")]
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ("file: 'in/{dat}.csv'", "Did you mean `date`"),
+        ("file: 'in/{day:%Y}.csv'", "give that column the `format`"),
+        ("file: in/*.csv, on_bad_file: set_aside", "only_new"),
+    ],
+)
+def test_lint_refuses(project, source, says):
+    define(project, source)
+    project.call("lint", code=INVALID, says=[says])
+
+
+def test_a_file_is_decoded_once_however_it_is_saved_again(project):
+    define(project, "file: in/*, only_new: true", APPEND)
+    project.write("in/one.csv", ROWS)
+    with patch.object(reader, "read_file", wraps=reader.read_file) as read:
+        project.run()
+        project.write("in/one.csv", ROWS.replace("\n", "\r\n"))
+        project.write("in/one.csv.gz", gzip.compress(ROWS.encode()))
+        project.write("in/uno.csv", '"id";"day";"n"\n"a";"2026-03-01";"1"'.encode("utf-16"))
+        for _ in range(2):
+            copies = project.run()["sources"]["s"]["copies"]
+            assert copies == [{"name": name, "of": "in/one.csv"} for name in ("in/one.csv.gz", "in/uno.csv")]
+            assert read.call_count == 4
+    project.run("--full-refresh")
+    assert table(project) == "a=1"
+
+
+def test_what_stands_around_the_rows_tells_files_apart(project):
+    senders(project, "in/*", "id: text")
+    rows = [["id"], ["a"]]
+    for number, day in enumerate(["Monday", "Tuesday", "Monday"]):
+        project.write(f"in/{number}.csv", f"Stock on {day}\n\nid\na\n".replace("\n", "\r\n" if number else "\n"))
+        project.write(f"in/{number}.xlsx", workbook(Data=rows, Cover=[[day]]))
+    copies = project.run()["sources"]["s"]["copies"]
+    assert copies == [{"name": f"in/2.{kind}", "of": f"in/0.{kind}"} for kind in ("csv", "xlsx")]
+    project.write("in/3.xlsx", workbook(Data=rows, Cover=[["Friday"]]))
+    project.write("in/4.xlsx", workbook(Data=rows, Cover=[["Tuesday"]]))
+    assert [part["name"] for part in project.run()["sources"]["s"]["parts"]] == ["in/3.xlsx"]
+
+
+def test_json_is_known_with_what_stands_around_its_records(project):
+    senders(project, "in/*", "id: text", "records: items")
+    for number, day in enumerate(["Monday", "Tuesday", "Monday"]):
+        project.write(f"in/{number}.json", json.dumps({"day": day, "items": [{"id": "a"}]}, indent=number))
+    assert project.run()["sources"]["s"]["copies"] == [{"name": "in/2.json", "of": "in/0.json"}]
+
+
+def test_of_two_runs_with_the_same_rows_one_loads_them(project):
+    define(project, NEW_FILES, APPEND)
+    project.write("in/one.csv", ROWS)
+    first = staged_run(project)
+    (project.root / "in/one.csv").unlink()
+    project.write("in/uno.csv", ROWS + "\n")
+    second = staged_run(project)
+    assert (load(first).status, load(second).status, table(project)) == ("published", "unchanged", "a=1")
+
+
+def test_a_stale_delivery_is_rebuilt_from_its_packed_file(project):
+    define(project, "file: in/*, only_new: true", APPEND)
+    project.write("in/one.csv", ROWS)
+    project.run()
+    (project.root / "in/one.csv").unlink()
+    project.write("in/one.csv.gz", gzip.compress(ROWS.encode()))
+    define(project, "file: in/*, only_new: true", APPEND, sql="select id, n * 2 as n from s")
+    project.call("backfill", "p", "--stale")
+    assert (project.run()["status"], table(project)) == ("unchanged", "a=2")
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("id,day\nb,2026-03-01\n", "lacks the column `n`"),
+        ("<html>", "web page"),
+        ("", "is empty"),
+        ("id,day,n\nb,2026-03-01,x\nc,2026-03-01,y\n", "2 rejected rows of 2"),
+        ("id,day,n\nb,2026-03-01,1\nb,2026-03-01,2\n", "lines 2 and 3"),
+        ("id,day,n\nb,03/04/2026,1\n", "two ways"),
+    ],
+)
+def test_a_bad_file_holds_up_no_other(project, text, says):
+    senders(project, "in/*", "id: {unique: true}, day: date, n: integer", "on_bad_file: set_aside, max_rejected: 1")
+    drop(project, "a", "a=1", "x=x")
+    drop(project, "c", "c=3", "y=y")
+    project.write("in/b.csv", text)
+    source = project.run(says=["in/b.csv is set aside", says])["sources"]["s"]
+    assert (source["set_aside"], source["read"], table(project)) == (["in/b.csv"], 4, "a=1 c=3")
+
+
+def test_a_file_waits_until_it_is_fixed_or_removed(project):
+    define(project, ASIDE, APPEND)
+    drop(project, "a", "a=x")
+    drop(project, "b", "b=x")
+    project.run("--dry-run")
+    assert waiting(project) == []
+    assert project.run()["status"] == "unchanged"
+    assert waiting(project) == ["in/a.csv", "in/b.csv"]
+    project.call("report", "--output", "report.html")
+    assert 'data-state="set aside"' in (project.root / "report.html").read_text()
+    drop(project, "a", "a=1")
+    project.run()
+    assert (waiting(project), table(project)) == (["in/b.csv"], "a=1")
+    (project.root / "in/b.csv").unlink()
+    assert (project.run()["warnings"], waiting(project)) == ([], [])
+
+
+def test_later_windows_tell_of_a_file_that_an_earlier_one_set_aside(project):
+    define(project, "file: 'in/{date}/*.csv', only_new: true, on_bad_file: set_aside", APPEND)
+    drop(project, "2026-03-01/a", "a=x")
+    drop(project, "2026-03-02/b", "b=2")
+    project.run("--date", "2026-03-01")
+    project.run("--date", "2026-03-02", says=["in/2026-03-01/a.csv is set aside", "--date 2026-03-01"])
+    drop(project, "2026-03-01/a", "a=1")
+    project.run("--date", "2026-03-01")
+    assert (waiting(project), table(project)) == ([], "a=1 b=2")
+
+
+@pytest.mark.parametrize("rows", [["a=x"], []], ids=["broken", "emptied"])
+def test_a_bad_correction_leaves_the_old_rows(project, rows):
+    define(project, ASIDE, APPEND)
+    drop(project, "a", "a=1")
+    first = project.run()["id"]
+    drop(project, "backup", "a=1")
+    drop(project, "a", *rows)
+    drop(project, "b", "b=2")
+    project.run()
+    for options in (["--full-refresh"], ["--redo", first], ["--source", "s=in/a.csv"]):
+        project.run(*options, code=BLOCKED, says=["in/a.csv"])
+    assert table(project) == "a=1 b=2"
+    drop(project, "a", "a=3")
+    project.run()
+    assert (waiting(project), table(project)) == ([], "a=3 b=2")
+
+
+def test_a_changed_file_is_set_aside_until_its_meaning_is_stated(project):
+    define(project, NEW_FILES + ", on_bad_file: set_aside", APPEND)
+    drop(project, "a", "a=1")
+    project.run()
+    drop(project, "a", "a=2")
+    drop(project, "b", "b=2")
+    project.run(says=["on_change"])
+    assert (waiting(project), table(project)) == (["in/a.csv"], "a=1 b=2")
+
+
+def test_a_file_that_is_fixed_late_does_not_beat_those_that_came_after_it(either_project):
+    project = either_project
+    define(project, ASIDE, MERGE)
+    drop(project, "z", "a=1", "b=x")
+    project.run()
+    drop(project, "y", "a=2")
+    project.run()
+    drop(project, "z", "a=1", "b=1")
+    project.run()
+    assert table(project) == "a=2 b=1"
+
+
+def test_a_file_output_gets_a_fixed_file_in_the_next_window(project):
+    define(project, NEW_FILES + ", on_bad_file: set_aside", "file: 'out/{date}.csv'")
+    drop(project, "a", "a=1")
+    drop(project, "b", "b=x")
+    project.run("--date", "2026-03-01")
+    drop(project, "b", "b=2")
+    project.run("--date", "2026-03-02")
+    written = [path.read_text().split()[1:] for path in sorted(project.root.glob("out/*"))]
+    assert written == [["a,2026-03-01,1"], ["b,2026-03-01,2"]]
