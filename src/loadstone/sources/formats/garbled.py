@@ -40,15 +40,18 @@ def refuse_if_ambiguous(sample: bytes, code_page: str) -> None:
 
 def find_utf8(block: bytes, code_page: str) -> int | None:
     """The offset of the first value that was written in UTF-8, and that the code page would garble."""
-    if block.isascii():
+    if block.isascii() or not pc.match_substring_regex(_as_array(block), _CHARACTER).true_count:
         return None
     lines = block.translate(_VALUES_AS_LINES)
-    buffers = [None, integers([0, len(lines)]).buffers()[1], pa.py_buffer(lines)]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
     # Arrow cannot list a pattern's matches, so they are set between carriage returns, of which no other is left.
-    valid = pc.replace_substring_regex(whole, _UTF8_LINE, "\r\\0\r")[0].as_py().split(b"\r")[1::2]
+    valid = pc.replace_substring_regex(_as_array(lines), _UTF8_LINE, "\r\\0\r")[0].as_py().split(b"\r")[1::2]
     first = next((value for value in valid if _is_utf8(value, code_page)), None)
     return None if first is None else (b"\n%b\n" % lines).index(b"\n%b\n" % first)
+
+
+def _as_array(data: bytes) -> pa.Array:
+    buffers = [None, integers([0, len(data)]).buffers()[1], pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), 1, buffers)
 
 
 @lru_cache(maxsize=1 << 14)
