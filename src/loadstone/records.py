@@ -88,6 +88,15 @@ class RejectGroup(Stored):
         return f"{f'{self.column}: ' if self.column else ''}{self.reason} ({self.count:,})"
 
 
+class LeftOut(Stored):
+    """A line of a file that stands around its table."""
+
+    kind: Literal["title", "note", "total", "table"]
+    """A `table` is another one, which takes the rest of the file."""
+    line: int
+    text: str
+
+
 class PartReport(Stored):
     """One file of a source, or all of a source that has no files."""
 
@@ -95,6 +104,7 @@ class PartReport(Stored):
     digest: str | None = None
     read: int = 0
     accepted: int = 0
+    left_out: list[LeftOut] = []
 
 
 class Copy(Stored):

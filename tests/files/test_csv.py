@@ -17,7 +17,6 @@ SAVED_AS = {
     "sep-line": "sep=~\r\n" + CLEAN.replace(",", "~"),
     "titles": "Sales; all of them\nExported,2026-04-01\n\n" + CLEAN,
     "titles-as-wide-as-the-table": "Report,Sales,Final\nBy,Ann,Accounts\n\n" + CLEAN,
-    "wide-titles-right-above": "Acme Ltd,Sales,Final\nBy,Ann,Accounts\n" + CLEAN,
     "padded-titles": "Sales,,\n,,\n" + CLEAN,
     "group-names": "Order,,Money\n" + CLEAN,
     "blank-rows": CLEAN.replace("\n007", '\n\n  \n,\n"","",""\n007') + ",,,,\n",
@@ -96,9 +95,7 @@ def test_a_table_of_text_keeps_its_first_rows(load):
     ("content", "names", "rows"),
     [
         ("Account,123\nFrom,2026-01-01\nitem,amount\na,1\nb,2\n", ["item", "amount"], 2),
-        ("Staff list,March\nname,city\nAnn,Leeds\nBo,York\n", ["name", "city"], 2),
-        ("id,amount,qty\nx,EUR,pcs\n1,2,3\n3,4,5\n", ["id", "amount", "qty"], 3),
-        ("Sales report,March,Final\nkind,Gross,Net\nx,,2\ny,3,4\nz,5,6\n", ["kind", "gross", "net"], 3),
+        ("report,result\nq1,pending\nq2,1\nq3,2\n", ["report", "result"], 3),
         ("Report,Note\nCustomer,Sales\nAnn,Bo\n", ["report", "note"], 2),
         ("a,b\nx,unknown\ny,1\nz,2\n", ["a", "b"], 3),
         ("a,b\nw,1\nx,best price\ny,1\nz,2\n", ["a", "b"], 4),
@@ -113,11 +110,30 @@ def test_titles_are_left_out_and_rows_of_words_are_not(load, content, names, row
     assert (loaded.names, loaded.report.accepted) == (names, rows)
 
 
-@pytest.mark.parametrize("content", ["a,b,c\nx,y,z\nv,1,2\nw,3,4\n", "report,result\nq1,pending\nq2,1\nq3,2\n"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b,c\nx,y,z\nv,1,2\nw,3,4\n",
+        "Staff list,March\nname,city\nAnn,Leeds\nBo,York\n",
+        "id,amount,qty\nx,EUR,pcs\n1,2,3\n3,4,5\n",
+        "Sales report,March,Final\nkind,Gross,Net\nx,,2\ny,3,4\n",
+    ],
+)
 def test_two_rows_that_may_each_be_the_header_block(load, content):
     with pytest.raises(Blocked, match=r"header_row: 1.*header_row: 2"):
         load(content)
     assert [load(content, header_row=row).report.accepted for row in (1, 2)] == [3, 2]
+
+
+def test_a_contract_finds_its_header_below_wide_titles(load):
+    assert load("Acme Ltd,Sales,Final\nBy,Ann,Accounts\n" + CLEAN, COLUMNS).rows == ROWS
+
+
+def test_rows_that_all_leave_off_their_empty_last_fields(load):
+    loaded = load("id,n,ref,payer\na,1,r\nb,2,s\nc,3,t,Ann\nd,4\ne,5,u\n")
+    assert loaded.rows == [("a", "1", "r", None), ("b", "2", "s", None), ("c", "3", "t", "Ann"), ("e", "5", "u", None)]
+    assert [each["line"] for each in loaded.rejects] == [5]
+    assert load("id,n,ref\na,1,r\nb,2\nc,3,t\n").report.rejected == 1
 
 
 def test_a_header_with_gaps_is_still_the_header(load):

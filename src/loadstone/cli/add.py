@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 Source = TypeVar("Source", bound="BaseSource")
 _LONGEST_SHOWN = 28
-_SETTING = re.compile(r"`(header_row|delimiter|quotes|sheet|merged|records|member|format|encoding)\b(: )?")
+_SETTING = re.compile(
+    r"`(header_rows?|totals|below|delimiter|quotes|sheet|merged|records|member|format|encoding)\b(: )?"
+)
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -41,6 +43,9 @@ def add(
     decimal_mark: Annotated[str | None, _option("MARK", "Settles numbers like 1,234: a point or a comma.")] = None,
     delimiter: Annotated[str | None, _option("CHARACTER", "The separator between fields.")] = None,
     header_row: Annotated[int | None, _option("ROW", "The row of the headers, or 0 if there are none.")] = None,
+    header_rows: Annotated[int | None, _option("COUNT", "How many rows the header takes.")] = None,
+    totals: Annotated[str | None, _option("WHERE", "Where the totals are: last, top, groups or none.")] = None,
+    below: Annotated[str | None, _option("WHAT", "What follows the table: notes, tables or rows.")] = None,
     quotes: Annotated[str | None, _option("HOW", "How quotes are read: checked, multiline or none.")] = None,
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
     merged: Annotated[str | None, _option("HOW", "How a number merged over rows counts: once or repeat.")] = None,
@@ -79,6 +84,9 @@ def add(
         "decimal_mark": decimal_mark,
         "delimiter": delimiter,
         "header_row": header_row,
+        "header_rows": header_rows,
+        "totals": totals,
+        "below": below,
         "quotes": quotes,
         "sheet": sheet,
         "merged": merged[1:-1].split(",") if merged and merged.startswith("[") else merged,
@@ -215,7 +223,7 @@ class _Settler:
 
 
 def _print_profile(proposal: "Proposal") -> None:
-    from loadstone.report.terminal import plain, print_problems, print_rows
+    from loadstone.report.terminal import describe_left_out, plain, print_problems, print_rows
 
     report, rows = proposal.report, []
     for name, column in proposal.spec.columns.items():
@@ -224,9 +232,11 @@ def _print_profile(proposal: "Proposal") -> None:
         ends = [_short(summary.least), _short(summary.greatest)]
         rows.append([name, kind, f"{summary.empty:,}", f"{summary.distinct:,}", *ends])
     files = f" in {len(report.parts):,} files" if len(report.parts) > 1 else ""
-    totals = f", and {counted(report.filtered, 'row')} of totals or headers left out" if report.filtered else ""
+    totals = f", and {counted(report.filtered, 'row')} of totals, notes or headers left out" if report.filtered else ""
     print(f"{counted(report.accepted, 'row')}{files}{totals}:")
     print_rows(console(), ["column", "type", "empty", "distinct", "least", "greatest"], rows, indent=2)
+    for line in describe_left_out(report):
+        console().print(plain(line), soft_wrap=True)
     for name, note in proposal.notes.items():
         console().print(plain(f"{name} is {proposal.spec.columns[name].type}: {note}"), soft_wrap=True)
     print_problems(console(errors=True), proposal.warnings, warning=True)

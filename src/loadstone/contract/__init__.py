@@ -5,13 +5,13 @@ from contextlib import ExitStack
 
 from loadstone.contract.bundles import Bundler
 from loadstone.contract.column import ColumnReader
+from loadstone.contract.edges import Edges
 from loadstone.contract.evidence import evidence_of
 from loadstone.contract.own_types import own_columns
 from loadstone.contract.replay import Replay
 from loadstone.contract.row_pass import RowPass
 from loadstone.contract.spelling import Doubt, OddYear, decide_dates, decide_marks
 from loadstone.contract.sql import Sql
-from loadstone.contract.totals import Totals
 from loadstone.errors import Blocked, Problem
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
@@ -31,13 +31,13 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
     mark, nulls = spec.read_options.decimal_mark, spec.read_options.nulls
     with ExitStack() as resources:
         sql = Sql(reading.name, reading.run.window, resources)
-        totals = Totals(resources.enter_context(Replay(parts, reading.scratch)), nulls)
-        columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, totals, nulls)
+        edges = Edges(resources.enter_context(Replay(parts, reading.scratch)), spec.read_options)
+        columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, edges, nulls)
         columns = _with_added(columns, spec, reading.name)
         readers = {name: ColumnReader(name, column, mark, nulls, sql) for name, column in columns.items()}
 
         def one_pass() -> tuple[Bundler, RowPass]:
-            bundler = Bundler(reading.name, parts, columns, totals, bool(spec.columns), spec.added_columns.keys())
+            bundler = Bundler(reading.name, parts, columns, edges, bool(spec.columns), spec.added_columns.keys())
             row_pass = RowPass(readers, untouched, spec.where, parts, sql, reading.scratch)
             row_pass.run(bundler.bundles())
             return bundler, row_pass
@@ -51,15 +51,20 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         _refuse_odd_years(readers, bundler)
     if row_pass.accepted and not columns:
         raise Blocked("The records have no fields.", hint="Check the data.", where=f"source {reading.name}")
-    row_pass.read.update(totals.filtered)
+    row_pass.read.update(edges.filtered)
     rejects = row_pass.rejects
     report = SourceReport(
         read=row_pass.read.total(),
         accepted=row_pass.accepted.total(),
         rejected=rejects.count,
-        filtered=row_pass.filtered + sum(totals.filtered.values()),
+        filtered=row_pass.filtered + sum(edges.filtered.values()),
         parts=[
-            PartReport(name=part.name, read=row_pass.read[index], accepted=row_pass.accepted[index])
+            PartReport(
+                name=part.name,
+                read=row_pass.read[index],
+                accepted=row_pass.accepted[index],
+                left_out=edges.left_out.get(index, []),
+            )
             for index, part in enumerate(parts)
         ],
         reasons=rejects.reasons(),

@@ -9,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadstone.contract.edges import Edges
+from loadstone.contract.lines import lines_of
 from loadstone.contract.matching import Lookup, documents_in, follow, listed, match, missing, named
 from loadstone.contract.raw import as_cells, cleaned, raw, simplified
-from loadstone.contract.totals import Totals, lines_of
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ports.reading import Chunk, Part
 from loadstone.rows.arrays import integer, joined, text, whole
@@ -86,7 +87,7 @@ class Bundler:
     source: str
     parts: Sequence[Part]
     columns: Mapping[str, Column]
-    totals: Totals
+    edges: Edges
     declared: bool
     """Whether the user wrote the contract, or it was made from the parts."""
     added: Set[str] = frozenset()
@@ -94,9 +95,9 @@ class Bundler:
     local: list[bool] = field(default_factory=list)
     """For each part, whether its text may come from a place that writes decimal commas."""
     repeated_headers: int = 0
+    most_fields: int = 0
     sometimes_absent: set[str] = field(default_factory=set)
     _left_out: dict[str, None] = field(default_factory=dict)
-    titles: list[Problem] = field(default_factory=list)
     _lookups: dict[tuple[tuple[str, ...], ...], dict[str, Lookup]] = field(default_factory=dict)
 
     def bundles(self) -> Iterator[Bundle]:
@@ -123,7 +124,7 @@ class Bundler:
 
     @property
     def warnings(self) -> list[Problem]:
-        found = self.titles[:3] + self.totals.warnings[:3]
+        found = self.edges.warnings[:3]
         if self._left_out:
             message = f"Not in `columns`, and left out: {listed(list(self._left_out))}."
             found.append(Problem(message, "Declare those that you want.", f"source {self.source}"))
@@ -140,7 +141,7 @@ class Bundler:
         lacking = dict.fromkeys(name for name, column in columns.items() if column.default is None)
         headers: dict[str, None] = {}
         layout = None
-        for chunk in self.totals.chunks(index):
+        for chunk in self.edges.chunks(index):
             names, layout = chunk.rows.column_names, chunk.layout
             lookups = self._matched(names, columns, chunk, where)
             values, found = _values(chunk.rows, lookups)
@@ -158,9 +159,6 @@ class Bundler:
             raise Blocked(missing(list(lacking), columns, list(headers), where, layout.sheets if layout else ()))
         self.sometimes_absent.update(lacking if headers else ())
         self.local.append(bool(layout and layout.separator != ","))
-        if layout and layout.titles and not self.declared:
-            message = f"The header is taken to be row {layout.header_line}, and what stands above it is left out."
-            self.titles.append(Problem(message, "If that is wrong, set `header_row`.", where))
 
     def _matched(self, names: list[str], columns: Mapping[str, Column], chunk: Chunk, where: str) -> dict[str, Lookup]:
         if (key := (tuple(names), tuple(columns))) not in self._lookups:
@@ -173,6 +171,7 @@ class Bundler:
 
     def _note_the_rest(self, chunk: Chunk, names: list[str], lookups: dict[str, Lookup]) -> None:
         self.repeated_headers += chunk.repeated_headers
+        self.most_fields = max(self.most_fields, len(names))
         used = {lookup.place for lookup in lookups.values()}
         for place, header in enumerate(named(names)):
             unknown = place not in used and header not in self._left_out

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.contract.bundles import has_values
+from loadstone.contract.edges import Edges
 from loadstone.contract.matching import collision, named
 from loadstone.contract.numbers import POINT, digits_of, plain_numbers
 from loadstone.contract.raw import as_cells, cleaned, is_json, simplified
-from loadstone.contract.totals import Totals
 from loadstone.errors import Blocked
 from loadstone.ports.reading import Part
 from loadstone.rows.arrays import matches, whole
@@ -105,7 +105,7 @@ class _Seen:
 
 
 def own_columns(
-    parts: Iterable[Part], totals: Totals, nulls: list[str], *, renaming: bool = False
+    parts: Iterable[Part], edges: Edges, nulls: list[str], *, renaming: bool = False
 ) -> tuple[dict[str, Column], dict[str, pa.DataType]]:
     """The columns of all parts, and the Arrow types of those that need no converting.
 
@@ -113,7 +113,7 @@ def own_columns(
     """
     seen: dict[str, _Seen] = {}
     for index, part in enumerate(parts):
-        for chunk in totals.chunks(index):
+        for chunk in edges.chunks(index):
             given = chunk.rows.column_names
             for place, (key, header) in enumerate(_told_apart(named(given), part.name, renaming=renaming)):
                 if given[place] or key in seen or has_values(chunk.rows.column(place)):

@@ -1,22 +1,21 @@
-"""Filters the totals rows at the end of a file, before `bundles` gathers its rows."""
+"""Finds the totals of a table, by their sums and by what they lack, for `edges`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from decimal import Context, Decimal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import takewhile
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadstone.contract.converted import Converted, in_groups
-from loadstone.contract.numbers import COMMA, POINT, read_numbers
-from loadstone.contract.raw import cleaned, raw
-from loadstone.contract.replay import Replay
-from loadstone.errors import Problem
-from loadstone.ports.reading import Chunk, Malformed
-from loadstone.rows.arrays import counting, flags, integer, whole
-from loadstone.rows.cells import CELLS, Kind, is_kind
-from loadstone.spec.columns import Column
+from loadstone.contract.below import Belief, Table
+from loadstone.contract.lines import lines_of, size_of, without, words_in
+from loadstone.contract.sums import MARKS, Amounts, Key, Sum, figures, numbers, subtotals, sum_of
+from loadstone.ports.reading import Chunk
+from loadstone.rows.arrays import flags, holds, matches
+from loadstone.rows.shapes import AMOUNTS, Pattern, Row
 
 _WORDS = (
     r"(?:grand |overall |net |sub[- ]?)?(?:totals?|sum)|summe|gesamt(?:summe|ergebnis)?|insgesamt"
@@ -24,159 +23,273 @@ _WORDS = (
     r"|totalt|summa|suma|razem|celkem|итого|всего|合計|合计|总计|합계"
 )
 _LABEL = re.compile(rf"\W*(?:{_WORDS})\b(?P<more>.*)|.*\btotals?\W*", re.IGNORECASE)
-_NO_WORD = re.compile(r"-*|[-\d\s.,]+%")
-_FOOTER_ROWS = 10
-_MOST_NOTES = 3
-_ANY_NUMBER = Column(type="decimal", precision=38, scale=18)
-_WIDE = Context(prec=80)
+"""A last total with such a label is filtered without being asked for. Any other needs `totals`, in any language."""
+_MOST_TOTALS = 10
+_LINES_TO_SHOW_GROUPS = 20_000
+_UNLIKELY, _NO_CHANCE = 3, 7
+"""So many digits and rows make a sum unlikely to match by chance, and rule that out."""
 
 
 @dataclass(frozen=True)
-class _Candidate:
-    place: int
-    line: int
-    fields: tuple[str, ...]
-    label: str
-    plainly: bool
-    """Whether the label says nothing but that this is a total."""
+class Found:
+    place: str
+    """The value of `totals` that describes them."""
+    lines: Sequence[int]
+    belief: Belief
 
 
+def label_of(row: Row) -> re.Match[str] | None:
+    return next(filter(None, (_LABEL.fullmatch(each) for each in row.fields if len(each) < 60)), None)
+
+
+def is_plainly_labelled(row: Row) -> bool:
+    """Whether a label says nothing but that this is a total."""
+    label = label_of(row)
+    return label is not None and label["more"] is not None and not re.search(r"^[^:]*\w", label["more"])
+
+
+def _words(row: Row) -> list[int]:
+    """Where a row has something other than an amount."""
+    return [place for place, shape in enumerate(row.shapes) if shape not in ("", "null", *AMOUNTS)]
+
+
+def _size(row: Row, place: int) -> float:
+    """An amount, roughly, whatever its spelling."""
+    whole = re.sub(r"\D", "", re.sub(r"[.,](\d{1,2}|\d{4,})\D*$", "", row.fields[place]))[:300]
+    return float(whole or 0) * (-1 if re.search(r"[-(\u2212]", row.fields[place]) else 1)
+
+
+@dataclass
 class Totals:
-    """Gives the chunks of each part without its totals rows."""
+    """The search in one file. The rows are read again only if a line at an edge has the shape of a total."""
 
-    def __init__(self, replay: Replay, nulls: list[str]) -> None:
-        self._replay, self._nulls = replay, nulls
-        self._verdicts: dict[int, dict[_Candidate, bool | None]] = {}
-        self.filtered: dict[int, int] = {}
-        """How many totals rows were filtered from each part."""
-        self.warnings: list[Problem] = []
+    table: Table
+    chunks: Callable[[], Iterator[Chunk]]
+    nulls: list[str]
+    told: str | None
+    """The source's `totals`."""
+    unchecked: list[Row] = field(default_factory=list)
+    """Labelled totals that bad rows keep from being checked."""
+    kept: list[tuple[Row, str]] = field(default_factory=list)
+    """Labelled rows that are no totals, and why."""
 
-    def chunks(self, index: int) -> Iterator[Chunk]:
-        last = None
-        for chunk in self._replay.chunks(index):
-            if chunk.layout is None or not len(chunk.rows):
-                yield chunk
-                continue
-            if last:
-                yield last
-            last = chunk
-        if last:
-            candidates, notes = _footer(last)
-            yield self._judged(index, last, candidates, notes) if candidates else last
+    def find(self, tail: Sequence[Row]) -> Found | None:
+        """`tail` is the last lines of the table, of which only the first is an ordinary row."""
+        ends: list[Row] = []
+        for row in reversed([row for row in tail if any(each in AMOUNTS for each in row.shapes)][-_MOST_TOTALS:]):
+            if self._may_be_total(row):
+                ends.insert(0, row)
+            if self._is_named(row) or (row not in ends and self.table.pattern.fits(row)):
+                break
+        end = ends[0].line if ends else tail[0].line + 1
+        if found := self._last(ends) or self._top(ends[-1].line + 1 if ends else end):
+            return found
+        counted = [row for row in tail if any(each in AMOUNTS for each in row.shapes) and len(_words(row)) <= 2]
+        return self._groups(counted[-1], tail) if counted and self.table.pattern.figures else None
 
-    def _judged(self, index: int, chunk: Chunk, candidates: list[_Candidate], notes: list[int]) -> Chunk:
-        if index not in self._verdicts:
-            self._verdicts[index] = self._verdicts_on(index, chunk, candidates)
-            for each in (each for each in candidates if each.plainly and self._verdicts[index][each] is False):
-                self._warn(index, each, "is not the sum of the rows")
-        verdicts = self._verdicts[index]
-        filtered = [each.place for each in candidates if verdicts[each]]
-        filtered += notes if filtered else []
-        self.filtered[index] = len(filtered)
-        doubtful = [each for each in candidates if verdicts[each] is None and each.plainly]
-        if not (dropped := {*filtered, *(each.place for each in doubtful)}):
-            return chunk
-        keep = flags(place not in dropped for place in range(len(chunk.rows)))
-        reason = "is labelled a total, but rows above it cannot be summed"
-        malformed = [*chunk.malformed, *(Malformed(each.line, ",".join(each.fields), reason) for each in doubtful)]
-        return replace(chunk, rows=chunk.rows.filter(keep), lines=lines_of(chunk).filter(keep), malformed=malformed)
+    def expected(self, tail: Sequence[Row]) -> Row | None:
+        """The row that stands where `totals` says, if it has the shape of a total."""
+        edge = self.table.first_rows[:1] if self.told == "top" else [row for row in tail if self._amounts(row)][-1:]
+        shaped = (
+            row
+            for row in edge
+            if is_plainly_labelled(row) or (len(_words(row)) < 2 and row.filled < self.table.pattern.filled)
+        )
+        return next((row for row in shaped if not self._is_named(row)), None)
 
-    def _warn(self, index: int, candidate: _Candidate, finding: str) -> None:
-        message = f"Line {candidate.line:,} is labelled `{candidate.label}`. It {finding}."
-        hint = "It is read as a row. If it is none, leave it out with `where`."
-        self.warnings.append(Problem(message, hint, self._replay.parts[index].name))
+    def is_odd(self, row: Row, *others: Row) -> bool:
+        """Whether a row lacks what all others have: a value, a figure or their way of writing."""
+        pattern = self.table.pattern.without(row, *others)
+        is_unlike = len(pattern.rows) > 1 and pattern.unlike(row) and len(_words(row)) == 1
+        return bool(row.malformed or pattern.lacks(row) or pattern.words_for_figures(row) or is_unlike)
 
-    def _verdicts_on(self, index: int, chunk: Chunk, candidates: list[_Candidate]) -> dict[_Candidate, bool | None]:
-        """The last row may sum all above it. If not, several totals may each sum the rows above them all."""
-        *others, last = candidates
-        verdict = self._is_total(index, chunk, last, last.line)
-        if others and not verdict:
-            together = {each: self._is_total(index, chunk, each, others[0].line) for each in candidates}
-            if any(together.values()):
-                return together
-        return dict.fromkeys(others, False) | {last: verdict}
+    def _amounts(self, row: Row) -> list[int]:
+        return [place for place in self.table.pattern.figures if row.shape(place) in AMOUNTS]
 
-    def _is_total(self, index: int, last: Chunk, candidate: _Candidate, end: int) -> bool | None:
-        """Whether it sums the rows above the line `end`. None if bad rows keep that from being known."""
-        row = last.rows.slice(candidate.place, 1)
-        places = [place for place in range(row.num_columns) if candidate.fields[place] != candidate.label]
-        stated = {(place, mark): self._sum(row, place, mark) for place in places for mark in (POINT, COMMA)}
-        stated = {key: found for key, found in stated.items() if found.count}
-        sums = dict.fromkeys(stated, _Sum())
-        rows = malformed = 0
-        for chunk in self._replay.chunks(index):
-            above = chunk.rows.filter(pc.less(lines_of(chunk), integer(end)))
-            sums = {key: so_far + self._sum(above, *key) for key, so_far in sums.items()}
-            rows += len(above)
-            malformed += sum(each.line < end for each in chunk.malformed)
-        summed = {place for (place, _), found in sums.items() if found.count}
-        equal = {key[0] for key, found in sums.items() if found.count and found.equals(stated[key].total)}
-        unsure = {place for place in summed if all(sums[key].faults for key in sums if key[0] == place)}
-        # Beside its sums, a totals row may hold an average or a count, but no other text.
-        words = [each for place, each in enumerate(candidate.fields) if not any(key[0] == place for key in stated)]
-        bare = sum(not _NO_WORD.fullmatch(each) for each in words) == 1
-        # An order from Total Wine may happen to equal those before it, but it has all of an order's fields.
-        if not candidate.plainly and not bare and all(candidate.fields):
-            if equal and equal == summed:
-                self._warn(index, candidate, "is the sum of the rows, but is filled in like any other")
+    def _may_be_total(self, row: Row) -> bool:
+        if not any(each in AMOUNTS for each in row.shapes):
             return False
-        telling = any(stated[key].total for key in stated if key[0] in equal)
-        if equal and (equal == summed or (candidate.plainly and bare and telling and rows > 1)):
+        if label_of(row) or (len(_words(row)) <= 2 and self.is_odd(row)):
             return True
-        return None if summed and (malformed or unsure - equal) else False
+        # Beside a single column of text, a total has every field. Only its size gives it away.
+        if len(_words(row)) > 1 or self._is_named(row):
+            return False
+        others = self.table.pattern.without(row).rows
+        sizes = {at: [_size(each, at) for each in others if each.shape(at) in AMOUNTS] for at in self._amounts(row)}
+        return any(each and (min(each) < 0 or _size(row, at) >= sum(each)) for at, each in sizes.items())
 
-    def _sum(self, rows: pa.Table, place: int, mark: str) -> "_Sum":
-        given = raw(whole(rows.column(place)))
-        values = cleaned(given.text, self._nulls)
-        own = flags([False] * len(values)) if given.kinds is None else is_kind(given.kinds, Kind.NUMBER)
+    def _is_named(self, row: Row) -> bool:
+        return self.table.pattern.without(row).names(row)
 
-        def reader(by: str) -> Callable[[pa.Array], Converted]:
-            return lambda some: read_numbers(some, _ANY_NUMBER, by)
+    def _last(self, ends: list[Row]) -> Found | None:
+        """The last row may sum all above it. If not, an earlier one may, and what follows it is no row either."""
+        if not ends:
+            return None
+        sums, rows, malformed = self._sums(ends, 0, ends[0].line)
+        above = [sums]
+        for row in ends[:-1]:
+            stated = {key: Sum(float(each.plain), 1) for key, each in figures(row.fields).items()}
+            above.append({key: so_far + stated.get(key, Sum()) for key, so_far in above[-1].items()})
+        for start in reversed(range(len(ends))):
+            block = ends[start:]
+            beliefs = [self._belief(row, above[start], rows + start, block) for row in block]
+            if any(beliefs) and all(it or self.is_odd(row, *block) for it, row in zip(beliefs, block, strict=True)):
+                lines = [row.line for it, row in zip(beliefs, block, strict=True) if it or not self._is_note(row)]
+                is_sure = all(it is Belief.SURE or self._is_note(row) for it, row in zip(beliefs, block, strict=True))
+                if beliefs[0] or not self._is_named(block[0]):
+                    return Found("last", lines, Belief.SURE if is_sure else min(max(beliefs), Belief.LIKELY))
+        for row in filter(is_plainly_labelled, ends):
+            places = {key[0] for key in figures(row.fields) if sums.get(key, Sum()).count}
+            if not row.malformed and places and (malformed or any(_best(sums, at)[0][1].faults for at in places)):
+                self.unchecked.append(row)
+            else:
+                self.kept.append((row, "is not the sum of the rows"))
+        return None
 
-        numbers = in_groups(values, [(own, reader(POINT)), (pc.invert(own), reader(mark))]).values
-        total = pc.sum(numbers.cast(pa.decimal256(76, 18))).as_py() or Decimal()
-        return _Sum(total, len(numbers) - numbers.null_count, numbers.null_count - values.null_count)
+    def _is_note(self, row: Row) -> bool:
+        return not self._amounts(row) and not row.malformed
+
+    def _top(self, end: int) -> Found | None:
+        first = self.table.first_rows[0]
+        if first.line + 1 >= end or not self._may_be_total(first):
+            return None
+        sums, rows, _ = self._sums([first], first.line, end)
+        belief = self._belief(first, sums, rows, [first], counts=False)
+        return Found("top", [first.line], min(belief, Belief.LIKELY)) if belief else None
+
+    def _sums(self, stating: Sequence[Row], first: int, end: int) -> tuple[dict[Key, Sum], int, int]:
+        """The sums of the rows between two lines, how many rows they are, and how many more are malformed."""
+        width = len(self.table.headers)
+        places = {at for row in stating for at, shape in enumerate(row.shapes[:width]) if shape in AMOUNTS}
+        if any(row.malformed or len(row.fields) != width for row in stating):
+            places.update(at for at in self.table.pattern.figures if at < width)
+        sums = {(place, mark): Sum() for place in places for mark in MARKS}
+        rows = malformed = 0
+        for chunk in (without(each, [first], end) for each in self.chunks()):
+            sums = {key: so_far + sum_of(chunk.rows, key, self.nulls) for key, so_far in sums.items()}
+            rows, malformed = rows + len(chunk.rows), malformed + len(chunk.malformed)
+        return sums, rows, malformed
+
+    def _belief(self, row: Row, sums: dict[Key, Sum], rows: int, block: list[Row], *, counts: bool = True) -> Belief:
+        pattern = self.table.pattern.without(*block)
+        stated = {key: each for key, each in figures(row.fields).items() if key[0] or not pattern.is_numbered}
+        # A row with a field more or fewer has its figures in other places.
+        is_shifted = row.malformed or len(row.fields) != len(self.table.headers)
+        summed, equal, faults, terms = set(), {}, 0, 0
+        for (place, mark), figure in stated.items():
+            for key, total in (
+                each for at in ({key[0] for key in sums} if is_shifted else [place]) for each in _best(sums, at)
+            ):
+                summed.update([place] if total.count else [])
+                if key[1] == mark and total.count and figure.equals(total.total, total.count):
+                    equal[place], faults = figure.digits, faults + total.faults
+                    terms = max(terms, total.count)
+        digits, words, is_odd = sum(equal.values()), _words(row), self.is_odd(row, *block)
+        if label_of(row) and equal:
+            is_plain = is_plainly_labelled(row)
+            # An order from Total Wine may happen to equal those before it, but it has all of an order's fields.
+            if not is_plain and len(words) > 1 and all(row.fields):
+                self.kept.append((row, "is the sum of the rows, but is filled in like any other"))
+                return Belief.NONE
+            # Beside its sums, a totals row may hold an average or a count, but no other text.
+            if len(equal) == len(summed) or (is_plain and len(words) == 1 and digits and rows > 1):
+                return Belief.SURE
+        if not equal:
+            return self._as_count(row, rows, pattern) if counts else Belief.NONE
+        weight, is_named = digits + min(terms, 6) - 2, self._is_named(row)
+        # An average may stand beside the sums, but the fewer of them match, the less may be left to chance.
+        least = 0 if len(equal) == len(summed) else _UNLIKELY
+        least = _NO_CHANCE if faults or 2 * len(equal) < len(summed) else least
+        if least > max(weight, 0) or (is_named and all(row.fields)):
+            return Belief.NONE
+        if self.told and not is_named:
+            return Belief.LIKELY
+        if not digits or (terms < 2 and not pattern.words_for_figures(row) and words):
+            return Belief.NONE
+        if weight >= _NO_CHANCE or (is_odd and not is_named):
+            return Belief.LIKELY
+        return Belief.POSSIBLE if is_odd or weight >= _UNLIKELY else Belief.NONE
+
+    def _as_count(self, row: Row, rows: int, pattern: Pattern) -> Belief:
+        """A trailer like `T,2` counts the rows, perhaps with the header and itself."""
+        stated = [each.lstrip("0") for each in row.fields if each.isdecimal()]
+        is_odd = bool(row.malformed or pattern.words_for_figures(row) or pattern.misplaced(row))
+        is_odd |= len(pattern.rows) > 1 and bool(pattern.unlike(row))
+        if len(stated) != 1 or row.filled > 2 or not is_odd or self._is_named(row):
+            return Belief.NONE
+        return Belief.LIKELY if stated[0] == str(rows) else Belief(stated[0] in (str(rows + 1), str(rows + 2)))
+
+    def _groups(self, last: Row, tail: Sequence[Row]) -> Found | None:
+        """Subtotals stand below their groups or above them, and a grand total may stand at either end."""
+        known = [*self.table.first_rows, *tail]
+        if not (seeds := [row for row in (last, known[0]) if self._may_be_subtotal(row, known)]):
+            return None
+        # The first rows are enough to tell that there are subtotals. Which lines they are matters once `totals` is set.
+        end = last.line + 1 if self.told == "groups" else min(last.line + 1, _LINES_TO_SHOW_GROUPS)
+        chunks = list(takewhile(size_of, (without(each, (), end) for each in self.chunks() if size_of(each))))
+        marks = [self._marks(chunk.rows, seeds) for chunk in chunks]
+        if (marked := sum(each.true_count for each in marks)) < 2:
+            return None
+        places = sorted({at for row in seeds for at in self._amounts(row) if at < len(self.table.headers)})
+        is_blank = any(label_of(row) or not all(row.fields) for row in seeds)
+        for mark in MARKS:
+            rows = [
+                row for pair in zip(chunks, marks, strict=True) for row in self._amounts_by_line(*pair, places, mark)
+            ]
+            for order in (rows, rows[1:] + rows[:1], rows[::-1], rows[-2::-1] + rows[-1:]):
+                found = dict(subtotals(order))
+                # A subtotal that is wrong spoils all later ones, so the last must be among those found.
+                is_closed = order[-1][0] in found
+                if len(found) < 2 or (self.told == "groups" and not is_closed):
+                    continue
+                # Groups of one row only show that a value came twice.
+                has_groups = len(rows) > 2 * len(found) or any(map(label_of, seeds))
+                digits, are_all = sum(found.values()), len(found) == marked and has_groups
+                if (
+                    self.told == "groups"
+                    or (is_closed and digits >= _NO_CHANCE)
+                    or (are_all and (digits > len(found) or is_blank))
+                ):
+                    return Found("groups", sorted(found), Belief.LIKELY)
+                if are_all or (has_groups and digits >= (_UNLIKELY + 1 if is_closed else _UNLIKELY * len(found))):
+                    return Found("groups", sorted(found), Belief.POSSIBLE)
+        return None
+
+    def _may_be_subtotal(self, row: Row, known: Sequence[Row]) -> bool:
+        if len(_words(row)) > 2 or not (places := self._amounts(row)):
+            return False
+        if self._is_named(row):
+            return bool(self.told or label_of(row))
+        if self.told or label_of(row) or self.is_odd(row) or row.filled < max(each.filled for each in known):
+            return True
+        sizes = {at: [_size(each, at) for each in known if each.shape(at) in AMOUNTS] for at in places}
+        is_large = all(_size(row, at) > median(each) for at, each in sizes.items())
+        return is_large and len(_words(row)) == 1
+
+    def _marks(self, rows: pa.Table, seeds: list[Row]) -> pa.Array:
+        """Which rows lack what a seed lacks, or have a label that ends as its label does."""
+        pattern = self.table.pattern
+        endings = {_ending(row.fields[at]) for row in seeds for at in _words(row) if not pattern.names(row)}
+        marks = flags([False] * len(rows))
+        for place in set(range(rows.num_columns)) - {at for row in seeds for at in self._amounts(row)}:
+            values = words_in(rows.column(place))
+            signs = [holds(pc.match_substring(values, each, ignore_case=True)) for each in endings]
+            if pattern.always(place) != "" and any(not row.shape(place) for row in seeds):
+                signs.append(pc.invert(matches(values, r"(?s:.*\S.*)")))
+            marks = reduce(pc.or_, signs, marks)
+        return marks
+
+    def _amounts_by_line(self, chunk: Chunk, marks: pa.Array, places: list[int], mark: str) -> Iterator[Amounts]:
+        amounts = zip(*(numbers(chunk.rows, (at, mark), self.nulls)[0].to_pylist() for at in places), strict=True)
+        return zip(lines_of(chunk).to_pylist(), marks.to_pylist(), amounts, strict=True)
 
 
-@dataclass(frozen=True)
-class _Sum:
-    total: Decimal = Decimal()
-    count: int = 0
-    faults: int = 0
-
-    def __add__(self, other: "_Sum") -> "_Sum":
-        return _Sum(_WIDE.add(self.total, other.total), self.count + other.count, self.faults + other.faults)
-
-    def equals(self, stated: Decimal) -> bool:
-        """A total that a program summed in floats has their noise."""
-        return abs(self.total - stated) <= abs(stated).scaleb(-12)
+def _ending(label: str) -> str:
+    """What `Subtotal` and `Grand total` share, or 小计 and 合计."""
+    return label.casefold()[-1 if label.lower() == label.upper() else -5 :]
 
 
-def lines_of(chunk: Chunk) -> pa.Array:
-    return counting(chunk.lines, len(chunk.rows)) if isinstance(chunk.lines, int) else chunk.lines.cast(pa.int64())
-
-
-def _footer(chunk: Chunk) -> tuple[list[_Candidate], list[int]]:
-    """The last rows that are labelled totals, and the places of the notes that a blank row sets apart below them."""
-    start = max(0, len(chunk.rows) - _FOOTER_ROWS)
-    tails = [_texts(column[start:]) for column in chunk.rows.columns]
-    candidates: list[_Candidate] = []
-    below: list[tuple[int, str]] = []
-    for place, row in reversed(list(enumerate(zip(*tails, strict=True), start))):
-        fields = tuple((each or "").strip() for each in row)
-        if len(fields) - fields.count("") < 2 and not candidates and len(below) < _MOST_NOTES:
-            below.append((place, "".join(fields)))
-            continue
-        label = next(filter(None, (_LABEL.fullmatch(each) for each in fields if len(each) < 60)), None)
-        if label is None:
-            break
-        plainly = label["more"] is not None and not re.search(r"^[^:]*\w", label["more"])
-        candidates.insert(0, _Candidate(place, lines_of(chunk)[place].as_py(), fields, label[0], plainly))
-    if not candidates or not below or lines_of(chunk)[below[-1][0]].as_py() == candidates[-1].line + 1:
-        return candidates, []
-    return candidates, [place for place, words in below if re.search(r"[^\W\d]{2}.* ", words)]
-
-
-def _texts(column: pa.ChunkedArray) -> Iterable[str | None]:
-    values: list[str | None] = (whole(column).field(0) if column.type == CELLS else column).to_pylist()
-    return values
+def _best(sums: dict[Key, Sum], place: int) -> list[tuple[Key, Sum]]:
+    """A column's sums under the marks that read the most of its values."""
+    found = [((place, mark), sums[place, mark]) for mark in MARKS if (place, mark) in sums]
+    return [each for each in found if each[1].faults == min(other.faults for _, other in found)]

@@ -18,6 +18,8 @@ from loadstone.user_code import RunContext
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from loadstone.rows.shapes import Row
+
 Spec = TypeVar("Spec", bound=BaseSource)
 
 
@@ -36,12 +38,14 @@ class Layout:
 
     separator: str | None
     """What stands between the fields of a text file that has several."""
-    titles: int = 0
-    """How many rows above the header were left out."""
+    titles: Sequence["Row"] = ()
+    """The rows above the header, which were left out."""
     header_line: int = 1
     """0 if there is no header."""
     sheets: tuple[str, ...] = ()
     """The sheet that was read, then the workbook's others."""
+    first_rows: Sequence["Row"] = ()
+    """A few rows from below the header, which show what the table's rows look like."""
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,8 @@ def print_record(console: Console, record: RunRecord) -> None:
         _line(console, f"{name}: {describe_source(source)}")
         for copy in source.copies[:_NAMED_COPIES]:
             _line(console, f"  {copy.name} holds the same as {copy.of}")
+        for line in describe_left_out(source):
+            _line(console, f"  {line}")
         for group in source.reasons[:3] if record.status.good else ():
             _line(console, f"  {group.count:,} rejected: {f'{group.column}: ' if group.column else ''}{group.reason}")
     for name, output in record.outputs.items():
@@ -129,6 +131,16 @@ def describe_source(source: SourceReport) -> str:
     counts = f"{source.accepted:,} accepted, {source.rejected:,} rejected, {source.filtered:,} filtered"
     files = f" from {len(source.parts):,} files" if len(source.parts) > 1 else ""
     return f"{counted(source.read, 'row')} read{files}: {counts}{left_out}"
+
+
+def describe_left_out(source: SourceReport, most: int = 8) -> list[str]:
+    """The titles, notes, totals and other tables of a source's files, each with its line."""
+    found = [(part.name, each) for part in source.parts for each in part.left_out]
+    lines = [
+        f"{name}:{each.line} left out as {'another table' if each.kind == 'table' else f'a {each.kind}'}: {each.text}"
+        for name, each in found[:most]
+    ]
+    return lines + ([f"and {len(found) - most:,} more such lines, in the run's record"] if found[most:] else [])
 
 
 def describe_output(output: OutputReport, *, dry_run: bool = False) -> str:

@@ -35,6 +35,12 @@ class ReadOptions(Model):
     """`multiline` trusts a quoted value whose lines look like rows, and `none` reads quotes as plain text."""
     header_row: int | None = Field(None, ge=0)
     """The line or sheet row that holds the headers, counted from 1. With 0 there is none, and columns go by order."""
+    header_rows: int | None = Field(None, ge=1)
+    """How many rows the header takes, as with a row of units or of group names. The default is one."""
+    totals: Literal["last", "top", "groups", "none"] | None = None
+    """Where the table has totals, which are filtered. The default filters a labelled last one, and blocks on others."""
+    below: Literal["notes", "tables", "rows"] | None = None
+    """What follows the table: notes, other tables too, or nothing but rows. The default blocks where it is in doubt."""
     member: str | None = None
     """The name or glob of the file to read in a zip archive that holds several."""
     sheet: str | int | None = None

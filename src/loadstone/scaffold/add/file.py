@@ -4,13 +4,15 @@ import glob
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from loadstone.errors import Blocked, Failed, Problem
 from loadstone.ports.reading import Part, Reading, open_source
+from loadstone.rows.shapes import EdgeInDoubt
+from loadstone.scaffold.add.edges import likely_settings, settings_to_keep
 from loadstone.scaffold.add.encoding import propose_encoding
 from loadstone.scaffold.add.pipeline_file import name_from
 from loadstone.scaffold.add.profile import Settle
@@ -100,7 +102,7 @@ def _propose(spec: FileSource, reading: Reading, settle: Settle, choose: Choose)
         remarks.update(dict.fromkeys(options, remark))
         return spec.model_copy(update=options)
 
-    sheets_seen = spec.sheet is not None
+    sheets_seen, spec_given = spec.sheet is not None, set(spec.model_fields_set)
     while True:
         parts = open_source(spec, reading).parts()
         try:
@@ -115,6 +117,13 @@ def _propose(spec: FileSource, reading: Reading, settle: Settle, choose: Choose)
             encoding, words = propose_encoding(error)
             spec = pin(encoding=encoding)
             warnings.append(words)
+        except EdgeInDoubt as doubt:
+            likely = likely_settings(doubt)
+            if all(getattr(spec, key) == value or key in spec_given for key, value in likely.items()):
+                raise
+            spec = pin(doubt.problems[0].message.partition(": `")[0].rstrip("."), **likely)
+            chosen = ", ".join(f"`{key}: {value}`" for key, value in likely.items())
+            warnings.append(replace(doubt.problems[0], hint=f"The pipeline has {chosen}. Change it if that is wrong."))
         except RecordsElsewhere as error:
             widest_first = sorted(error.choices, key=error.choices.__getitem__, reverse=True)
             path = choose("Where are the records?", widest_first)
@@ -122,6 +131,8 @@ def _propose(spec: FileSource, reading: Reading, settle: Settle, choose: Choose)
             if len(widest_first) > 1:
                 warnings.append(Problem(f"Only `{path}` is read. {remarks['records']}.", "See --records."))
         else:
+            kept = settings_to_keep(proposal.report).items()
+            proposal.spec = proposal.spec.model_copy(update={key: it for key, it in kept if not getattr(spec, key)})
             proposal.warnings[:0] = warnings
             return FileProposal(proposal, remarks)
 

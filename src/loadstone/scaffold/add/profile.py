@@ -8,20 +8,22 @@ import pyarrow as pa
 
 from loadstone.contract.bundles import Bundler
 from loadstone.contract.days import ISO
+from loadstone.contract.edges import Edges
 from loadstone.contract.numbers import POINT
 from loadstone.contract.own_types import own_columns
 from loadstone.contract.raw import raw
 from loadstone.contract.replay import Replay
 from loadstone.contract.spelling import Ballot, Doubt, decide_dates, decide_marks
-from loadstone.contract.totals import Totals
 from loadstone.errors import Problem
 from loadstone.ports.reading import Part
 from loadstone.rows.headers import header_key, nth
 from loadstone.scaffold.add.guess import WITHOUT_FORMULA, Guess
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
+from loadstone.spec.read_options import ReadOptions
 
 Settle = Callable[[Doubt], str]
 """Asks the user how an ambiguous column is spelt. Gives one of the doubt's choices, or raises."""
+_NOTHING_TOLD = ReadOptions()
 
 
 @dataclass
@@ -34,19 +36,22 @@ class Profile:
     """The columns whose text has a type of its own."""
 
 
-def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, mark: str | None = None) -> Profile:
-    """`mark` is the decimal mark, if it is known."""
+def profile(
+    source: str, parts: Sequence[Part], scratch: Path, settle: Settle, told: ReadOptions = _NOTHING_TOLD
+) -> Profile:
     with Replay(parts, scratch) as replay:
-        totals = Totals(replay, [])
-        found, untouched = own_columns(parts, totals, [], renaming=True)
+        edges = Edges(replay, told)
+        found, untouched = own_columns(parts, edges, [], renaming=True)
         as_text = {name for name, column in found.items() if column.type != "json" and name not in untouched}
         guesses = {name: Guess(name) for name in found if name in as_text}
-        bundler = Bundler(source, parts, found, totals, declared=False)
+        bundler = Bundler(source, parts, found, edges, declared=False)
         for bundle in (each for each in bundler.bundles() if each.filled):
             for name, guess in guesses.items():
                 guess.add(raw(bundle.column(name)), bundle.one_part_or_each)
-    marks = _marks(guesses, bundler.local, settle, mark)
-    result = Profile(warnings=bundler.titles[:1])
+    marks = _marks(guesses, bundler.local, settle, told.decimal_mark)
+    result = Profile()
+    # Columns go by their order only if all are declared, and empty ones are not.
+    by_place = told.header_row == 0 and len(found) < bundler.most_fields
     result.untrimmed = {name for name, own in found.items() if not own.trim}
     for name, own in found.items():
         column, note = own, ""
@@ -64,7 +69,7 @@ def profile(source: str, parts: Sequence[Part], scratch: Path, settle: Settle, m
             if column.type in TEMPORAL:
                 options["format"] = _format(name, guess.days, settle)
         options["trim"] = own.trim or column.type != "text"
-        options["from_"] = own.from_ if _needs_from(name, own, found) else None
+        options["from_"] = own.from_ if by_place or _needs_from(name, own, found) else None
         options["default"] = "" if name in bundler.sometimes_absent else None
         given = column.model_dump(exclude_defaults=True, exclude={"from_"})
         result.columns[name] = Column.model_validate(given | {k: v for k, v in options.items() if v is not None})

@@ -54,7 +54,7 @@ class Proposal:
 
 def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: Settle) -> Proposal:
     """The `chunks` of each part are called several times. A column that rejects a value becomes text."""
-    found = profile(reading.name, parts, reading.scratch, settle, spec.read_options.decimal_mark)
+    found = profile(reading.name, parts, reading.scratch, settle, spec.read_options)
     if not found.columns:
         raise Blocked("There are no columns to load.", hint="Give data with at least a header or one record.")
     found.columns |= {name: column for name, column in spec.added_columns.items() if name not in found.columns}

@@ -3,10 +3,12 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loadstone.errors import Blocked
-from loadstone.sources.formats.grid import SAMPLED_ROWS, Row, check_width, declared_header, find_header, likely_header
+from loadstone.ports.reading import Layout
+from loadstone.rows.shapes import Pattern, Row
+from loadstone.sources.formats.grid import SAMPLED_ROWS, check_width, declared_header, find_header, likely_header
 from loadstone.spec.source import ParsedSource
 
 LONGEST_RECORD = 16 << 20
@@ -23,11 +25,12 @@ class CsvShape:
     headers: list[str]
     fields: int
     """How many fields most rows have. Those beyond the headers are empty."""
+    fewest_fields: int
+    """Fewer than the headers, if the file's rows leave off their empty last fields."""
     most_fields: int
     """How many fields a row may have, if those beyond the headers are empty."""
     header: Row | None
-    titles: int = 0
-    """How many rows stand above the header."""
+    layout: Layout
 
 
 def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
@@ -40,15 +43,17 @@ def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
     separator, rows = (given, _rows(head, given, spec)) if given else _best_split(head, spec)
     if not rows:
         return None
-    index = find_header(rows, spec)
-    header, body = rows[index], rows[index + 1 :]
+    found, layout = find_header(rows, spec)
+    header = found or rows[0]
+    body = [row for row in rows if row.line > header.last_line]
     _check_header(header, separator, spec)
     if len(header.fields) == 1 and not given and separator != NO_SEPARATOR:
-        separator, body = NO_SEPARATOR, []
-    if spec.header_row == 0:
+        separator, body, layout = NO_SEPARATOR, [], replace(layout, first_rows=())
+    layout = replace(layout, separator=None if separator == NO_SEPARATOR else separator)
+    if not found:
         width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
         check_width(width)
-        return CsvShape(separator, [""] * width, width, width, None)
+        return CsvShape(separator, [""] * width, width, width, width, None, layout)
     width = header.extent
     if width < len(header.fields):
         # A separator behind the header starts a column only if the rows keep to it.
@@ -56,12 +61,22 @@ def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
         width = (
             width if ragged else max([width, *(row.extent for row in body if len(row.fields) == len(header.fields))])
         )
-    counts = Counter(
-        len(row.fields) for row in body if len(row.fields) == width or row.extent <= width < len(row.fields)
-    )
+    fewest = _fewest_fields(body, width)
+    counts = Counter(len(row.fields) for row in body if row.extent <= width and fewest <= len(row.fields))
     fields = min(counts, key=lambda count: (-counts[count], count != len(header.fields), count), default=width)
     check_width(fields)
-    return CsvShape(separator, header.fields[:width], fields, max(fields, len(header.fields)), header, index)
+    return CsvShape(separator, header.fields[:width], fields, fewest, max(fields, len(header.fields)), header, layout)
+
+
+def _fewest_fields(body: list[Row], width: int) -> int:
+    """Where most rows are short, that is how the file is written. A row that is shorter than all others is cut off."""
+    if all(len(row.fields) >= width for row in body):
+        return width
+    counts = sorted(len(row.fields) for row in Pattern.below_header(body).rows)
+    every = sorted(len(row.fields) for row in body if row.filled > 1)
+    if not every or counts[len(counts) // 2] >= width or every[len(every) // 2] >= width:
+        return width
+    return max(2, every[1 if len(every) > 1 else 0])
 
 
 def _rows(head: str, separator: str, spec: ParsedSource) -> list[Row]:
@@ -97,7 +112,7 @@ def _merit(rows: list[Row], separator: str, spec: ParsedSource) -> tuple[float, 
         return True, True, 1
     declared = declared_header(rows, spec)
     told = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]
-    index = told[0] if told else likely_header(rows) if declared is None else declared
+    index = told[0] if told else likely_header(rows, Pattern.of_first_table(rows)) if declared is None else declared
     header, width = rows[index], len(rows[index].fields)
     even = sum(row.extent <= width and header.extent <= len(row.fields) for row in rows[index:])
     # A wrong separator leaves the right one inside the fields.

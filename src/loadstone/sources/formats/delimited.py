@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from loadstone.errors import Blocked, counted
-from loadstone.ports.reading import Chunk, Layout, Malformed
+from loadstone.ports.reading import Chunk, Malformed
 from loadstone.rows.arrays import counting, flags, integers, texts, whole
 from loadstone.rows.threads import worked_ahead
-from loadstone.sources.formats.csv_shape import LONGEST_RECORD, NO_SEPARATOR, CsvShape, sniff
+from loadstone.sources.formats.csv_shape import LONGEST_RECORD, CsvShape, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
 from loadstone.sources.formats.quotes import Quoting, Records
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
@@ -85,13 +85,12 @@ class _Reader:
         malformed: list[Malformed] = []
         if len(columns[0]) != line_total or records.broken or shape.fields > width:
             columns, lines, malformed = self._sort_out(columns, uneven, records, original, first_line)
+        columns = _padded(columns, width)
         keep, copies = data_rows(columns, shape.headers)
         if keep is not None:
             lines = (counting(lines, len(keep)) if isinstance(lines, int) else lines).filter(keep)
             columns = [column.filter(keep) for column in columns]
-        separator = None if shape.separator == NO_SEPARATOR else shape.separator
-        layout = Layout(separator, shape.titles, shape.header.line if shape.header else 0)
-        return Chunk(pa.Table.from_arrays(columns, names=shape.headers), lines, malformed, layout, copies)
+        return Chunk(pa.Table.from_arrays(columns, names=shape.headers), lines, malformed, shape.layout, copies)
 
     def _split(self, data: bytes, fields: int) -> tuple[list[pa.Array], dict[int, tuple[int, str]]]:
         """The records that have this many fields; and the count and text of the others, by their index."""
@@ -135,7 +134,7 @@ class _Reader:
                 continue
             # Where rows end with a separator, one that is a field short has just as many as the header.
             short = count == width < shape.fields and text.rstrip().endswith(shape.separator)
-            if width <= count <= shape.most_fields and not short:
+            if shape.fewest_fields <= count <= shape.most_fields and not short:
                 padded.setdefault(count, []).append(index)
             else:
                 faults.setdefault(starts[index], _uneven(count - (shape.fields - width if short else 0), width))
@@ -148,7 +147,8 @@ class _Reader:
                 empty = rows_equal_to(fields[width:], [""] * (count - width))
                 fits = [False] * len(lines) if empty is None else empty.to_pylist()
                 faults |= {line: _uneven(count, width) for line, fit in zip(lines, fits, strict=True) if not fit}
-            table = pa.Table.from_arrays([*fields[:width], integers(lines)], names=[*map(str, range(width)), "line"])
+            arrays = [*_padded(fields, width), integers(lines)]
+            table = pa.Table.from_arrays(arrays, names=[*map(str, range(width)), "line"])
             tables.append(table.filter(flags(line not in faults for line in lines)) if faults else table)
         table = pa.concat_tables(tables)
         if padded:
@@ -156,6 +156,10 @@ class _Reader:
         *columns, numbers = (whole(column) for column in table.columns)
         malformed = [Malformed(first + line, _text_at(written, line, records), faults[line]) for line in sorted(faults)]
         return columns, pc.add(numbers, integers([first])[0]), malformed
+
+
+def _padded(columns: list[pa.Array], width: int) -> list[pa.Array]:
+    return [*columns[:width], *(pa.nulls(len(columns[0]), pa.string()) for _ in range(len(columns), width))]
 
 
 def _uneven(count: int, width: int) -> str:

@@ -1,34 +1,23 @@
 """Finds the header of a table, and the rows that are no data, for the readers of CSV and of sheets."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
-from statistics import median_low
+from itertools import chain, zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked
+from loadstone.ports.reading import Layout
 from loadstone.rows.arrays import holds, text, trimmed
-from loadstone.rows.headers import MOST_COLUMNS, header_key, nth, snake_case
+from loadstone.rows.headers import MOST_COLUMNS, header_key, nth
+from loadstone.rows.shapes import SAMPLE, EdgeInDoubt, Pattern, Row
 from loadstone.spec.source import ParsedSource
 
 SAMPLED_ROWS = 200
+_MOST_WIDE_TITLES = 4
 _MOST_DETAILS = 12
-_NUMBER = re.compile(r"[-+($€£¥ ]*\d[\d.,' ]*[-)%€ ]*")
-_DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}\b.*")
-_NO_VALUE = re.compile(r"#?[Nn]/[Aa]|NaN|NULL|-+|\\N")
-_YEAR = re.compile(r"(19|20)\d\d")
-_COLUMN_NAME = re.compile(
-    r"(?!not?_)(\w+_)?(id|no|nr|number|code|date|day|time|year|qty|quantity|count|units|amount|price|cost|value|total"
-    r"|balance|sales|revenue|rate|score|weight|size|age|name|city|country|email|status|description|item|product|customer"
-    r"|datum|menge|betrag|preis|montant|importe|fecha)"
-)
-_TITLE = re.compile(
-    r"(?i)\b(report|export(ed)?|generated|printed|prepared|statement|summary|list|period|confidential|bericht)\b|:$"
-)
 
 
 class EmptySheet(Blocked):
@@ -36,26 +25,13 @@ class EmptySheet(Blocked):
     """The names of all sheets in the workbook."""
 
 
-@dataclass(frozen=True)
-class Row:
-    """A row that is not blank."""
+class TwoHeaders(EdgeInDoubt):
+    """Of two rows of labels, the upper may be a title, or the lower may be data or more of the header."""
 
-    line: int
-    fields: list[str]
-    """Without the space around them."""
-    last_line: int
-
-    @property
-    def filled(self) -> int:
-        return len(self.fields) - self.fields.count("")
-
-    @property
-    def extent(self) -> int:
-        return next(count for count in range(len(self.fields), 0, -1) if self.fields[count - 1])
-
-    def shape(self, place: int) -> str:
-        value = self.fields[place] if place < len(self.fields) else ""
-        return "date" if _DATE.fullmatch(value) else "number" if _NUMBER.fullmatch(value) else value and "text"
+    above: Sequence[Row]
+    """The upper row, and those between the two."""
+    lower: Row
+    pattern: Pattern
 
 
 def declared_header(rows: Sequence[Row], spec: ParsedSource) -> int | None:
@@ -77,164 +53,169 @@ def _keys(wanted: str) -> set[str]:
     return {header_key(each) for each in (wanted, nth(wanted)[0], wanted.partition(".")[0])}
 
 
-def find_header(rows: Sequence[Row], spec: ParsedSource) -> int:
-    """The index of the header among a grid's first rows."""
+def find_header(rows: Sequence[Row], spec: ParsedSource) -> tuple[Row | None, Layout]:
+    """The header among a grid's first rows, as one row, and what stands around it."""
+    if spec.header_row == 0:
+        return None, Layout(None, (), 0, first_rows=rows[:SAMPLE])
+    count = spec.header_rows or 1
+    index = _header_index(rows, spec)
+    header, body = rows[index], rows[index + count :]
+    if spec.header_row is None:
+        _refuse_rows_above(rows[:index], header, body[:SAMPLE])
+    if count > 1:
+        header = _as_one(rows[index : index + count], Pattern(body[:SAMPLE]))
+    if spec.header_rows != 1 and len(body) > 1 and not body[0].has_figures:
+        _refuse_further_row(header, count, body[0], Pattern.below_header(body[1:]))
+    return header, Layout(None, rows[:index], header.line, first_rows=body[:SAMPLE])
+
+
+def _header_index(rows: Sequence[Row], spec: ParsedSource) -> int:
     if spec.header_row is not None:
-        found = [index for index, row in enumerate(rows) if spec.header_row in (row.line, 0)]
+        found = [index for index, row in enumerate(rows) if row.line == spec.header_row]
         if not found:
             raise Blocked(f"Row {spec.header_row} is empty, so it holds no headers.", hint="Check `header_row`.")
         return found[0]
-    if (index := declared_header(rows, spec)) is not None:
+    if (count := spec.header_rows or 1) > 1:
+        joined = [_as_one(rows[index : index + count], Pattern([])) for index in range(len(rows))]
+        if (index := declared_header(joined, spec)) is not None:
+            return index
+    elif (index := declared_header(rows, spec)) is not None:
         # A line of details like `Amount,100` can name all of a short contract.
-        if rows[index].filled > len(spec.columns) and any(
-            rows[index].shape(place) in ("number", "date") for place in range(len(rows[index].fields))
-        ):
-            likely = likely_header(rows)
-            index = likely if likely > index and declared_header([rows[likely]], spec) == 0 else index
-        _refuse_data_above(rows, index)
+        if rows[index].filled > len(spec.columns) and rows[index].has_figures:
+            likely = likely_header(rows, Pattern.of_first_table(rows))
+            return likely if likely > index and declared_header([rows[likely]], spec) == 0 else index
         return index
-    index = likely_header(rows)
-    if not spec.columns:
-        index = _below_wide_titles(rows, index)
-    if not spec.columns and is_data(rows[index], _typed_columns(rows[index + 1 :])):
-        hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {rows[index].line}`."
-        raise Blocked(f"Row {rows[index].line} looks like data, not like headers.", hint=hint)
+    index = likely_header(rows, pattern := Pattern.of_first_table(rows))
+    if not spec.columns and len(rows) > index + 1:
+        _refuse_data_as_header(rows[index], pattern if pattern.figures else Pattern.below_header(rows[index + 1 :]))
+        if spec.header_rows is None:
+            _refuse_other_headers(rows, index, pattern)
     return index
 
 
-def _below_wide_titles(rows: Sequence[Row], first: int) -> int:
-    """Titles that are as wide as the table have its header's shape. Only their words tell them apart."""
-    typed = _typed_columns(rows[len(rows) // 2 :])
-    typed = typed or (_typed_columns(rows[-2:]) if len(rows) < _MOST_DETAILS else {})
-    width = max(2, median_low(row.extent for row in rows[first:]))
-    for index in range(first + 1, min(first + _MOST_DETAILS, len(rows) - 1)):
-        row, above, below = rows[index], rows[first:index], rows[index + 1 :]
-        if not row.filled == row.extent == len(set(row.fields) - {""}) >= width or not _is_labels(row):
-            continue
-        if any(value and value == other for each in (*above, *below) for value, other in _pairs(row, each)):
-            continue
-        if not typed:
-            phrases = all(_is_title(each) and " " in "".join(each.fields) for each in above)
-            if phrases and not _column_names(above[0]) and _column_names(row) == row.filled:
-                return index
-        elif all(row.shape(place) == "text" for place in typed) and any(below[0].shape(at) != "text" for at in typed):
-            return index if _stands_over_the_data(row, above, typed) else first
-    return first
-
-
-def _pairs(row: Row, other: Row) -> Iterable[tuple[str, str]]:
-    return zip(row.fields, other.fields, strict=False)
-
-
-def _stands_over_the_data(row: Row, above: Sequence[Row], typed: dict[int, str]) -> bool:
-    """Whether labels right above the data are its header, and not a row of units or of odd values."""
-    top, named = above[0], _column_names(row, typed)
-    titled, labels = _is_title(top), _is_labels(top)
-    # Details like `Account,123` look like data. Below a row of labels, or in a wide table, they may be.
-    data_above = any(is_data(each, typed) and (each.filled > 2 or (labels and not _is_title(each))) for each in above)
-    if _column_names(top, typed) and (len(above) > 1 or not titled):
-        return False
-    if labels and not (titled and named) and any(not _is_labels(each) or each.filled < row.filled for each in above):
-        return False
-    if (named or (titled and len(typed) > 1)) and not data_above:
-        return True
-    if len(typed) > 1 or titled or not labels:
-        hint = f"Set `header_row: {top.line}` or `header_row: {row.line}`."
-        raise Blocked(f"Either row {top.line} or row {row.line} may hold the headers.", hint=hint)
-    return False
-
-
-def _is_title(row: Row) -> bool:
-    """`Sales report` is a title, and `List price` is not."""
-    worded = (each for each in row.fields if _TITLE.search(each))
-    return any(each.endswith(":") or not _COLUMN_NAME.fullmatch(snake_case(each[:60])) for each in worded)
-
-
-def _column_names(row: Row, places: Iterable[int] | None = None) -> int:
-    """How many of a row's fields are everyday names of columns."""
-    fields = row.fields if places is None else [row.fields[place] for place in places if place < len(row.fields)]
-    return sum(bool(_COLUMN_NAME.fullmatch(snake_case(each))) for each in fields if len(each) < 30)
-
-
-def _refuse_data_above(rows: Sequence[Row], header: int) -> None:
-    """Where two exports were joined, the first may have another header. Its rows are no titles."""
-    if header < 2 or rows[header].filled < 3:
-        return
-    typed = _typed_columns(rows[header + 1 :])
-    if above := [row for row in rows[:header] if row.filled >= rows[header].filled and is_data(row, typed)]:
-        message = f"The header is in row {rows[header].line}, but row {above[0].line} above it looks like data."
-        raise Blocked(message, hint=f"To leave out all above it, set `header_row: {rows[header].line}`.")
-
-
-def likely_header(rows: Sequence[Row]) -> int:
-    """The first row that spans the table and holds labels, unless it is a title with a header below it."""
-    body = rows[len(rows) // 2 :]
-    typed = _typed_columns(body)
-    filled = median_low(row.filled for row in body)
-    edge = next((index for index, row in enumerate(rows) if is_data(row, typed)), len(rows))
-    spanning = [index for index, row in enumerate(rows[:edge]) if _spans(row, filled, typed)]
-    labelled = [index for index in spanning if _is_labels(rows[index])]
-    gaps = [index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].last_line + 1]
-    if not labelled and spanning and typed:
-        return spanning[0]
+def likely_header(rows: Sequence[Row], pattern: Pattern) -> int:
+    """The first row that spans the table and holds labels, unless a gap sets it apart from a later one."""
+    edge = next((index for index, row in enumerate(rows) if pattern.fits(row) and row.spans(pattern.filled)), len(rows))
+    spanning = [index for index, row in enumerate(rows[:edge]) if _spans(row, pattern)]
+    labelled = [index for index in spanning if rows[index].is_labels and not rows[index].fields[0].startswith("# ")]
     if not labelled:
-        # A detail like `Exported,2026-04-01` can look like data, but a gap sets it apart from the header.
-        later = (index for index in gaps if index < _MOST_DETAILS and _spans(rows[index], filled, typed))
-        return next((index for index in later if _is_labels(rows[index])), 0)
-    double_spaced = len(gaps) == len(rows) - 1 > 2
-    top = rows[labelled[0]]
-    named = _column_names(top, typed) and not _is_title(top)
-    behind_a_gap = [
-        index
-        for index in labelled
-        if index in gaps and (_column_names(rows[index], typed) or not (named or double_spaced))
-    ]
-    if (
-        typed
-        and behind_a_gap
-        and all(rows[behind_a_gap[-1]].shape(place) for place in typed if place or len(typed) == 1)
-    ):
-        return behind_a_gap[-1]
-    first = next((index for index in labelled if not rows[index].fields[0].startswith("# ")), labelled[0])
+        # A detail like `Account,123` can look like data, but the header comes below it.
+        below = (index for index in range(edge, len(rows))[:_MOST_DETAILS] if _is_heading(rows, index, pattern))
+        return next(chain(spanning, below), 0)
+    gaps = {index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].last_line + 1}
+    first, double_spaced = labelled[0], len(gaps) == len(rows) - 1 > 2
+    for index in reversed(labelled[1 : _MOST_WIDE_TITLES + 1] if pattern.figures and not double_spaced else []):
+        if index in gaps and _is_heading(rows, index, pattern):
+            return index
     above = rows[first - 1]
-    # In a table of text alone, labels right above a longer row may be a header that is too short.
-    if not typed and first and above.filled > 1 and _is_labels(above) and above.last_line + 1 == rows[first].line:
-        return first if above.fields[0].startswith("# ") else first - 1
-    return first
+    if not first or above.filled < 2 or not above.is_labels or first in gaps or above.fields[0].startswith("# "):
+        return first
+    # Labels right above may be the upper row of a header with gaps, or in a table of text a header that is too short.
+    return first - 1 if not pattern.figures or _completes(above, rows[first]) else first
 
 
-def _spans(row: Row, filled: int, typed: dict[int, str]) -> bool:
-    """A header may lack a few names, as over a row index. A row of group names lacks many."""
-    if row.filled < min(filled, 2) and not (row.extent == 2 and typed):
+def _spans(row: Row, pattern: Pattern) -> bool:
+    if row.filled < min(pattern.filled, 2):
+        return row.extent == 2 and bool(pattern.figures)
+    return row.spans(pattern.filled) or (not pattern.figures and row.extent >= pattern.filled)
+
+
+def _completes(upper: Row, lower: Row) -> bool:
+    """Whether each of two rows names a column that the other does not."""
+    pairs = list(zip_longest(upper.fields, lower.fields, fillvalue=""))
+    return any(high and not low for high, low in pairs) and any(low and not high for high, low in pairs)
+
+
+def _is_heading(rows: Sequence[Row], index: int, pattern: Pattern) -> bool:
+    """Whether a row is unlike the table's rows in the way that a header is."""
+    row, others = rows[index], pattern.without(*rows[: index + 1])
+    if not row.is_labels or not _spans(row, pattern) or Pattern([*rows[: index + 3], *others.rows]).repeats(row):
         return False
-    if not typed and row.extent >= filled:
-        return True
-    return row.filled >= filled - (not row.fields[0]) or row.filled > 0.75 * filled
+    if pattern.figures:
+        is_odd_value = len(pattern.figures) == 1 and others.names(row)
+        least = max(1, len(pattern.figures) - (not row.fields[0]))
+        return len(pattern.words_for_figures(row)) >= least and not is_odd_value
+    # Capitalised words are what headers and names have in common, so only other ways of writing tell much.
+    telling = {place for place in range(len(row.fields)) if others.always(place) not in (None, "", "words")}
+    unlike, is_plain = set(others.unlike(row)), len(set(row.shapes) - {"upper", ""}) == 1
+    return len(others.rows) > 1 and is_plain and telling <= unlike and len(unlike) > (not telling)
 
 
-def _is_labels(row: Row) -> bool:
-    if any(map(_NO_VALUE.fullmatch, row.fields)):
-        return False
-    shapes = [row.shape(place) for place, value in enumerate(row.fields) if value and not _YEAR.fullmatch(value)]
-    return shapes.count("text") > 0.75 * len(shapes)
+def _refuse_data_as_header(top: Row, pattern: Pattern) -> None:
+    """A row of text is known by values that come again, or by being written in several ways like the rest."""
+    styles = {shape for place, shape in enumerate(top.shapes) if shape and shape == pattern.always(place)}
+    is_alike = (len(styles) > 1 and len(pattern.rows) > 1) or (top.filled > 1 and pattern.repeats(top))
+    if pattern.fits(top) or (not pattern.figures and not pattern.unlike(top) and is_alike):
+        hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {top.line}`."
+        raise Blocked(f"Row {top.line} looks like data, not like headers.", hint=hint)
 
 
-def _typed_columns(body: Sequence[Row]) -> dict[int, str]:
-    """The columns that mostly hold numbers or dates."""
-    typed = {}
-    sample = body[-20:]
-    for place in range(max((len(row.fields) for row in sample), default=0)):
-        shapes = Counter(filter(None, (row.shape(place) for row in sample)))
-        for shape in ("number", "date"):
-            if 2 * shapes[shape] > len(sample):
-                typed[place] = shape
-    return typed
+def _refuse_other_headers(rows: Sequence[Row], header: int, pattern: Pattern) -> None:
+    """A title may be as wide as the table, and what is taken for titles may be a table."""
+    top, doubts = rows[header], []
+    for index in range(header + 1, min(len(rows) - 1, header + _MOST_WIDE_TITLES + 1)):
+        row = rows[index]
+        if row.has_figures and top.spans(pattern.filled) and not top.has_figures and row.spans(pattern.filled):
+            break
+        if row.filled > 1 and row.is_distinct and _is_heading(rows, index, pattern):
+            doubts.append((top, row))
+    for upper, first, second in zip(rows[:header], rows[1:header], rows[2:header], strict=False):
+        is_headed = upper.filled == first.filled > 1 and not upper.has_figures
+        if first.shapes == second.shapes and (is_headed or (first.filled > 2 and first.has_figures)):
+            doubts.append((upper, top))
+    for upper, lower in doubts[-1:]:
+        hint = f"Set `header_row: {upper.line}` or `header_row: {lower.line}`. If both do, set `header_rows: 2`."
+        doubt = TwoHeaders(f"Either row {upper.line} or row {lower.line} may hold the headers.", hint=hint)
+        doubt.above = [row for row in rows if upper.line <= row.line < lower.line]
+        doubt.lower, doubt.pattern = lower, pattern.without(*doubt.above, lower)
+        raise doubt
 
 
-def is_data(row: Row, typed: dict[int, str]) -> bool:
-    """Whether a row has numbers and dates where the table has them. Years may be headers."""
-    alike = [row.fields[place] for place, shape in typed.items() if row.shape(place) == shape]
-    return 2 * len(alike) > len(typed) and not all(map(_YEAR.fullmatch, alike))
+def _refuse_further_row(header: Row, count: int, row: Row, pattern: Pattern) -> None:
+    """Units, or the parts of a group, stand over figures only, or where the header has gaps."""
+    over_figures = len(pattern.words_for_figures(row))
+    has_gaps = bool(set(pattern.lacks(row)) - set(pattern.figures)) or _completes(header, row) or not header.is_distinct
+    has_gaps |= over_figures == row.filled < header.filled
+    names_more = any(not header.shape(place) for place in range(1, row.extent) if row.fields[place])
+    if over_figures and row.is_labels and (has_gaps or names_more) and not pattern.repeats(row):
+        hint = f"Set `header_rows: {count + 1}` if it belongs to the header, or `header_rows: 1` if it is a row."
+        raise EdgeInDoubt(
+            f"Row {row.line} looks like a further row of headers.", hint=hint, likely={"header_rows": count + 1}
+        )
+
+
+def _refuse_rows_above(above: Sequence[Row], header: Row, body: Sequence[Row]) -> None:
+    """A sort may have moved the header down, and where two exports were joined, the first may have another."""
+    if not above:
+        return
+    pattern = Pattern.below_header(body)
+    touches = above[-1].last_line + 1 == header.line
+    for row in above:
+        is_next = touches and row is above[-1] and not row.fields[0].startswith("# ")
+        is_wide = 2 * row.filled > header.filled and row.extent <= header.extent
+        if not is_wide or not (is_next or row.filled >= max(3, header.filled)):
+            continue
+        if (
+            pattern.fits(row)
+            if pattern.figures
+            else is_next and row.filled >= min(2, header.filled) and not pattern.misplaced(row)
+        ):
+            message = f"The header is in row {header.line}, but row {row.line} above it looks like data."
+            hint = f"Move the header to the top. To leave out all above it, set `header_row: {header.line}`."
+            raise EdgeInDoubt(message, hint=hint, likely=None if touches else {"header_row": header.line})
+
+
+def _as_one(rows: Sequence[Row], pattern: Pattern) -> Row:
+    """A top row that names every column gives the names. Otherwise a group's name joins each name below it."""
+    top, *lower = rows
+    if data := [row for row in lower if pattern.fits(row)]:
+        raise Blocked(f"Row {data[0].line} looks like data, not like headers.", hint="Check `header_rows`.")
+    names, group = [], ""
+    for first, *others in zip_longest(*(row.fields for row in rows), fillvalue=""):
+        group = first or group
+        names.append(" ".join(dict.fromkeys(filter(None, [group, *others]))) if any(others) else first)
+    is_complete = top.is_distinct and top.filled >= len(names) - names.count("")
+    return Row(top.line, top.fields if is_complete else names, rows[-1].last_line)
 
 
 def check_width(columns: int) -> None:

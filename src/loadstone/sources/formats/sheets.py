@@ -6,6 +6,7 @@ import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
@@ -16,11 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadstone.errors import Blocked, suggest
-from loadstone.ports.reading import Chunk, Layout
+from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import counting, flags, integers, only, whole
 from loadstone.rows.cells import Kind, cells, is_kind
 from loadstone.rows.headers import header_key, nth, numbered
-from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, Row, data_rows, find_header
+from loadstone.rows.shapes import Row
+from loadstone.sources.formats.grid import SAMPLED_ROWS, EmptySheet, data_rows, find_header
 from loadstone.sources.formats.workbooks import ods
 from loadstone.sources.formats.workbooks.looks import Looks
 from loadstone.sources.formats.workbooks.values import columns_of
@@ -48,16 +50,16 @@ def read_sheet(path: Path, spec: ParsedSource) -> Iterator[Chunk]:
         empty.sheets = names
         raise empty
     rows = _first_rows(table, SAMPLED_ROWS + (spec.header_row or 0))
-    index = find_header(rows, spec) if spec.header_row != 0 else -1
-    headers, header_line = (rows[index].fields, rows[index].line) if index >= 0 else ([""] * len(columns), 0)
-    body = table.slice(index + 1)
+    header, layout = find_header(rows, spec)
+    headers = header.fields if header else [""] * len(columns)
+    body = table.slice(sum(row.line <= header.last_line for row in rows) if header else 0)
     if len(body):
         keep, copies = data_rows([each.combine_chunks().field(0) for each in body.columns[1:]], headers)
         body = body if keep is None else body.filter(keep)
     else:
         copies = 0
     body = _with_merged_cells(body, [looks.merged.get(place, []) for place in by_place], headers, spec)
-    layout = Layout(None, max(index, 0), header_line, tuple(names))
+    layout = replace(layout, sheets=tuple(names))
     yield Chunk(body.remove_column(0).rename_columns(headers), body.column(0).combine_chunks(), (), layout, copies)
 
 

@@ -1,0 +1,152 @@
+"""Finds the notes and the other tables that stand below a table, by their shape, for `edges`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.contract.lines import END, lines_of, rows_around, words_in
+from loadstone.ports.reading import Chunk
+from loadstone.rows.arrays import all_between, as_octets, bytes_of, integer, matches
+from loadstone.rows.headers import header_key
+from loadstone.rows.shapes import FIGURES, Pattern, Row
+
+LONGEST_FOOTER = 256
+_MOST_SUSPECTS = 30
+"""How many lines of a chunk are looked at for each sign of a heading."""
+_DIGIT = re.compile(r"\d")
+
+
+class Belief(IntEnum):
+    """How sure it is that lines are no rows. A run acts only on what is sure, and `add` pins what is likely."""
+
+    NONE = 0
+    POSSIBLE = 1
+    LIKELY = 2
+    SURE = 3
+
+
+@dataclass(frozen=True)
+class Table:
+    """What a table's first rows show of it."""
+
+    headers: Sequence[str]
+    first_rows: Sequence[Row]
+    pattern: Pattern
+
+    def is_apart(self, above: Row, row: Row) -> bool:
+        """Whether there are more blank lines between two rows than between the table's."""
+        usual = min((lower.line - upper.last_line for upper, lower in pairwise(self.first_rows[:4])), default=1)
+        return row.line - above.last_line > (usual if len(self.first_rows) > 2 else 1)
+
+    def is_ordinary(self, row: Row) -> bool:
+        pattern = self.pattern.without(row)
+        if len(self.headers) == 1:
+            return not row.is_prose or any(each.is_prose for each in self.first_rows[:2])
+        if row.malformed or pattern.words_for_figures(row) or (pattern.figures and not pattern.fits(row)):
+            return False
+        if (row.filled < pattern.filled or row.fields[0].endswith(":")) and pattern.misplaced(row):
+            return False
+        return not pattern.lacks(row) and row.filled > 1
+
+    def heading_in(self, chunks: Sequence[Chunk], chunk: Chunk) -> tuple[Row, Belief] | None:
+        """The header of another table in a chunk. `chunks` has its neighbours too."""
+        for line in sorted(set(self._suspects(chunk))):
+            rows = rows_around(chunks, line, 1, 2)
+            if len(rows) == 3 and rows[1].line == line and (belief := self._as_heading(*rows)):
+                return rows[1], belief
+        return None
+
+    def _suspects(self, chunk: Chunk) -> Iterator[int]:
+        """Lines that are uneven, stand behind a gap, or have no digit where the rows have figures."""
+        yield from (each.line for each in chunk.malformed[:_MOST_SUSPECTS])
+        if not isinstance(chunk.lines, int):
+            behind_gaps = chunk.lines.filter(pc.greater(pc.pairwise_diff(chunk.lines), integer(1)))
+            yield from behind_gaps[:_MOST_SUSPECTS].to_pylist()
+        places = [place for place in self.pattern.figures if place < chunk.rows.num_columns]
+        places = (unbroken := [place for place in places if self.pattern.always(place)]) or places
+        if not places:
+            ends_otherwise = any(len(self.pattern.unlike(row)) > 1 for row in rows_around([chunk], END, 1))
+            rows = [*self.first_rows[2:], *(rows_around([chunk], END, LONGEST_FOOTER) if ends_otherwise else ())]
+            yield from (
+                row.line for row, below in pairwise(rows) if self.pattern.unlike(row) or self.pattern.misplaced(below)
+            )
+        for place in dict.fromkeys(places[:1] + places[-1:]):
+            values = words_in(chunk.rows.column(place))
+            if unbroken and (values.null_count or not all_between(pc.binary_length(values), 1, None)):
+                yield from lines_of(chunk).filter(pc.invert(matches(values, "(?s:.+)")))[:_MOST_SUSPECTS].to_pylist()
+            # A column of bare figures has no byte beyond the colon, which is far quicker to see than a pattern.
+            if not all_between(as_octets(bytes_of(values)), None, ord(":")):
+                wordy = matches(values, r"[^0-9].*?\pL{4}.*|\D*\pL\D*")
+                words = values.filter(wordy)
+                firsts: pa.Array = pc.index_in(pc.unique(words)[:_MOST_SUSPECTS], value_set=words)
+                yield from lines_of(chunk).filter(wordy).take(firsts).to_pylist()
+
+    def _as_heading(self, above: Row, row: Row, below: Row) -> Belief:
+        if (
+            row.filled < 2
+            or not row.is_labels
+            or not row.is_distinct
+            or self.pattern.fits(row)
+            or self.pattern.names(row)
+        ):
+            return Belief.NONE
+        earlier = self.pattern.rows if self.pattern.figures else self.first_rows
+        pattern = Pattern([each for each in earlier if each.line < row.line and each.filled > 1])
+        over_figures = len(pattern.words_for_figures(row))
+        if not pattern.rows or pattern.repeats(row) or (row.has_figures and not over_figures) or below.filled < 2:
+            return Belief.NONE
+        is_apart = self.is_apart(above, row) or above.filled == 1
+        unlike = max(len(pattern.unlike(each)) for each in (row, below)) if len(pattern.rows) > 1 else 0
+        other_width = row.extent == below.extent != len(self.headers) and (row.malformed or bool(pattern.lacks(below)))
+        other_shape = below.has_figures and bool(pattern.words_for_figures(below) or pattern.misplaced(below))
+        other_shape |= bool(over_figures and pattern.unlike(row) and pattern.unlike(below))
+        same_name = not {*map(header_key, self.headers)}.isdisjoint(map(header_key, filter(None, row.fields)))
+        signs = sum([is_apart, over_figures > 1, min(unlike, 2), other_width, other_shape, 2 * same_name])
+        # A row of words is no surprise in a table of text, or where it leaves the figures blank.
+        return Belief(min(Belief.LIKELY, max(0, signs - (not over_figures))))
+
+    def notes(self, tail: Sequence[Row], totals: Sequence[Row]) -> tuple[list[Row], Belief]:
+        """The notes among a table's last lines, of which only the first is an ordinary row."""
+        for index, (above, row) in enumerate(pairwise(tail), 1):
+            if row in totals or not (belief := self._as_note(above, row, behind_total=above in totals)):
+                continue
+            notes = [each for each in tail[index:] if each not in totals]
+            if not any(self._could_be_row(each) for each in notes[1:]):
+                return notes, belief
+            # A row with gaps may follow a stray remark, so figures below a note are never surely notes.
+            if self.is_apart(above, row) or above in totals:
+                return notes, min(belief, Belief.LIKELY)
+        return [], Belief.NONE
+
+    def _could_be_row(self, row: Row) -> bool:
+        return self.pattern.fits(row) and not self.pattern.words_for_figures(row)
+
+    def _as_note(self, above: Row, row: Row, *, behind_total: bool) -> Belief:
+        pattern, is_apart = self.pattern.without(row), self.is_apart(above, row)
+        for_figures = pattern.words_for_figures(row)
+        if row.filled == 1 and row.is_prose:
+            if len(self.headers) > 1 and (for_figures or (is_apart and (pattern.figures or row.malformed))):
+                return Belief.SURE
+            is_usual = any(it.filled == 1 and not it.has_figures for it in self.first_rows if it.line <= above.line)
+            if is_apart or behind_total:
+                return Belief.LIKELY
+            return Belief.NONE if is_usual else Belief.LIKELY if row.is_sentence else Belief.POSSIBLE
+        if behind_total or row.fields[0].endswith(":"):
+            return Belief.LIKELY
+        if row.shape(0) in FIGURES or pattern.names(row):
+            return Belief.NONE
+        if self._could_be_row(row):
+            return Belief(is_apart and 2 * row.filled <= pattern.filled + 1)
+        misfits = len(for_figures) + 2 * len(pattern.misplaced(row))
+        is_word = row.filled == 1 and for_figures and not _DIGIT.search(row.text)
+        is_narrow = row.filled < pattern.filled
+        if is_word or (is_apart and (misfits or (is_narrow and pattern.figures))):
+            return Belief.LIKELY
+        if is_narrow and misfits > 1:
+            return Belief.LIKELY
+        return Belief.POSSIBLE if is_apart and is_narrow else Belief.NONE

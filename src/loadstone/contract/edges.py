@@ -1,0 +1,173 @@
+"""Leaves out the totals, notes and other tables of a file before `bundles` gathers its rows, and tells which."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from loadstone.contract.below import LONGEST_FOOTER, Belief, Table
+from loadstone.contract.lines import END, rows_around, size_of, without
+from loadstone.contract.replay import Replay
+from loadstone.contract.totals import Found, Totals, label_of
+from loadstone.errors import Problem
+from loadstone.masking import mask
+from loadstone.ports.reading import Chunk, Malformed
+from loadstone.records import LeftOut
+from loadstone.rows.shapes import EdgeInDoubt, Pattern, Row
+from loadstone.spec.read_options import ReadOptions
+
+_MOST_RECORDED = 100
+"""How many lines of each kind are named in a file's record."""
+_LONGEST_TEXT = 200
+
+
+@dataclass
+class _Cut:
+    """What is left out of one file."""
+
+    lines: set[int] = field(default_factory=set)
+    end: int = END
+    """Where another table starts."""
+    rejects: list[Malformed] = field(default_factory=list)
+
+    def applied(self, chunk: Chunk) -> Chunk:
+        return without(chunk, self.lines, self.end, self.rejects)
+
+
+class Edges:
+    """Gives the chunks of each part with nothing but the rows of its table."""
+
+    def __init__(self, replay: Replay, options: ReadOptions) -> None:
+        self._replay, self._options = replay, options
+        self._cuts: dict[int, _Cut] = {}
+        self.filtered: dict[int, int] = {}
+        """How many lines below the header were left out of each part."""
+        self.left_out: dict[int, list[LeftOut]] = {}
+        self.warnings: list[Problem] = []
+
+    def chunks(self, index: int) -> Iterator[Chunk]:
+        if index not in self._cuts and self._options.totals in ("top", "groups"):
+            deque(self._surveyed(index), maxlen=0)
+        if index in self._cuts:
+            return map(self._cuts[index].applied, self._replay.chunks(index))
+        return self._surveyed(index)
+
+    def _surveyed(self, index: int) -> Iterator[Chunk]:
+        """Holds the last chunks back, until it is known where the table ends."""
+        held: list[Chunk] = []
+        table = heading = None
+        size = beyond = 0
+        for chunk in chain(self._replay.chunks(index), [None]):
+            if chunk and (chunk.layout is None or (held and not size_of(chunk))):
+                yield chunk
+                continue
+            if held and not heading and self._options.below != "rows":
+                table = table or _table_of(held[0])
+                heading = table.heading_in([*held, chunk] if chunk else held, held[-1])
+            if chunk and heading:
+                beyond += size_of(chunk)
+            elif chunk:
+                held.append(chunk)
+                size += size_of(chunk)
+                if len(held) > 2:
+                    table = table or _table_of(held[0])
+                    yield held.pop(0)
+        cut = _Cut(end=heading[0].line if heading else END)
+        if held:
+            table = table or _table_of(held[0])
+            self._record(index, "title", held[0].layout.titles if held[0].layout else ())
+            beyond += (cut_off := sum(size_of(each) - size_of(cut.applied(each)) for each in held))
+            if heading:
+                is_minor = beyond <= size - cut_off + 1 or heading[0].extent < len(table.headers)
+                self._settle_table(index, heading[0], heading[1] if is_minor else Belief.POSSIBLE)
+            self._settle_footer(index, table, held, cut)
+            self._record(index, "table", heading[:1] if heading else ())
+        self._cuts[index], self.filtered[index] = cut, beyond + len(cut.lines)
+        yield from map(cut.applied, held)
+
+    def _settle_table(self, index: int, heading: Row, belief: Belief) -> None:
+        if self._options.below != "tables":
+            hint = (
+                "Set `below: tables` to leave out all from there on, or `below: rows` if it is a row. "
+                f"For that table alone, set `header_row: {heading.line}`."
+            )
+            raise self._doubt(index, heading, "looks like the header of another table", hint, belief, below="tables")
+
+    def _settle_footer(self, index: int, table: Table, held: Sequence[Chunk], cut: _Cut) -> None:
+        tail = _tail(table, held, cut.end)
+        if not tail or not table.first_rows:
+            return
+        lines = set(self._totals(index, table, tail, cut)) if self._options.totals != "none" else set()
+        notes, belief = table.notes(tail, [row for row in tail if row.line in lines])
+        if notes and self._options.below != "rows":
+            if belief < Belief.SURE and not self._options.below:
+                hint = "Set `below: notes` to leave it out with all that follows, or `below: rows` if it is a row."
+                raise self._doubt(index, notes[0], "looks like a note below the table", hint, belief, below="notes")
+            cut.lines.update(row.line for row in notes)
+            cut.rejects = [each for each in cut.rejects if each.line not in cut.lines]
+            self._record(index, "note", notes)
+        cut.lines.update(lines)
+
+    def _totals(self, index: int, table: Table, tail: Sequence[Row], cut: _Cut) -> Sequence[int]:
+        told = self._options.totals
+        totals = Totals(table, lambda: self._replay.chunks(index), self._options.nulls, told)
+        found = totals.find(tail)
+        if found:
+            rows = self._rows_at(index, found, [*table.first_rows, *tail])
+            if found.belief < Belief.SURE and told not in (found.place, "groups"):
+                place = "groups" if told else found.place
+                hint = f"Set `totals: {place}` to leave out such totals, or `totals: none` if it is a row."
+                raise self._doubt(index, rows[0], "looks like a total of other rows", hint, found.belief, totals=place)
+            self._record(index, "total", rows)
+            return found.lines
+        reason = "is labelled a total, but rows above it cannot be summed"
+        cut.rejects = [Malformed(row.line, ",".join(row.fields), reason) for row in totals.unchecked]
+        if told and not cut.rejects and (expected := totals.expected(tail)):
+            hint = f"`totals: {told}` expects their sum there. Fix the file, or set `totals: none` if it is a row."
+            raise self._doubt(index, expected, "has the shape of a total, but is not the sum of the rows", hint)
+        for row, finding in totals.kept[:1]:
+            label = label_of(row)
+            message = f"Line {row.line:,} is labelled `{label and label[0]}`. It {finding}."
+            hint = "It is read as a row. If it is none, leave it out with `where`."
+            self.warnings.append(Problem(message, hint, self._replay.parts[index].name))
+        return ()
+
+    def _rows_at(self, index: int, found: Found, known: Sequence[Row]) -> list[Row]:
+        rows = {row.line: row for row in known}
+        wanted = found.lines[:_MOST_RECORDED]
+        for chunk in self._replay.chunks(index) if set(wanted) - set(rows) else ():
+            rows |= {row.line: row for line in wanted for row in rows_around([chunk], line, 0, 1)}
+        return [rows[line] for line in wanted]
+
+    def _record(self, index: int, kind: str, rows: Sequence[Row]) -> None:
+        found = self.left_out.setdefault(index, [])
+        found += (LeftOut(kind=kind, line=row.line, text=_shown(row)) for row in rows[:_MOST_RECORDED])
+        found.sort(key=lambda each: each.line)
+
+    def _doubt(
+        self, index: int, row: Row, finding: str, hint: str, belief: Belief = Belief.NONE, **likely: str
+    ) -> EdgeInDoubt:
+        message = f"Line {row.line:,} {finding}: `{_shown(row)}`."
+        where = self._replay.parts[index].name
+        return EdgeInDoubt(message, hint=hint, where=where, likely=likely if belief >= Belief.LIKELY else None)
+
+
+def _shown(row: Row) -> str:
+    """It is masked before it is cut, or half a secret would stay."""
+    return " ".join(mask(row.text).split())[:_LONGEST_TEXT]
+
+
+def _table_of(chunk: Chunk) -> Table:
+    assert chunk.layout
+    rows = chunk.layout.first_rows
+    return Table(chunk.rows.column_names, rows, Pattern.below_header(rows))
+
+
+def _tail(table: Table, chunks: Sequence[Chunk], end: int) -> list[Row]:
+    """A table's last ordinary row, and the lines below it."""
+    for count in (1, 16, LONGEST_FOOTER):
+        rows = rows_around(chunks, end, count)
+        for start in reversed(range(len(rows))):
+            if table.is_ordinary(rows[start]) and not label_of(rows[start]):
+                return rows[start:]
+    return rows

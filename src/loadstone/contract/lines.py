@@ -1,0 +1,69 @@
+"""Picks single lines out of chunks, and leaves lines out of them, for `edges`."""
+
+import csv
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from loadstone.ports.reading import Chunk, Malformed
+from loadstone.rows.arrays import counting, integer, integers, whole
+from loadstone.rows.cells import CELLS
+from loadstone.rows.shapes import Row
+
+END = 1 << 62
+"""A line that no file reaches."""
+
+
+def lines_of(chunk: Chunk) -> pa.Array:
+    return counting(chunk.lines, len(chunk.rows)) if isinstance(chunk.lines, int) else chunk.lines.cast(pa.int64())
+
+
+def size_of(chunk: Chunk) -> int:
+    return len(chunk.rows) + len(chunk.malformed)
+
+
+def words_in(column: pa.ChunkedArray) -> pa.Array:
+    return whole(column).field(0) if column.type == CELLS else whole(column)
+
+
+def rows_around(chunks: Sequence[Chunk], line: int, before: int, after: int = 0) -> list[Row]:
+    """Some rows above a line, and some from that line on, whether or not they have the header's fields."""
+    rows = sorted((row for chunk in chunks for row in _around(chunk, line, before, after)), key=lambda row: row.line)
+    middle = bisect_left(rows, line, key=lambda row: row.line)
+    return rows[max(0, middle - before) : middle + after]
+
+
+def _around(chunk: Chunk, line: int, before: int, after: int) -> Iterator[Row]:
+    lines = range(chunk.lines, chunk.lines + len(chunk.rows)) if isinstance(chunk.lines, int) else chunk.lines
+    middle = bisect_left(lines, line, key=int)
+    near = slice(max(0, middle - before), middle + after)
+    columns = (words_in(column).to_pylist() for column in chunk.rows[near].columns)
+    for number, *fields in zip(map(int, lines[near]), *columns, strict=True):
+        yield _row(chunk, number, [each or "" for each in fields], malformed=False)
+    middle = bisect_left(chunk.malformed, line, key=lambda each: each.line)
+    for each in chunk.malformed[max(0, middle - before) : middle + after]:
+        separator = chunk.layout.separator if chunk.layout else None
+        split = csv.reader(each.text.splitlines(keepends=True), delimiter=separator) if separator else [[each.text]]
+        yield _row(chunk, each.line, next(iter(split)), malformed=True)
+
+
+def _row(chunk: Chunk, line: int, fields: list[str], *, malformed: bool) -> Row:
+    separator = chunk.layout.separator if chunk.layout else None
+    last_line = line + (sum(each.count("\n") for each in fields) if separator else 0)
+    return Row.of(line, fields, last_line, separator, malformed=malformed)
+
+
+def without(chunk: Chunk, lines: Collection[int], end: int = END, rejects: Sequence[Malformed] = ()) -> Chunk:
+    """A chunk without these lines, and without all from `end` on. The `rejects` take the place of their rows."""
+    if not lines and not rejects and end == END:
+        return chunk
+    numbers = lines_of(chunk)
+    gone = integers([*lines, *(each.line for each in rejects)])
+    keep = pc.and_not(pc.less(numbers, integer(end)), pc.is_in(numbers, value_set=gone))
+    malformed = [each for each in chunk.malformed if each.line < end and each.line not in lines]
+    malformed += [each for each in rejects if pc.equal(numbers, integer(each.line)).true_count]
+    malformed.sort(key=lambda each: each.line)
+    return replace(chunk, rows=chunk.rows.filter(keep), lines=numbers.filter(keep), malformed=malformed)

@@ -1,0 +1,232 @@
+"""What a line of a grid looks like, in any language: how headers, notes and totals are told from a table's rows."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise, takewhile, zip_longest
+from statistics import median_low
+from typing import Any
+
+from loadstone.errors import Blocked, Problem
+
+SAMPLE = 20
+"""How many rows show what a table's rows look like."""
+AMOUNTS = ("number", "measure")
+FIGURES = (*AMOUNTS, "date")
+_NAMING = ("letter", "mail", "code", "date")
+_SIGNS = r"[-+\u2212($¢-¥₠-₿\s]*"
+_SHAPES = re.compile(
+    r"(?P<date>(\d{1,4}([-/.])(\d\d?|[^\W\d]{3})\3\d{2,4}|(\d\d?\.? [^\W\d]+|[^\W\d]+\.? \d\d?)\.?,? \d{4}"
+    r"|\d{4}年\d+月\d+日|\d\d?:\d\d)([ T,:].{0,32})?)"
+    rf"|(?P<number>{_SIGNS}[.,]?\d[\d.,'\s]*([eE][-+]\d+)?[-)%$¢-¥₠-₿\s]*)"
+    rf"|(?P<measure>{_SIGNS}[^\W\d]{{1,3}}[.$\s](?!20\d\d$){_SIGNS}\d[\d.,'\s]*|{_SIGNS}\d[\d.,'\s]*\s[^\W\d]{{1,3}}\.?)"
+    r"|(?P<null>#?[Nn]/[Aa]|NA|NaN|nan|NULL|null|\W{0,2}-+|\\N|#[A-Z/0]+[!?])"
+    r"|(?P<letter>[A-Za-z])|(?P<mail>[^\s@]+@\S+)|(?P<code>[^\s\d]*\d\S*)"
+)
+_YEAR = re.compile(r"(19|20)\d\d")
+_WORD = re.compile(r"[^\W\d_]+")
+_PUNCTUATED = re.compile(r"^[*#©]|:\s|[.!:]$")
+_LONGEST_LOOKED_AT = 80
+
+
+class EdgeInDoubt(Blocked):
+    """A line may or may not belong to the table. A run blocks, and `add` may pin the `likely` settings."""
+
+    def __init__(
+        self, *problems: Problem | str, hint: str = "", where: str = "", likely: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(*problems, hint=hint, where=where)
+        self.likely = likely or {}
+
+
+@lru_cache(maxsize=4096)
+def _shape(value: str) -> str:
+    """A kind of figure, a mark for no value, a code like A1, or else the case in which words are written."""
+    if found := _SHAPES.fullmatch(value):
+        return str(found.lastgroup)
+    return value and ("upper" if value.isupper() else "lower" if value[0].islower() else "words")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row that is not blank."""
+
+    line: int
+    fields: list[str]
+    """Without the space around them."""
+    last_line: int
+    malformed: bool = False
+
+    @classmethod
+    def of(cls, line: int, fields: list[str], last_line: int, separator: str | None, *, malformed: bool) -> "Row":
+        """A sentence that was split at its commas is put together again."""
+        parts = [each for each in fields if each]
+        row = cls(line, [each.strip() for each in fields], last_line, malformed)
+        if separator and len(parts) > 1 and fields[0] and all(each[0] == " " for each in parts[1:]):
+            sentence = cls(line, [separator.join(parts).strip()], last_line, malformed)
+            return sentence if sentence.is_prose and not row.has_figures and " " in row.fields[0] else row
+        return row
+
+    @property
+    def is_prose(self) -> bool:
+        return self.is_sentence or len(_WORD.findall(self.text[:_LONGEST_LOOKED_AT])) > 2
+
+    @property
+    def is_sentence(self) -> bool:
+        """Whether it is longer than a name, or has a sentence's punctuation. Some scripts have no spaces."""
+        words = _WORD.findall(self.text[:_LONGEST_LOOKED_AT])
+        is_unspaced = any(len(each) > 5 and each.lower() == each.upper() for each in words)
+        return len(words) > 4 or is_unspaced or (len(words) > 1 and bool(_PUNCTUATED.search(self.text)))
+
+    @cached_property
+    def filled(self) -> int:
+        return len(self.fields) - self.fields.count("")
+
+    @property
+    def extent(self) -> int:
+        return next((count for count in range(len(self.fields), 0, -1) if self.fields[count - 1]), 0)
+
+    @property
+    def text(self) -> str:
+        return " | ".join(filter(None, self.fields))
+
+    @cached_property
+    def shapes(self) -> list[str]:
+        return [_shape(each[:_LONGEST_LOOKED_AT]) for each in self.fields]
+
+    def shape(self, place: int) -> str:
+        return self.shapes[place] if place < len(self.fields) else ""
+
+    @cached_property
+    def has_figures(self) -> bool:
+        return any(each in FIGURES for each in self.shapes)
+
+    @property
+    def is_labels(self) -> bool:
+        """Whether it could be a header, in which years and a few other figures may stand."""
+        shapes = [self.shapes[place] for place, each in enumerate(self.fields) if each and not _YEAR.fullmatch(each)]
+        return "null" not in shapes and 4 * (shapes.count("number") + shapes.count("date")) < len(shapes)
+
+    @property
+    def is_distinct(self) -> bool:
+        return len(set(self.fields) - {""}) == self.filled
+
+    def spans(self, filled: int) -> bool:
+        """A header may lack a few names, as over a row index. A title lacks many."""
+        return self.filled >= filled - (not self.fields[0]) or self.filled > 0.75 * filled
+
+
+def _are_emptier(rows: Sequence[Row], others: Sequence[Row]) -> bool:
+    return max(row.filled for row in rows) < min(row.filled for row in others)
+
+
+class Pattern:
+    """What some rows of a table have in common."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = rows
+        self.filled = median_low([row.filled for row in rows] or [0])
+        self._columns = [Counter(each) for each in zip_longest(*(row.shapes for row in rows), fillvalue="")]
+        self.figures: dict[int, str] = {}
+        """The columns whose values are mostly numbers or dates, with that shape."""
+        for place, shapes in enumerate(self._columns):
+            commonest = max(FIGURES, key=shapes.__getitem__)
+            if 2 * sum(shapes[each] for each in FIGURES) > len(rows) - shapes[""] - shapes["null"]:
+                self.figures[place] = commonest
+
+    @classmethod
+    def of_first_table(cls, rows: Sequence[Row]) -> "Pattern":
+        """From a grid's first rows, which may have titles above the table, and notes or another table below it."""
+        wordy: list[int] = []
+        for index, (row, first, second) in enumerate(zip(rows, rows[1:], rows[2:], strict=False)):
+            wordy = [*wordy, index] if row.filled > 1 and not row.has_figures else []
+            header = (each for each in rows[max(0, index - 1) : index + 1] if not each.has_figures)
+            is_heading = not row.has_figures and any(each.spans(max(2, first.filled, second.filled)) for each in header)
+            if is_heading and first.has_figures and cls([first]).fits(second):
+                return cls.below_header(rows[index + 1 :])
+            # A few pairs like `Bank,Acme` are details above a table. More, or wider ones, are a table of text.
+            if len(wordy) > (3 if all(rows[each].filled > 2 for each in wordy) else 8):
+                return cls.below_header(rows[wordy[2] :])
+        wide = [row for row in rows if row.filled > 1]
+        later = wide[len(wide) // 2 :]
+        if 2 * len(counted := [row for row in later if row.has_figures]) > len(later):
+            return cls([row for row in counted if row.spans(max(each.filled for each in later))][:SAMPLE] or counted)
+        # Notes are no part of a table of text, but the values of a single column look just like them.
+        lone = [row for row in rows if row.filled == 1 and not row.is_prose]
+        return cls((later if len(wide) > len(lone) else rows[len(rows) // 2 :])[:SAMPLE])
+
+    @classmethod
+    def below_header(cls, rows: Sequence[Row]) -> "Pattern":
+        """From the rows right below a header that are well filled, up to where figures end or begin."""
+        filled = max((row.filled for row in rows[:3]), default=0)
+        kept = [row for row in rows[:SAMPLE] if 2 * row.filled >= filled and row.filled >= min(filled, 2)]
+        kept[2:] = takewhile(lambda row: not row.fields[0].endswith(":"), kept[2:])
+        # A short table's totals and notes are among its first rows.
+        footer = (at for at in range(max(2, len(kept) - 4), len(kept)) if _are_emptier(kept[at:], kept[:at]))
+        del kept[next(footer, len(kept)) :]
+        if any(row.has_figures for row in kept[:2]):
+            return cls([*kept[:2], *takewhile(lambda row: row.has_figures, kept[2:])])
+        first = cls(kept[:2])
+        return cls(list(takewhile(lambda row: not first.misplaced(row), kept)))
+
+    def without(self, *rows: Row) -> "Pattern":
+        others = [each for each in self.rows if all(each.line != row.line for row in rows)]
+        return self if len(others) == len(self.rows) else Pattern(others)
+
+    def always(self, place: int) -> str | None:
+        """The one shape that a column has. A few rows may differ, as there may be totals among them."""
+        shapes = self._columns[place].items() if place < len(self._columns) else ()
+        return next((shape for shape, count in shapes if 6 * count >= 5 * len(self.rows)), None)
+
+    def fits(self, row: Row) -> bool:
+        """Whether a row has numbers and dates where the others have them. Years may be headers."""
+        alike = [row.fields[place] for place, shape in self.figures.items() if row.shape(place) == shape]
+        return 2 * len(alike) > self._usual_figures and not all(map(_YEAR.fullmatch, alike))
+
+    @cached_property
+    def _usual_figures(self) -> int:
+        return median_low([sum(row.shape(place) in FIGURES for place in self.figures) for row in self.rows] or [0])
+
+    def lacks(self, row: Row) -> list[int]:
+        """The columns that are blank in this row alone."""
+        return [place for place, shapes in enumerate(self._columns) if not row.shape(place) and not shapes[""]]
+
+    def words_for_figures(self, row: Row) -> list[int]:
+        return [place for place in self.figures if row.shape(place) not in ("", "null", *FIGURES)]
+
+    def misplaced(self, row: Row) -> list[int]:
+        """Where a row has an amount or a date, and the other rows have something else."""
+        kinds = {
+            place: AMOUNTS if shape in AMOUNTS else ("date",)
+            for place, shape in enumerate(row.shapes)
+            if shape in FIGURES
+        }
+        used = (
+            (place, shapes)
+            for place, shapes in enumerate(self._columns)
+            if place in kinds and shapes[""] < len(self.rows)
+        )
+        return [place for place, shapes in used if not any(shapes[each] for each in kinds[place])]
+
+    def names(self, row: Row) -> bool:
+        """Whether a row has a code, a date or a running number of its own, as all others have."""
+        is_numbered = self.is_numbered and row.fields[0].isdecimal() and row.shape(0) == "number"
+        return is_numbered or any(shape in _NAMING and shape == self.always(at) for at, shape in enumerate(row.shapes))
+
+    @cached_property
+    def is_numbered(self) -> bool:
+        """Whether the first column counts the rows."""
+        numbers = [int(row.fields[0][-9:]) for row in self.rows if row.fields[0].isdecimal()]
+        return len(numbers) == len(self.rows) > 1 and all(low + 1 == high for low, high in pairwise(numbers))
+
+    def unlike(self, row: Row) -> list[int]:
+        """The columns of text that are written in one way, and in this row in another."""
+        styled = (place for place in range(len(self._columns)) if self.always(place) and place not in self.figures)
+        return [place for place in styled if row.shape(place) not in ("", self.always(place))]
+
+    def repeats(self, row: Row) -> bool:
+        """Whether a value of this row comes again in its column, which a column's name does not."""
+        pairs = (zip(row.fields, each.fields, strict=False) for each in self.rows if each.fields != row.fields)
+        return any(value and value == other for pair in pairs for value, other in pair)

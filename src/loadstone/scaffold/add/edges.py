@@ -1,0 +1,38 @@
+"""Guesses where a file's table begins and ends, where a run would block, for `file`."""
+
+from typing import Any
+
+from loadstone.records import SourceReport
+from loadstone.rows.shapes import EdgeInDoubt
+from loadstone.sources.formats.grid import TwoHeaders
+
+_LONGEST_UNIT = 3
+
+
+def likely_settings(doubt: EdgeInDoubt) -> dict[str, Any]:
+    """Nothing, where a wrong guess could cost a row."""
+    if not isinstance(doubt, TwoHeaders):
+        return doubt.likely
+    upper, lower, pattern = doubt.above[0], doubt.lower, doubt.pattern
+    if len(doubt.above) > 2:
+        are_details = upper.filled < lower.filled and len(doubt.above) < len(pattern.rows)
+        return {"header_row": lower.line} if are_details else {}
+    over_figures = [lower.fields[place] for place in pattern.words_for_figures(lower)]
+    in_brackets = over_figures and all(each[0] in "([" for each in over_figures)
+    # One word in a column of figures may be a row's odd value, unless the rest of that row is odd too.
+    is_apart = doubt.above[-1].last_line + 1 < lower.line
+    if len(over_figures) + len(pattern.unlike(lower)) + is_apart < 2 and not in_brackets and not upper.has_figures:
+        return {}
+    are_units = in_brackets or (
+        len(over_figures) > 1 and all(len(each.encode()) <= _LONGEST_UNIT for each in over_figures)
+    )
+    is_one_header = are_units and not is_apart and not upper.has_figures
+    return {"header_rows": 2} if is_one_header else {"header_row": lower.line}
+
+
+def settings_to_keep(report: SourceReport) -> dict[str, Any]:
+    """What a run is sure of in these files, it may not be in a later one."""
+    kinds = {line.kind for part in report.parts for line in part.left_out}
+    return {
+        key: value for kind, key, value in (("total", "totals", "last"), ("note", "below", "notes")) if kind in kinds
+    }

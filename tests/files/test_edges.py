@@ -1,0 +1,116 @@
+"""What stands around a table is left out and named, a run blocks where it is in doubt, and its hint works."""
+
+import json
+
+import pytest
+
+from loadstone.errors import Blocked
+from loadstone.sources.formats import text
+
+HEADER, ROWS = "shop,city,amount\n", "Ann,Oslo,10.50\nBo,Rome,20.25\nCy,Bern,4.00\n"
+SHOPS = HEADER + ROWS
+GROUPS = ["Ann,Oslo,10.50\nBo,Rome,20.25\n", "Cy,Bern,4.00\n"]
+SUBTOTALS = ["Nord,,30.75\n", "Süd,,4.00\n"]
+GROUPED = HEADER + GROUPS[0] + SUBTOTALS[0] + GROUPS[1] + SUBTOTALS[1]
+IN_DOUBT = {
+    "foreign total": (SHOPS + "Toplam,,34.75\n", "totals: last", [5]),
+    "bare total": (SHOPS + ",,34.75\n", "totals: last", [5]),
+    "total with a field fewer": (SHOPS + "Toplam,34.75\n", "totals: last", [5]),
+    "total with tax": (SHOPS + "Total,,34.75\nVAT,,6.95\n", "totals: last", [5, 6]),
+    "total beside one text column": ("shop,n\nAnn,10.50\nBo,20.25\nCy,4\nToplam,34.75\n", "totals: last", [5]),
+    "count of rows": ("shop,n\nAnn,10\nBo,20\nCy,7\nT,3\n", "totals: last", [5]),
+    "total on top": (HEADER + "Total,,34.75\n" + ROWS, "totals: top", [2]),
+    "subtotals": (GROUPED + ",,34.75\n", "totals: groups", [4, 6, 7]),
+    "subtotals on top": (HEADER + SUBTOTALS[0] + GROUPS[0] + SUBTOTALS[1] + GROUPS[1], "totals: groups", [2, 5]),
+    "note": (SHOPS + "Figures may change.,,\n", "below: notes", [5]),
+    "detail": (SHOPS + "\nExported,2026-04-01\n", "below: notes", [6]),
+    "second table": (SHOPS + "person,hours,rate\nDi,3,4\n", "below: tables", [5]),
+    "units": (HEADER + ",,EUR\n" + ROWS, "header_rows: 2", []),
+}  # fmt: skip
+
+
+def left_out(loaded):
+    return [(each.line, each.kind) for each in loaded.report.parts[0].left_out]
+
+
+@pytest.mark.parametrize("case", IN_DOUBT)
+def test_a_run_blocks_and_names_the_setting_that_settles_it(load, case):
+    content, setting, lines = IN_DOUBT[case]
+    with pytest.raises(Blocked, match=rf"in\.csv.*(Line|Row) \d.*`{setting}`"):
+        load(content, {"shop": "text"})
+    key, value = setting.split(": ")
+    loaded = load(content, {"shop": "text"}, **{key: int(value) if value.isdigit() else value})
+    assert (loaded["shop"], [line for line, _ in left_out(loaded)]) == (["Ann", "Bo", "Cy"], lines)
+
+
+def test_what_is_in_doubt_can_be_declared_a_row(load):
+    assert load(SHOPS + "Di,,34.75\n", totals="none").report.accepted == 4
+    assert load(SHOPS + "Call back on Monday.,,\n", below="rows").report.accepted == 4
+
+
+@pytest.mark.parametrize("totals", [None, "last", "top", "groups"])
+def test_a_whole_row_that_only_equals_the_sum_stays(load, totals):
+    assert load(SHOPS + "Di,Lima,34.75\n", totals=totals).report.accepted == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "totals"),
+    [(SHOPS + "Toplam,,99.00\n", "last"), (HEADER + GROUPS[0] + "Nord,,31.75\n" + GROUPS[1] + SUBTOTALS[1], "groups")],
+)
+def test_a_total_that_is_expected_must_be_the_sum(load, content, totals):
+    with pytest.raises(Blocked, match="is not the sum"):
+        load(content, totals=totals)
+
+
+def test_a_header_that_a_sort_has_moved_blocks(load):
+    with pytest.raises(Blocked, match="header_row: 3"):
+        load("alice,Paris\nbob,Rome\nname,city\nzed,Bonn\n", {"name": "text", "city": "text"})
+
+
+def test_a_first_row_of_text_that_is_like_the_others_is_no_header(load):
+    with pytest.raises(Blocked, match="header_row: 0"):
+        load("alice,Paris,FR\nbob,Rome,IT\nzed,Bonn,DE\n")
+
+
+def test_group_names_join_the_names_below_them(load):
+    content = "Day,Amount,\n,Debit,Credit\n2026-03-01,1,\n2026-03-02,,2\n"
+    assert load(content, header_rows=2).names == ["day", "amount_debit", "amount_credit"]
+    assert load("Bank\n" + content, {"amount_credit": "integer"}, header_rows=2)["amount_credit"] == [None, 2]
+    with pytest.raises(Blocked, match="Row 2 looks like data"):
+        load(SHOPS, header_rows=2)
+
+
+@pytest.mark.parametrize("block", [512, 777, text.BLOCK])
+def test_edges_are_found_in_a_file_of_many_chunks(load, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    content = SHOPS + ROWS * 299 + "Toplam,,10425.00\n\nperson,hours,rate\n" + "Di,3,4\n" * 900
+    loaded = load(content, {"amount": "decimal"}, totals="last", below="tables")
+    assert (loaded.report.accepted, loaded.report.filtered) == (900, 902)
+    assert left_out(loaded) == [(902, "total"), (904, "table")]
+
+
+def test_add_pins_what_it_finds_and_a_run_names_each_line(project):
+    project.write("in.csv", "Satış raporu\n" + SHOPS + "Toplam,,34.75\n\n<b>Figures</b> may change.\n")
+    told = ["in.csv:1 left out as a title", "in.csv:6 left out as a total: Toplam", "in.csv:8 left out as a note"]
+    project.call("add", "in.csv", "--name", "t", says=told)
+    written = (project.root / "pipelines/t.yaml").read_text()
+    assert "totals: last" in written
+    assert "below: notes" in written
+    project.call("run", "t", says=told)
+    [source] = json.loads(project.call("run", "t", "--json").out)["sources"].values()
+    assert (source["accepted"], source["filtered"]) == (3, 2)
+    assert source["parts"][0]["left_out"][1] == {"kind": "total", "line": 6, "text": "Toplam | 34.75"}
+    project.call("report", "--output", "report.html")
+    assert "in.csv:8 left out as a note: &lt;b&gt;Figures" in (project.root / "report.html").read_text()
+
+
+def test_a_file_without_a_header_may_have_empty_columns(project):
+    project.write("in.csv", "2026-03-14,,Bakery,\n2026-03-15,,Garage,\n")
+    project.call("add", "in.csv", "--name", "t", "--header-row", "0")
+    project.call("run", "t", says=["2 accepted", "Garage"])
+
+
+def test_a_run_in_doubt_ends_as_blocked(project):
+    project.write("in.csv", SHOPS + "Toplam,,34.75\n")
+    project.pipeline("sources: {s: {file: in.csv}}\noutputs: {t: {sql: select * from s}}")
+    project.call("run", "p", code=Blocked.exit_code, says=["in.csv", "Line 5", "totals: last"])
