@@ -26,6 +26,40 @@ def test_a_link_header_is_followed_unasked(api, load, ids):
     assert ids() == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("header", "target"),
+    [
+        ('</b?fields=a;b>; rel="next"', "/b?fields=a;b"),
+        ('</b>; title="a=b; c, <d>"; rel="next"', "/b"),
+        (r'</z>; title="\"; rel=next"; rel=last,</b>;REL = Next', "/b"),
+        ('</z>; rel=prev; rel=next, , </b>; crossorigin; rel="last next";', "/b"),
+        ('</z>; rel=next; anchor="/other", </b>; rel=next, </b>; rel=next', "/b"),
+        ("/b; rel='next'", "/b"),
+    ],
+)
+def test_a_link_header_is_read_by_its_standard(api, load, ids, header, target):
+    api.on("/a", Reply(rows(1), headers={"Link": header}))
+    api.on("/b", rows(2))
+    load()
+    assert (ids(), api.asked[-1].target) == ([1, 2], target)
+
+
+@pytest.mark.parametrize(
+    ("header", "says"),
+    [
+        ('</b>; title="open; rel=next', "cannot be read"),
+        ("</b> rel=next", "cannot be read"),
+        ("</z>; rel=last </b>; rel=next", "cannot be read"),
+        ("</b>; rel=next, </c>; rel=next", "2 next pages"),
+    ],
+)
+def test_a_link_header_in_doubt_does_not_end_the_paging(api, load, ids, header, says):
+    api.on("/a", Reply(rows(1), headers={"Link": header}))
+    load(code=FAILED, says=[says, "paging: false"])
+    load("paging: false")
+    assert ids() == [1]
+
+
 def test_tokens(api, load, ids):
     pages = {None: {"data": rows(1), "meta": {"after": "a+b/c="}}, "a+b/c=": {"data": rows(2), "meta": {"after": ""}}}
     api.on("/a", lambda asked: pages[asked.params.get("page_token")])

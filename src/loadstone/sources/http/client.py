@@ -47,7 +47,6 @@ class Answer:
     body: Path
     """As it was sent, so perhaps packed."""
     headers: httpx.Headers = field(default_factory=httpx.Headers)
-    next_link: str | None = None
     no_content: bool = False
     framed: bool = True
     """Whether the protocol would have shown that it was cut off."""
@@ -183,9 +182,8 @@ class _Web:
                 if max(body.tell(), int(headers.get("Content-Length", 0))) > LARGEST_BODY:
                     message = f"{shown(url)} is larger than the limit of {LARGEST_BODY >> 30} GB for one page."
                     raise Failed(message, hint="Ask for smaller pages.")
-        links = (link for link in response.links.values() if "next" in link.get("rel", "").lower().split())
         framed = "Content-Length" in headers or "chunked" in headers.get("Transfer-Encoding", "").lower()
-        return Answer(url, self.file, headers, next(links, {}).get("url"), response.status_code == 204, framed)
+        return Answer(url, self.file, headers, response.status_code == 204, framed)
 
     def _refusal(self, response: httpx.Response) -> Exception:
         status, said = response.status_code, quoted(next(response.iter_bytes(HEARD), b"").decode(errors="replace"))

@@ -12,6 +12,7 @@ from loadstone.errors import Failed, counted
 from loadstone.rows.cells import MISSING
 from loadstone.sources.formats.json_shapes import split_path
 from loadstone.sources.http.client import Client
+from loadstone.sources.http.links import next_links
 from loadstone.sources.http.page import Page, fault, open_page
 from loadstone.sources.http.requests import shown, with_params
 from loadstone.sources.http.signs import is_true, sign_of_more
@@ -100,7 +101,7 @@ class Listing:
                 return None
             number = (spec.first_number or 0) + (self._pages if spec.page_param else self._count)
             return with_params(first, [(parameter, str(number))])
-        link = page.find(spec.next) if spec.next else page.answer.next_link
+        link = page.find(spec.next) if spec.next else _next_in_header(page)
         if link is not MISSING and link:
             return self._linked(page, first, link)
         if more:
@@ -125,7 +126,7 @@ class Listing:
     def _refuse_an_early_end(self, page: Page, *, guess: bool) -> None:
         if self._total is not None or (not page.count and not guess):
             return
-        if page.answer.next_link:
+        if _next_in_header(page):
             raise fault(page.answer, "has a next page in its Link header.", "Remove `next`, and that link is followed.")
         path, stars = split_path(self._spec.records)
         envelope = None if page.is_one_record else _without(page.document, path) if stars else page.document
@@ -140,6 +141,17 @@ def _without(document: Any, path: str) -> Any:
     """What stands beside the records. Those that are keyed by id would look like details of the page."""
     key, _, rest = path.partition(".")
     return {**document, key: _without(document.get(key), rest)} if path and isinstance(document, dict) else None
+
+
+def _next_in_header(page: Page) -> str | None:
+    hint = "Page by `page_param` or `offset_param`. For the first page alone, set `paging: false`."
+    try:
+        links = next_links(page.answer.headers.get("Link", ""))
+    except ValueError:
+        raise fault(page.answer, "has a Link header that cannot be read.", hint) from None
+    if len(links) > 1:
+        raise fault(page.answer, f"names {len(links)} next pages in its Link header.", hint)
+    return next(iter(links), None)
 
 
 def _digest(url: URL) -> bytes:

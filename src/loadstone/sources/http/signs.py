@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadstone.rows.headers import header_key
+from loadstone.sources.http.links import means_next
 from loadstone.sources.http.spec import HttpSource
 
 _ERROR = re.compile(r"errors?|err(or)?(message|msg|code|description)|exception|fault")
@@ -101,7 +102,7 @@ def _facts(node: Any, above: str = "", parent: str = "") -> Iterator[tuple[str, 
             yield from _facts(value, f"{above}{name}.", key)
         elif isinstance(value, list):
             for index, link in enumerate(value if key == "links" else ()):
-                if isinstance(link, dict) and link.get("rel") == "next":
+                if isinstance(link, dict) and means_next(link.get("rel")):
                     yield f"{above}{name}.{index}.href", "next", link.get("href")
         else:
             yield above + name, parent if _NEXT.fullmatch(parent) else key, value
