@@ -137,3 +137,23 @@ def test_a_column_without_equality_can_be_merged_into(postgres_project, postgres
     postgres_project.run(*day(postgres_project, 1, "a=1", "b=1"))
     report = postgres_project.run(*day(postgres_project, 2, "a=1", "b=2"))["outputs"]["t"]
     assert (report["unchanged"], report["updated"]) == (1, 1)
+
+
+def test_new_tables_grant_nothing_to_supabases_web_roles(postgres_project, postgres_url):
+    roles = "anon, authenticated, service_role"
+    execute(postgres_url, "; ".join(f"create role {role}" for role in roles.split(",")))
+    execute(postgres_url, f"alter default privileges in schema public grant all on tables to {roles}")
+    grants = (
+        "select distinct table_name::text, grantee::text from information_schema.table_privileges "
+        "where table_schema = 'public' and grantee <> 'postgres'"
+    )
+    postgres_project.pipeline(
+        "outputs:\n  t: {sql: select 1 as n}\n  total: {warehouse_sql: select sum(n) as n from t}"
+    )
+    postgres_project.run()
+    kept = {(name, "service_role") for name in ("t", "total", "_loadstone_ledger")}
+    assert set(execute(postgres_url, grants)) == kept
+    execute(postgres_url, "grant select on t to anon")
+    postgres_project.pipeline("outputs:\n  t: {sql: 'select 2 as n, 3 as added'}")
+    postgres_project.run("--full-refresh")
+    assert set(execute(postgres_url, grants)) == {*kept, ("t", "anon")}

@@ -141,6 +141,8 @@ class PostgresLink(PsycopgLink):
             self.locks.alter(step.altered, step.sql)
         else:
             super().define(step)
+        if step.made:
+            self._keep_off_the_web(step.made)
 
     def create_schema(self, schema: str) -> None:
         if not self.has_schema(schema):
@@ -151,6 +153,7 @@ class PostgresLink(PsycopgLink):
         if not self.columns(table):
             self.locks.take_for_making(str(table))
             super().prepare_ledger(table, ledger)
+            self._keep_off_the_web(table)
         elif self._ledger_needs_key and self._lacks_key(table):
             with suppress(LockTimeout):  # a backup may be reading it, and the next load tries again
                 self.locks.alter(table, ledger.add_key(), seconds=0)
@@ -207,6 +210,18 @@ class PostgresLink(PsycopgLink):
             f"and confrelid = to_regclass({literal(self.name(table))}) and conrelid <> confrelid"
         )
         return [Table(*row) for row in found.rows]
+
+    def _keep_off_the_web(self, table: Table) -> None:
+        """Supabase may grant each new table to the roles of its web API, whose key is public.
+
+        See https://supabase.com/docs/guides/database/data-api
+        """
+        granted = self.query(
+            "select distinct rolname from pg_class, aclexplode(relacl) join pg_roles on pg_roles.oid = grantee "
+            f"where pg_class.oid = {_oid(table)} and rolname in ('anon', 'authenticated') and grantee <> relowner"
+        )
+        if roles := ", ".join(quote(role) for (role,) in granted.rows):
+            self.execute(f"revoke all on {self.name(table)} from {roles}")
 
     def _lacks_key(self, ledger: Table) -> bool:
         """Only its owner can add one."""

@@ -121,7 +121,8 @@ def _define(change: Write | Derive, known: Known) -> Iterator[Step]:
     sql = known.sql
     if not known.stored:
         yield steps.CreateSchema(known.table.schema)
-        yield steps.Define(sql.create(is_updated_later=isinstance(change, Write) and change.is_updated_later))
+        create = sql.create(is_updated_later=isinstance(change, Write) and change.is_updated_later)
+        yield steps.Define(create, made=known.table)
         return
     yield from (steps.Define(it, known.table) for it in sql.add_columns())
     for name in sql.shape.retype:

@@ -64,10 +64,11 @@ class CreateSchema(Step):
 
 @dataclass(frozen=True, eq=False)
 class Define(Step):
-    """Makes a table, or alters it if it is named."""
+    """Makes a table or alters one."""
 
     sql: str
     altered: Table | None = None
+    made: Table | None = None
 
 
 @dataclass(frozen=True, eq=False)
