@@ -1,6 +1,7 @@
 """What is particular to Redshift, on PostgreSQL with COPY read back from moto."""
 
 import threading
+from decimal import Decimal
 
 import psycopg
 import pytest
@@ -31,6 +32,24 @@ def test_rows_are_copied_by_manifest_inside_the_locked_transaction(project, reds
     assert any(it.endswith(f"'{folder}/manifest.json' iam_role '{role}' format as parquet manifest") for it in rest)
     assert redshift.bucket.keys() == []
     assert redshift.execute('select "order id" from t') == [(1,)]
+
+
+def test_decimals_of_every_precision_go_in_the_form_that_copy_takes(project, redshift):
+    values = {digits: f"-{'9' * (digits - 1)}.9" for digits in range(1, 39)}
+    output(
+        project, "select " + ", ".join(f"'{it}'::decimal({digits}, 1) as d{digits}" for digits, it in values.items())
+    )
+    project.run()
+    assert redshift.execute("select * from t") == [tuple(map(Decimal, values.values()))]
+
+
+def test_many_rows_go_in_several_files(project, redshift, monkeypatch):
+    monkeypatch.setattr("loadstone.destinations.redshift._BATCH_ROWS", 500)
+    monkeypatch.setattr("loadstone.destinations.redshift._FILE_BYTES", 6000)
+    output(project, "select range as n from range(5000)")
+    project.run()
+    assert 1 < len(redshift.manifests[0]["entries"]) < 10
+    assert redshift.execute("select count(*), count(distinct n) from t") == [(5000, 5000)]
 
 
 def test_loads_that_waited_for_the_lock_see_each_other(project, redshift):

@@ -48,11 +48,21 @@ class FakeRedshift:
             for entry in manifest["entries"]:
                 content = self._read(entry["url"])
                 assert (entry["mandatory"], entry["meta"]["content_length"]) == (True, len(content))
-                for row in pq.read_table(io.BytesIO(content)).to_pylist():
+                file = pq.ParquetFile(io.BytesIO(content))
+                _check_decimals(file.schema)
+                for row in file.read().to_pylist():
                     copy.write_row(list(row.values()))
 
     def _read(self, url):
         return self.bucket.read(url.removeprefix(f"{self.bucket.url}/"))
+
+
+def _check_decimals(schema):
+    """COPY answers other lengths with "invalid type length": https://github.com/G-Research/ParquetSharp/issues/252"""
+    for column in schema:
+        if column.logical_type.type == "DECIMAL":
+            shortest = (10**column.precision - 1).bit_length() // 8 + 1
+            assert (column.physical_type, column.length) == ("FIXED_LEN_BYTE_ARRAY", shortest), column
 
 
 @pytest.fixture

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from loadstone import sqltext
 from loadstone.connections import Connection, Connections
@@ -38,7 +40,8 @@ from loadstone.storage import Location, locate
 
 _PORT = 5439
 _LOCK_TABLE = "_loadstone_lock"
-_FILE_SIZE = "128MB"
+_FILE_BYTES = 128 << 20
+_BATCH_ROWS = 100_000
 # Redshift reports these as internal errors.
 _BAD_VALUE = re.compile(r"overflow|Value too long|Cannot insert a NULL|Invalid digit|out of range", re.I)
 
@@ -175,17 +178,30 @@ def _upload(rows: Rows, folder: Location) -> Location:
     with engine.scratch_folder() as scratch, engine.session() as session:
         _refuse_unfit_text(session, rows, sent)
         values = ", ".join(f"{value} as c{index}" for index, value in enumerate(sent.values()))
-        target = sqltext.literal(str(scratch / "rows"))
-        session.execute(
-            f"copy (select {values} from ({rows.sql})) to {target} (format parquet, file_size_bytes '{_FILE_SIZE}')"
-        )
-        for file in sorted((scratch / "rows").iterdir()):
+        batches = session.sql(f"select {values} from ({rows.sql})").to_arrow_reader(_BATCH_ROWS)
+        for file in _parquet_files(batches, scratch):
             place, size = folder / file.name, file.stat().st_size
             place.file_system.put(file, place.path)
             entries.append({"url": str(place), "mandatory": True, "meta": {"content_length": size}})
     manifest = folder / "manifest.json"
     manifest.file_system.write(manifest.path, json.dumps({"entries": entries}).encode())
     return manifest
+
+
+def _parquet_files(batches: pa.RecordBatchReader, folder: Path) -> Iterator[Path]:
+    """Each file is removed when the next is asked for.
+
+    COPY wants a decimal in the fewest bytes that hold its precision, which is how Arrow writes it and DuckDB does not:
+    https://github.com/G-Research/ParquetSharp/issues/252
+    """
+    for number, first in enumerate(batches):
+        file = folder / f"{number}.parquet"
+        with pq.ParquetWriter(file, batches.schema, version="1.0", store_decimal_as_integer=False) as writer:
+            writer.write_batch(first)
+            while file.stat().st_size < _FILE_BYTES and (batch := next(batches, None)) is not None:
+                writer.write_batch(batch)
+        yield file
+        file.unlink()
 
 
 def _as_sent(column: str, kind: str) -> str:
