@@ -1,6 +1,8 @@
 """Fixtures that every test can use."""
 
 import os
+import time
+from pathlib import Path
 
 import pytest
 from support.postgres import PostgresServer
@@ -20,6 +22,11 @@ pytest_plugins = [
 ]
 
 
+def pytest_addoption(parser):
+    about = "a folder with MySQL and MinIO in bin/, to use in place of MariaDB and moto's S3"
+    parser.addoption("--services", type=lambda text: Path(text).resolve(), help=about)
+
+
 @pytest.fixture(autouse=True)
 def private_environment(monkeypatch):
     """Opening a project loads its .env, and a developer's own connections must never be used."""
@@ -31,6 +38,15 @@ def private_environment(monkeypatch):
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture
+def skipped_sleep(monkeypatch):
+    """The seconds of each sleep, which only moves the clock on."""
+    slept, clock = [], time.monotonic
+    monkeypatch.setattr(time, "sleep", slept.append)
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(slept))
+    return slept
 
 
 @pytest.fixture(scope="session")

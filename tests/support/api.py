@@ -25,6 +25,7 @@ class Reply:
 class Asked:
     target: str
     headers: dict
+    body: bytes = b""
 
     @property
     def path(self):
@@ -70,7 +71,8 @@ def _handler(api):
         disable_nagle_algorithm = True
 
         def do_GET(self):
-            reply = api.reply_to(Asked(self.path, {name.lower(): value for name, value in self.headers.items()}))
+            sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            reply = api.reply_to(Asked(self.path, {name.lower(): value for name, value in self.headers.items()}, sent))
             body = reply.body if isinstance(reply.body, str | bytes) else json.dumps(reply.body)
             body = body.encode() if isinstance(body, str) else body
             headers = {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers}
@@ -81,6 +83,8 @@ def _handler(api):
                     self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body[: reply.cut_at])
+
+        do_POST = do_PUT = do_GET
 
         def handle(self):
             with suppress(OSError):  # a client may hang up on a reply that it refuses

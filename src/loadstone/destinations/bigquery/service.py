@@ -1,5 +1,6 @@
 """The calls to BigQuery's client, for `BigQueryLink`. No job is run twice, even if its submission's answer is lost."""
 
+import json
 import logging
 import re
 import uuid
@@ -8,10 +9,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
+from operator import not_
 from pathlib import Path
 from typing import Any
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    retry_if_result,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random_exponential,
+)
 
 from loadstone import extras
 from loadstone.connections import Connection
@@ -28,6 +37,10 @@ auth_errors = extras.require("google.auth.exceptions", "google")
 
 _STAGE_LIFETIME = timedelta(days=1)
 _REQUEST_SECONDS = 120
+_BRIEFLY = {"timeout": 30, "retry": bigquery.DEFAULT_RETRY.with_timeout(30)}
+"""For calls that start no job. The client's own ten minutes are kept for a job, whose outcome is worth the wait."""
+# The reasons are those of https://cloud.google.com/bigquery/docs/error-messages
+_RATE_LIMITS = ("rateLimitExceeded", "jobRateLimitExceeded")
 _BAD_VALUE = re.compile(
     r"Required field .* cannot be null|Bad \w+ value|Invalid (BIG)?NUMERIC value"
     r"|(out of|not in) range|overflow|maximum length"
@@ -65,7 +78,7 @@ class Service:
         """Jobs run where the dataset is, and outside the US and the EU they cannot be found again without it."""
         with translated():
             try:
-                return str(self.client.get_dataset(self.dataset, timeout=_REQUEST_SECONDS).location)
+                return str(self.client.get_dataset(self.dataset, **_BRIEFLY).location)
             except errors.NotFound:
                 message = f"The dataset {self.dataset} of the connection `{self.connection.id}` does not exist."
                 raise Failed(message, hint="Create it in the location where your data must be kept.") from None
@@ -76,18 +89,18 @@ class Service:
     def columns(self, table: Table) -> dict[str, str]:
         with translated():
             try:
-                return _types(self.client.get_table(self._reference(table), timeout=_REQUEST_SECONDS).schema)
+                return _types(self.client.get_table(self._reference(table), **_BRIEFLY).schema)
             except errors.NotFound:
                 return {}
 
     def create_dataset(self, name: str) -> None:
         with translated():
             try:
-                self.client.get_dataset(name, timeout=_REQUEST_SECONDS)  # which needs no right to create datasets
+                self.client.get_dataset(name, **_BRIEFLY)  # which needs no right to create datasets
             except errors.NotFound:
                 dataset = bigquery.Dataset(bigquery.DatasetReference(self.client.project, name))
                 dataset.location = self.location
-                self.client.create_dataset(dataset, exists_ok=True, timeout=_REQUEST_SECONDS)
+                self.client.create_dataset(dataset, exists_ok=True, **_BRIEFLY)
 
     def describe(self, sql: str) -> tuple[str, dict[str, str]]:
         """The kind of a statement and the types of its columns, without running it."""
@@ -110,7 +123,7 @@ class Service:
         made = bigquery.Table(self._reference(table), schema)
         made.expires = expiry()
         with translated():
-            self.client.create_table(made, exists_ok=True, timeout=_REQUEST_SECONDS)
+            self.client.create_table(made, exists_ok=True, **_BRIEFLY)
         config = bigquery.LoadJobConfig(
             source_format="PARQUET",
             schema=schema,
@@ -126,8 +139,8 @@ class Service:
     def discard(self, table: Table) -> None:
         try:
             with translated():
-                self.client.delete_table(self._reference(table), not_found_ok=True, timeout=_REQUEST_SECONDS)
-        except StatementError as error:
+                self.client.delete_table(self._reference(table), not_found_ok=True, **_BRIEFLY)
+        except (StatementError, Failed) as error:
             logging.getLogger(__name__).warning("%s is left to expire: %s", table, error)
 
     def _run(self, submit: Callable[..., Any]) -> tuple[Any, Any]:
@@ -140,31 +153,45 @@ class Service:
         )(self._run_once, submit)
 
     def _run_once(self, submit: Callable[..., Any]) -> tuple[Any, Any]:
-        job_id, location = f"loadstone_{uuid.uuid4().hex}", self.location
         with translated():
-            try:
-                job = submit(job_id=job_id, location=location)
-            except (errors.Conflict, errors.ServerError, errors.RetryError, OSError) as error:
-                try:
-                    job = self.client.get_job(job_id, location=location, timeout=_REQUEST_SECONDS)
-                except errors.NotFound:
-                    raise error from None
-            try:
-                return job, job.result(job_retry=None) if job.job_type == "query" else job.result()
-            except errors.GoogleAPICallError as error:
-                # Only a job that has ended with the error is known to have changed nothing.
-                job.reload(timeout=_REQUEST_SECONDS)
-                if job.error_result and _is_busy(job.error_result):
-                    raise Busy(_cause(error)) from None
+            job = self._started(submit)
+            # `result` would wait by a call that cannot tell its own rate limit from the job's, and so poll a dead job:
+            # https://github.com/googleapis/google-cloud-python/issues/15714
+            Retrying(retry=retry_if_result(not_), wait=wait_exponential(0.1, max=5, exp_base=1.3))(job.done)
+            if job.error_result and _is_busy(job.error_result):
+                raise Busy(_cause(job.exception()))
+            return job, job.result(job_retry=None) if job.job_type == "query" else job.result()
+
+    def _started(self, submit: Callable[..., Any]) -> Any:
+        """An error may answer a repeat of a request that got through, so the job is looked for."""
+        job_id, location = f"loadstone_{uuid.uuid4().hex}", self.location
+        try:
+            return submit(job_id=job_id, location=location)
+        except (errors.GoogleAPIError, OSError) as error:
+            turned_away = any(map(_is_busy, _details(error)))
+            if isinstance(error, errors.ClientError) and not (turned_away or isinstance(error, errors.Conflict)):
                 raise
+            try:
+                return self.client.get_job(job_id, location=location, timeout=_REQUEST_SECONDS)
+            except errors.NotFound:
+                raise (Busy(_cause(error)) if turned_away else error) from None
 
     def _config(self, *, dry_run: bool = False) -> Any:
         return bigquery.QueryJobConfig(
             dry_run=dry_run,
             default_dataset=bigquery.DatasetReference(self.client.project, self.dataset),
             connection_properties=[bigquery.ConnectionProperty("time_zone", self.timezone)],
-            labels=self.connection.extra.get("labels") or {},
+            labels=self._labels(),
         )
+
+    def _labels(self) -> dict[str, str]:
+        """Airflow's form, and a connection's URI, give them as JSON text."""
+        given = self.connection.extra.get("labels") or {}
+        try:
+            return {**(json.loads(given) if isinstance(given, str) else given)}
+        except (ValueError, TypeError):
+            message = f"The `labels` of the connection `{self.connection.id}` cannot be read."
+            raise Invalid(message, hint='Write them as {"team": "sales"}.') from None
 
     def _reference(self, table: Table) -> Any:
         return bigquery.DatasetReference(self.client.project, table.schema).table(table.name)
@@ -182,19 +209,29 @@ def translated() -> Iterator[None]:
         cause = _cause(error)
         if re.search(r"Already Exists: Table|Column already exists", cause, re.I):
             raise AlreadyThere(cause) from None
+        if any(each.get("reason") == "billingNotEnabled" for each in _details(error)):
+            hint = "Link a billing account to the project. Loads need DML, which the free sandbox does not allow."
+            raise Failed(f"BigQuery says: {cause}", hint=hint) from None
         refused = isinstance(error, errors.BadRequest)
         raise StatementError(cause, by_data=refused and bool(_BAD_VALUE.search(cause)), by_types=refused) from None
+    except errors.RetryError as error:
+        hint = "Check the network, any proxy, and the connection's `api_endpoint` if it has one. Or run again later."
+        raise Failed(mask(f"BigQuery is not available: {error.cause}"), hint=hint) from None
     except (errors.GoogleAPIError, auth_errors.GoogleAuthError, OSError) as error:
         raise StatementError(mask(str(error))) from None
 
 
+def _details(error: Any) -> list[dict[str, str]]:
+    return [each for each in getattr(error, "errors", ()) if isinstance(each, dict)]
+
+
 def _cause(error: Any) -> str:
-    details = [each.get("message") for each in error.errors if isinstance(each, dict)]
-    return mask(" ".join(next(filter(None, details), error.message).split()))
+    messages = (each.get("message") for each in _details(error))
+    return mask(" ".join(next(filter(None, messages), error.message).split()))
 
 
 def _is_busy(error: Mapping[str, str]) -> bool:
-    return "due to concurrent update" in error.get("message", "") or error.get("reason") == "rateLimitExceeded"
+    return "due to concurrent update" in error.get("message", "") or error.get("reason") in _RATE_LIMITS
 
 
 def _types(schema: Any) -> dict[str, str]:
