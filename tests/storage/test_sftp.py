@@ -1,12 +1,14 @@
 """Logins, host keys and whole writes, against OpenSSH."""
 
 import re
+import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import paramiko
 import pytest
-from support.sftp import make_key
+from support.sftp import make_key, running_sshd
 
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Invalid
@@ -60,10 +62,78 @@ def test_a_private_key_in_the_connection_logs_in(reach, sftp_server, tmp_path, k
         names(reach(**key, private_key_passphrase="wrong words"))
 
 
-def test_a_refused_login_is_a_failure(reach, tmp_path):
-    make_key(tmp_path / "stranger")
-    with pytest.raises(Failed, match="Authentication failed"):
+@pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
+def test_a_refused_login_names_the_key(reach, tmp_path, kind):
+    make_key(tmp_path / "stranger", kind)
+    with pytest.raises(Failed, match=r"Authentication failed: .* with the key SHA256:"):
         names(reach(key_file=str(tmp_path / "stranger")))
+
+
+def test_a_user_without_a_key_is_told_so(reach):
+    with pytest.raises(Failed, match=r"Authentication failed: .* any key of the SSH agent"):
+        names(reach(key_file=None))
+
+
+@pytest.mark.parametrize(("name", "says"), [("key", "cannot be read"), ("key.pub", "cannot be read"), ("x", "No such")])
+def test_a_key_file_that_cannot_be_used_is_not_blamed_on_the_server(reach, tmp_path, name, says):
+    make_key(tmp_path / "key", passphrase="open sesame")
+    with pytest.raises(Invalid, match=f"key_file .* {says}"):
+        names(reach(key_file=str(tmp_path / name)))
+
+
+@pytest.fixture
+def home(connect, tmp_path):
+    """Lists the user's home on a server of the test's own."""
+
+    def listed(server, password=None, **extra):
+        connect("server", server.connection(**extra) | {"password": password})
+        return names(locate("sftp:///~", Path(), Connections(), "server"))
+
+    return listed
+
+
+def test_a_password_logs_in(home, tmp_path):
+    password = f"é {secrets.token_hex()}"
+    with running_sshd(tmp_path, password=password) as server:
+        assert "config" in home(server, password, key_file=None)
+        with pytest.raises(Failed, match=r"Authentication failed: .* with the password"):
+            home(server, "another", key_file=None)
+
+
+def test_a_server_may_want_a_key_and_a_password(home, tmp_path):
+    password = secrets.token_hex()
+    with running_sshd(tmp_path, password=password, AuthenticationMethods="publickey,password") as server:
+        assert "config" in home(server, password)
+        with pytest.raises(Failed, match="Some servers want both"):
+            home(server, password, key_file=None)
+
+
+def test_a_certificate_beside_the_key_file_logs_in(home, tmp_path):
+    for name in ("authority", "signed"):
+        make_key(tmp_path / name)
+    with running_sshd(tmp_path, TrustedUserCAKeys=tmp_path / "authority.pub") as server:
+        signing = [
+            "ssh-keygen",
+            "-q",
+            "-s",
+            "authority",
+            "-I",
+            "test",
+            "-n",
+            server.connection()["login"],
+            "signed.pub",
+        ]
+        subprocess.run(signing, cwd=tmp_path, check=True)
+        assert "config" in home(server, key_file=str(tmp_path / "signed"))
+
+
+def test_a_server_with_only_sha_1_is_not_blamed_on_the_login(home, tmp_path):
+    with (
+        running_sshd(tmp_path, host_key="rsa", HostKeyAlgorithms="ssh-rsa") as server,
+        pytest.raises(Failed, match=r"(?s)No algorithm suits.*SHA-1") as refusal,
+    ):
+        home(server)
+    assert "login" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(

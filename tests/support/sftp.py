@@ -3,6 +3,7 @@
 import getpass
 import os
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,11 +63,24 @@ class SftpFolder:
         return sorted(str(each.relative_to(self.path)) for each in self.path.rglob("*") if each.is_file())
 
 
-@pytest.fixture(scope="session")
-def sftp_server(tmp_path_factory):
+def _with_password(folder, password):
+    """The environment in which sshd finds the user's password in files of the test's, and not in the machine's."""
+    wrapper = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
+    if not wrapper:
+        pytest.skip("nss_wrapper is missing: install it, on Debian with `apt-get install libnss-wrapper`")
+    hashing = [require("openssl", "openssl"), "passwd", "-6", "-stdin"]
+    hashed = subprocess.run(hashing, input=password, check=True, capture_output=True, text=True).stdout.strip()
+    user = f"{getpass.getuser()}:{hashed}:{os.getuid()}:{os.getgid()}::{folder}:/bin/sh"
+    (folder / "passwd").write_text(f"{user}\nsshd:*:65534:65534::/run/sshd:/bin/false\n")
+    (folder / "shadow").touch()
+    files = {"PASSWD": folder / "passwd", "SHADOW": folder / "shadow", "GROUP": "/etc/group"}
+    return ["env", f"LD_PRELOAD={wrapper}", *(f"NSS_WRAPPER_{name}={file}" for name, file in files.items())]
+
+
+@contextmanager
+def running_sshd(folder, *, host_key="ed25519", password=None, **more_settings):
     sshd = require("sshd", "openssh-server")
-    folder = tmp_path_factory.mktemp("sshd")
-    server = SftpServer(free_port(), make_key(folder / "host"), folder)
+    server = SftpServer(free_port(), make_key(folder / "host", host_key), folder)
     server.authorize(make_key(folder / "user"))
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)  # as root it will not start without this empty folder
@@ -76,14 +90,23 @@ def sftp_server(tmp_path_factory):
         "AuthorizedKeysFile": folder / "authorized",
         "PidFile": "none",
         "StrictModes": "no",
-        "PasswordAuthentication": "no",
+        "PermitRootLogin": "yes",
+        "PasswordAuthentication": "yes" if password else "no",
         "KbdInteractiveAuthentication": "no",
         "DisableForwarding": "yes",
         "Subsystem": "sftp internal-sftp",
         "ForceCommand": f"internal-sftp -d {folder}",
+        **more_settings,
     }
     (folder / "config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
-    with serving([sshd, "-D", "-e", "-f", folder / "config"], server.port):
+    environment = _with_password(folder, password) if password else []
+    with serving([*environment, sshd, "-D", "-e", "-f", folder / "config"], server.port):
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sftp_server(tmp_path_factory):
+    with running_sshd(tmp_path_factory.mktemp("sshd")) as server:
         yield server
 
 

@@ -16,6 +16,7 @@ from loadstone.errors import Failed, Invalid
 SSH_PORT = 22
 _CONNECT_SECONDS = 30
 _SILENT_SECONDS = 300
+_CERTIFICATE = "-cert.pub"
 
 
 class SftpSession:
@@ -46,9 +47,8 @@ class SftpSession:
             self._ssh.close()
         self._ssh, self._sftp = self._paramiko.SSHClient(), None
         self._trust_known_keys()
-        key_file = extra.get("key_file") and str(Path(extra["key_file"]).expanduser())
         private_key = self._private_key()
-        own_keys = not (connection.password or key_file or private_key)
+        own_keys = not (connection.password or private_key)
         timeout = float(extra.get("conn_timeout", _CONNECT_SECONDS))
         try:
             self._ssh.connect(
@@ -57,7 +57,6 @@ class SftpSession:
                 connection.login,
                 connection.password,
                 pkey=private_key,
-                key_filename=key_file,
                 passphrase=extra.get("private_key_passphrase"),
                 allow_agent=own_keys,
                 look_for_keys=own_keys and str(extra.get("look_for_keys")).lower() != "false",
@@ -66,14 +65,26 @@ class SftpSession:
                 timeout=timeout,
                 banner_timeout=timeout,
             )
+            if not self._ssh.get_transport().is_authenticated():  # the server wants both a key and a password
+                raise self._refused_login(private_key)
             self._ssh.get_transport().set_keepalive(30)
             self._sftp = self._ssh.open_sftp()
         except self._paramiko.BadHostKeyException as error:
             message = f"{connection.host} has the key {error.key.fingerprint}, not {error.expected_key.fingerprint}."
             hint = "This may be another server. Ask its owner, and only then change `host_key` or known_hosts."
             raise Failed(message, hint=hint) from None
-        except FileNotFoundError:
-            raise Invalid(f"The key_file of the connection `{connection.id}` is missing.") from None
+        except self._paramiko.IncompatiblePeer as error:
+            hint = (
+                "It may offer only old ones, such as `ssh-rsa` with SHA-1, which are unsafe. Ask its owner to turn on "
+                "rsa-sha2-256 or Ed25519 keys. Also check the connection's `disabled_algorithms`."
+            )
+            raise Failed(f"No algorithm suits both {connection.host} and Loadstone: {error}.", hint=hint) from None
+        except self._paramiko.SSHException:
+            # paramiko raises the error of its last try, which may be about a key that it only guessed at.
+            transport = self._ssh.get_transport()
+            if transport.is_active() and transport.initial_kex_done and not transport.is_authenticated():
+                raise self._refused_login(private_key) from None
+            raise
         finally:
             if self._sftp is None:
                 self._ssh.close()
@@ -100,16 +111,42 @@ class SftpSession:
             self._ssh.load_system_host_keys(str(known_hosts))
 
     def _private_key(self) -> Any:
-        extra, paramiko = self._connection.extra, self._paramiko
-        if not extra.get("private_key"):
+        """Read here, since paramiko reports a key that it cannot read and one that the server refuses alike."""
+        connection, extra = self._connection, self._connection.extra
+        if extra.get("private_key"):
+            return self._parsed("private_key", extra["private_key"])
+        if not extra.get("key_file"):
             return None
+        file = str(Path(extra["key_file"]).expanduser()).removesuffix(_CERTIFICATE)
+        try:
+            key = self._parsed("key_file", Path(file).read_text(errors="replace"))
+        except OSError as error:
+            message = f"The key_file of the connection `{connection.id}` cannot be opened: {error.strerror}."
+            raise Invalid(message) from None
+        if Path(file + _CERTIFICATE).is_file():
+            key.load_certificate(file + _CERTIFICATE)
+        return key
+
+    def _parsed(self, field: str, text: str) -> Any:
+        connection, paramiko = self._connection, self._paramiko
+        passphrase = connection.extra.get("private_key_passphrase") or connection.password
         for kind in (paramiko.RSAKey, paramiko.ECDSAKey, paramiko.Ed25519Key):
             with suppress(paramiko.SSHException, ValueError):
-                key = kind.from_private_key(io.StringIO(extra["private_key"]), extra.get("private_key_passphrase"))
+                key = kind.from_private_key(io.StringIO(text), passphrase)
                 key.sign_ssh_data(b"")  # a key can be read as one of the wrong type, but it cannot sign then
                 return key
-        hint = "Give the whole text of an RSA, ECDSA or Ed25519 key, and its `private_key_passphrase` if it has one."
-        raise Invalid(f"The private_key of the connection `{self._connection.id}` cannot be read.", hint=hint)
+        hint = "Give a whole private RSA, ECDSA or Ed25519 key, and its `private_key_passphrase` if it has one."
+        raise Invalid(f"The {field} of the connection `{connection.id}` cannot be read.", hint=hint)
+
+    def _refused_login(self, key: Any) -> Failed:
+        connection = self._connection
+        offered = [key and f"the key {key.fingerprint}", connection.password and "the password"]
+        what = " and ".join(filter(None, offered)) or "any key of the SSH agent or in ~/.ssh"
+        hint = "Check the connection's `login`, and its password or key. Some servers want both."
+        if isinstance(key, self._paramiko.RSAKey):
+            hint += " A server that takes RSA keys only with SHA-1 (`ssh-rsa`) needs a key of another type."
+        message = f"Authentication failed: {connection.host} does not let `{connection.id}` in with {what}."
+        return Failed(message, hint=hint)
 
 
 class _Refusal:
