@@ -1,7 +1,9 @@
+import hashlib
+
 import pytest
 from support.postgres import execute
 
-from loadstone.testing.project import BLOCKED
+from loadstone.testing.project import BLOCKED, FAILED
 
 UUID = "12345678-1234-5678-1234-567812345678"
 INSTANT = "TIMESTAMP WITH TIME ZONE"
@@ -46,6 +48,7 @@ MARIADB = [
     ("uuid", f"'{UUID}'", "VARCHAR", UUID),
     ("json", """'{"a": 1.10}'""", "VARCHAR", '{"a": 1.10}'),
     ("varchar(5) collate utf8mb4_bin", "'x'", "VARCHAR", "x"),
+    ("point", "point(0, 0)", "BLOB", r"\x00" * 4 + r"\x01" * 2 + r"\x00" * 19),
     ("varbinary(5)", "x'00ff'", "BLOB", r"\x00\xFF"),
 ]
 SQLITE = [
@@ -89,6 +92,26 @@ def test_values_keep_their_types(shop, cases, load, project):
     [values] = project.rows("t where id = 1", *names)
     assert list(zip(kinds, values, strict=True)) == [case[2:] for case in cases]
     assert project.rows("t where id = 2", *names) == [(None,) * len(cases)]
+
+
+def test_a_blob_of_more_than_half_a_packet_is_whole(mariadb, project):
+    mariadb.execute("create table u (id int, b longblob); insert into u values (1, repeat(x'00ff', 4500000)), (2, '')")
+    source = "{query: select * from u, connection: shop}"
+    project.pipeline(f"sources:\n  s: {source}\noutputs:\n  t:\n    sql: select id, md5(b) as digest from s")
+    project.run()
+    expected = [("1", hashlib.md5(b"\0\xff" * 4_500_000).hexdigest()), ("2", hashlib.md5(b"").hexdigest())]
+    assert project.rows("t", "id", "digest") == expected
+
+
+def test_a_value_that_the_server_drops_fails_the_run(mariadb, load):
+    mariadb.execute("create table u (n int); insert into u values (1), (70000000)")
+    load(query="select repeat('x', n) as x from u", code=FAILED, says=["dropped part", "max_allowed_packet"])
+
+
+def test_a_long_group_concat_is_not_cut(mariadb, load, project):
+    mariadb.execute("create table u (x longtext); insert into u values (repeat('x', 600000)), (repeat('y', 600000))")
+    load(query="select group_concat(x) as x from u")
+    assert project.rows("t", "length(x)") == [("1200001",)]
 
 
 def test_postgres_to_postgres_changes_no_value(postgres, load, postgres_project, postgres_url):

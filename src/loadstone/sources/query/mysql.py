@@ -27,6 +27,8 @@ _BINARY_CHARSET = 63
 _UNSIGNED_FLAG = 32
 _UNKNOWN_VARIABLE = 1193
 _UNKNOWN_TIME_ZONE = 1298
+_VALUE_LOST = (1260, 1301)
+"""The warnings for a `group_concat` that was cut, and for a function that gave null as its result was too long."""
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INTEGERS = {
     _FIELD.TINY: "TINYINT",
@@ -50,7 +52,6 @@ _TYPES = {
 _SPELLINGS = {
     "UBIGINT": "cast({0} as unsigned)",  # BIT would come as bytes
     "FLOAT": "{0} + 0e0",  # the server would send six digits only
-    "BLOB": "hex({0})",
     # The session's clock cannot tell an autumn hour from its twin. A zero date stays as it is.
     INSTANT: "if(unix_timestamp({0}) > 0, cast(timestamp '1970-01-01 00:00:00.000000' "
     "+ interval unix_timestamp({0}) second as char), cast({0} as char))",
@@ -72,6 +73,7 @@ class MySql(ReadSession):
         self._zone = self._set_zone()
         # The server waits while a batch is checked, and must not cut the result short by a limit of its own.
         self._execute("set session net_write_timeout = 3600, sql_select_limit = 18446744073709551615")
+        self._execute("set session group_concat_max_len = 1073741824")
         self._execute("set session transaction isolation level repeatable read")
         self._execute("start transaction with consistent snapshot, read only")
 
@@ -98,9 +100,13 @@ class MySql(ReadSession):
 
     def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
         values = ", ".join(_SPELLINGS.get(kind, "{0}").format(self.quote(name)) for name, kind in columns.items())
-        schema = pa.schema(dict.fromkeys(columns, pa.string()))
+        schema = pa.schema({name: pa.binary() if kind == "BLOB" else pa.string() for name, kind in columns.items()})
         cursor = self._session.cursor(pymysql.cursors.SSCursor)
-        cursor.execute(f"select {values} from ({sql}) as q")
+        self._session.use_unicode = False  # Arrow decodes the text. PyMySQL would also try that on a VECTOR's bytes
+        try:
+            cursor.execute(f"select {values} from ({sql}) as q")
+        finally:
+            self._session.use_unicode = True
         try:
             rows = cursor.fetchmany(BATCH_ROWS)
             if not rows:
@@ -111,6 +117,7 @@ class MySql(ReadSession):
         finally:
             # Or PyMySQL would read an abandoned result to its end, on a closed connection.
             cursor._result.unbuffered_active = False
+        self._refuse_lost_values()
 
     def database(self) -> Database:
         """Each replica has an id of its own, but its GTIDs name the servers that it has followed.
@@ -122,6 +129,12 @@ class MySql(ReadSession):
         uuids = _UUID.findall(f"{self._variable('server_uuid')} {self._variable('gtid_executed')}".lower())
         (name,) = self._execute("select database()").fetchone()
         return on_server(name, address, filter(None, [address, self._variable("server_uid"), *uuids]))
+
+    def _refuse_lost_values(self) -> None:
+        for _, code, message in self._session.show_warnings():
+            if int(code) in _VALUE_LOST:
+                hint = "Select the parts and join them in an output's SQL, or raise the server's max_allowed_packet."
+                raise Failed(f"The server dropped part of the query's result: {message}", hint=hint)
 
     def _variable(self, name: str) -> str:
         """Empty if this kind of server has none such."""
