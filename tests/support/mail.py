@@ -36,11 +36,12 @@ class Certificate:
             .sign(key, hashes.SHA256())
         )
         pem = serialization.Encoding.PEM
-        self.path, key_path = folder / "certificate.pem", folder / "key.pem"
+        self.path, self.key_path = folder / "certificate.pem", folder / "key.pem"
         self.path.write_bytes(certificate.public_bytes(pem))
-        key_path.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        self.key_path.write_bytes(private)
         self.server_context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self.server_context.load_cert_chain(self.path, key_path)
+        self.server_context.load_cert_chain(self.path, self.key_path)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from support.programs import free_port, require
 
 
 class PostgresServer:
-    def __init__(self, *, durable=False, parent=None):
+    def __init__(self, *, durable=False, parent=None, certificate=None):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(require("initdb", "postgresql", *installed)).parent
         # PostgreSQL refuses to run as root.
@@ -22,11 +22,17 @@ class PostgresServer:
         self._options = "" if durable else "-c fsync=off -c synchronous_commit=off -c full_page_writes=off"
         self.folder = Path(tempfile.mkdtemp(prefix="loadstone-postgres-", dir=parent))
         self.port = free_port()
+        self._certificate = certificate
 
     def __enter__(self):
         if self._user:
             shutil.chown(self.folder, self._user)
         self._call("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        if self._certificate:
+            self._options += " -c ssl=on"
+            for file, name in ((self._certificate.path, "server.crt"), (self._certificate.key_path, "server.key")):
+                shutil.copy(file, self.folder / name).chmod(0o600)
+                shutil.chown(self.folder / name, self.folder.stat().st_uid)
         self.start()
         return self
 

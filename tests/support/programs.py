@@ -1,6 +1,7 @@
 """Finding the server programs that tests start."""
 
 import os
+import platform
 import shutil
 import socket
 import time
@@ -12,6 +13,14 @@ def require(program, package, *folders):
     """The path of a program. Without it the test is skipped, with what to install."""
     found = shutil.which(program, path=os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"]))
     return found or pytest.skip(f"{program} is missing: install it, on Debian with `apt-get install {package}`")
+
+
+def service(folder, program):
+    """The command for a program of `make services`. Those are built for x86-64 Linux, and emulated elsewhere."""
+    if platform.machine() == "x86_64":
+        return [folder / "bin" / program]
+    emulator = require("qemu-x86_64-static", "qemu-user-static libc6-amd64-cross")
+    return [emulator, "-L", "/usr/x86_64-linux-gnu", folder / "bin" / program]
 
 
 def free_port():

@@ -1,4 +1,4 @@
-"""moto's S3 on loopback. It takes any credentials."""
+"""moto's S3 on loopback. It takes any credentials. With `--services` it is MinIO, which checks them."""
 
 import uuid
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from support.programs import free_port
+from support.programs import free_port, service
 from support.standins import serving, standin
 
 SECRET = "dummy/secret+key"
@@ -64,9 +64,19 @@ def running_s3():
         yield S3Server(port)
 
 
+@contextmanager
+def running_minio(services):
+    port = free_port()
+    settings = ["MINIO_ROOT_USER=testing", f"MINIO_ROOT_PASSWORD={SECRET}", "MINIO_BROWSER=off", "MINIO_UPDATE=off"]
+    options = ["server", "data", "--address", f"127.0.0.1:{port}", "--certs-dir", "certs"]
+    with serving(["env", *settings, *service(services, "minio"), *options], port):
+        yield S3Server(port)
+
+
 @pytest.fixture(scope="session")
-def s3_server():
-    with running_s3() as server:
+def s3_server(pytestconfig):
+    services = pytestconfig.getoption("services")
+    with running_minio(services) if services else running_s3() as server:
         yield server
 
 

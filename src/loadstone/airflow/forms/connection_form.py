@@ -57,6 +57,7 @@ FORMS = {
         _database(3306),
         {
             "ssl_mode": _extra("SSL mode", "Demands TLS.", enum=["REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY", None]),
+            "ssl_ca": _extra("CA file", "The certificate that the server's is checked against."),
             "unix_socket": _extra("Socket", "The path of a local server's socket, in place of the host."),
         },
     ),
