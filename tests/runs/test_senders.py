@@ -227,7 +227,9 @@ def test_a_bad_correction_leaves_the_old_rows(project, rows):
     project.run()
     for options in (["--full-refresh"], ["--redo", first], ["--source", "s=in/a.csv"]):
         project.run(*options, code=BLOCKED, says=["in/a.csv"])
-    assert table(project) == "a=1 b=2"
+    define(project, ASIDE, APPEND, sql="select id, day, n from s")
+    project.call("backfill", "p", "--stale")
+    assert (waiting(project), table(project)) == (["in/a.csv"], "a=1 b=2")
     drop(project, "a", "a=3")
     project.run()
     assert (waiting(project), table(project)) == ([], "a=3 b=2")

@@ -57,7 +57,7 @@ def file_deliveries(
             id=arrival.id,
             read_at=origin.read_at,
             window=origin.window,
-            path=arrival.path,
+            path=arrival.home or arrival.path,
             digest=arrival.digest,
             former_digests=sorted(history - marks),
             aliases=sorted(marks - {arrival.digest}),

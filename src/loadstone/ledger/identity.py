@@ -72,6 +72,8 @@ class Present:
     """For files that pack one which an earlier version loaded: that one's digest, by their own."""
     unseen: set[str] = field(default_factory=set)
     """The paths that were written after an earlier version's last run."""
+    seen_until: str | None = None
+    """In the first run after an earlier version's: the latest date of a file that it may have seen."""
 
     @cached_property
     def label(self) -> Labeller:

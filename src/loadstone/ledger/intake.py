@@ -24,6 +24,8 @@ class Arrival(Stored):
     aliases: list[str] = []
     replaces: str | None = None
     """The digest of the delivery with the same id, whose rows this file's take the place of."""
+    home: str | None = None
+    """If this is a copy of a delivery whose own file has changed: that file's path, which the delivery keeps."""
     follows: str | None = None
     """The id of the last delivery from the same path, which stays."""
 
@@ -182,7 +184,8 @@ def _stamp(moment: datetime) -> str:
 
 def _again(before: Delivery, present: Present, path: str) -> Arrival:
     digest, aliases = present.digests[path], present.aliases(path)
-    return Arrival(id=before.id, path=path, digest=digest, aliases=aliases, replaces=before.digest)
+    home = before.path if before.path != path and before.path in present.digests else None
+    return Arrival(id=before.id, path=path, digest=digest, aliases=aliases, replaces=before.digest, home=home)
 
 
 def _changed(path: str) -> Problem:

@@ -22,6 +22,7 @@ from loadstone.spec.source import BaseSource
 from loadstone.steps import bad_files
 from loadstone.steps.empty_source import no_rows
 from loadstone.steps.new_files import Choice, NewFiles
+from loadstone.steps.old_deliveries import recognise_old_deliveries
 from loadstone.steps.positions import starting_point
 from loadstone.steps.set_aside import take_note
 from loadstone.steps.stand_ins import refusing_rejects, stand_in_of
@@ -111,7 +112,7 @@ def new_files(attempt: Attempt[M], opened: Opened, parts: list[Part] | Present) 
     days = [name for name, column in spec.added_columns.items() if column.type == "date"]
     present = Present(digests, spec.own_path or "", days, datetime.now(UTC), waiting_since=since)
     files = NewFiles(run, begun, request, name, spec, opened.earlier, present, lambda: parts)
-    files.recognise_old_deliveries()
+    recognise_old_deliveries(files)
     return files
 
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from loadstone import settings
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ledger import Entry, intake
-from loadstone.ledger.identity import Known, Present, Register, latest_date
+from loadstone.ledger.identity import Known, Present, Register
 from loadstone.ledger.intake import Intake
 from loadstone.modes.entries import lacks_windows
 from loadstone.ports.reading import Part
@@ -109,29 +109,6 @@ class NewFiles:
                 return content.all_sheets()
         return None
 
-    def recognise_old_deliveries(self) -> None:
-        """Earlier versions knew files by their bytes alone. Those that are still there are read once more."""
-        old = [it for entry in self.entries.values() for it in entry.deliveries.values() if not it.aliases]
-        if not old:
-            return
-        present, digests = self.present, {it.digest for it in old}
-        contents = {path: it.content for path, it in self.parts.items() if it.content}
-        if first := [it for it in old if it.copies_until is None]:
-            lost = {it.digest for it in first} - set(present.digests.values())
-            for path, digest in present.digests.items() if lost else ():
-                with suppress(Blocked):
-                    if digest not in digests and (unpacked := contents[path].unpacked_digest()) in lost:
-                        present.packed[digest] = unpacked
-            # Times tell only if a file that was loaded still shows one from before then.
-            if any(it.path in contents and contents[it.path].written_at() < it.read_at for it in first):
-                last = next((it.started for it in self.run.store.records() if it.counts_as_good), present.now)
-                present.unseen = {path for path, content in contents.items() if content.written_at() > last}
-        known = [path for path, digest in present.digests.items() if present.packed.get(digest, digest) in digests]
-        for digest, path in {present.digests[path]: path for path in known}.items():
-            present.cells[digest] = f"unreadable:{digest}"  # so that it is not tried in every run
-            with suppress(Blocked):
-                present.cells[digest] = contents[path].cells()
-
     def set_aside(self, bad: Mapping[str, Problem]) -> None:
         """Raises Blocked unless the files may wait: the user has named none of them, and no loaded rows would go."""
         held = {it.path for entry in self.entries.values() for it in entry.deliveries.values()}
@@ -167,8 +144,7 @@ class NewFiles:
             own.arrivals += intake.take_unchanged(self.run.job.flows[output].mode.read_along(entry, own), present)
             own.moved = {it: to for it, to in own.moved.items() if entry.deliveries[it].path not in self.aside}
             own.template, own.same = present.template, intake.same_as_known(entry, present)
-            if self.takes_what_is_new and any(it.copies_until is None for it in entry.deliveries.values()):
-                own.copies_until = self._last_date()
+            own.copies_until = present.seen_until if self.takes_what_is_new else None
         arriving = {arrival.path for each in intakes.values() for arrival in each.arrivals}
         return Choice(
             intakes,
@@ -176,15 +152,6 @@ class NewFiles:
             {path: of for each in intakes.values() for path, of in each.copies.items() if path not in arriving},
             {path: problem for each in intakes.values() for path, problem in each.refused.items()},
         )
-
-    def _last_date(self) -> str:
-        """The latest date of a file that an earlier version may have seen."""
-        seen = latest_date(self.present.label(it) for it in self.present.digests if it not in self.present.unseen)
-        if not self.spec.reach.by_window:
-            return seen
-        # This run lists only its own window's files.
-        ran = (it.window for it in self.run.store.records() if it.counts_as_good)
-        return max(seen, f"{max(ran, default=self.request.window).days[-1]}-24")
 
     def _take(self, output: str, entry: Entry, present: Present) -> Intake:
         request, by_window = self.request, self.spec.reach.by_window
