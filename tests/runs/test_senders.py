@@ -131,7 +131,8 @@ def test_what_stands_around_the_rows_tells_files_apart(project):
     senders(project, "in/*", "id: text")
     rows = [["id"], ["a"]]
     for number, day in enumerate(["Monday", "Tuesday", "Monday"]):
-        project.write(f"in/{number}.csv", f"Stock on {day}\n\nid\na\n".replace("\n", "\r\n" if number else "\n"))
+        quote = '"' if number else ""
+        project.write(f"in/{number}.csv", f"{quote}Stock on {day}{quote}\n\nid\na\n")
         project.write(f"in/{number}.xlsx", workbook(Data=rows, Cover=[[day]]))
     copies = project.run()["sources"]["s"]["copies"]
     assert copies == [{"name": f"in/2.{kind}", "of": f"in/0.{kind}"} for kind in ("csv", "xlsx")]
@@ -140,10 +141,13 @@ def test_what_stands_around_the_rows_tells_files_apart(project):
     assert [part["name"] for part in project.run()["sources"]["s"]["parts"]] == ["in/3.xlsx"]
 
 
-def test_json_is_known_with_what_stands_around_its_records(project):
-    senders(project, "in/*", "id: text", "records: items")
+@pytest.mark.parametrize(
+    ("table", "more"), [({"items": [{"id": "a"}]}, "records: items"), ({"columns": ["id"], "rows": [["a"]]}, "")]
+)
+def test_json_is_known_with_what_stands_around_its_records(project, table, more):
+    senders(project, "in/*", "id: text", more)
     for number, day in enumerate(["Monday", "Tuesday", "Monday"]):
-        project.write(f"in/{number}.json", json.dumps({"day": day, "items": [{"id": "a"}]}, indent=number))
+        project.write(f"in/{number}.json", json.dumps({"day": day} | table, indent=number))
     assert project.run()["sources"]["s"]["copies"] == [{"name": "in/2.json", "of": "in/0.json"}]
 
 

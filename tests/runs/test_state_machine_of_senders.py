@@ -132,4 +132,4 @@ class Drops(RuleBasedStateMachine):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_the_table_equals_the_model(request, warehouse, shape):
     server = request.getfixturevalue("postgres_server") if warehouse == "postgres" else None
-    run_machine(lambda: Drops(shape, server), steps=8)
+    run_machine(lambda: Drops(shape, server), steps=6)

@@ -46,7 +46,7 @@ def _date_the_last_run(files: NewFiles, old: Sequence[Delivery], contents: Mappi
     if by_window and newest.end <= window.start:
         present.unseen = set(contents)
     # Times tell only if a file that was loaded still shows one from before then.
-    elif runs and any(it.path in contents and contents[it.path].written_at() < it.read_at for it in old):
+    elif runs and any(it.path in contents and contents[it.path or ""].written_at() < it.read_at for it in old):
         last = runs[0].finished or present.now
         present.unseen = {path for path, content in contents.items() if content.written_at() > last}
     seen = latest_date(present.label(path) for path in contents if path not in present.unseen)

@@ -1,6 +1,7 @@
 """A source of files: each is one part."""
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -92,9 +93,20 @@ class _File:
             yield chunk
         self._sheets = layout.sheets if layout else ()
         # What stands around the rows may say which day they are for. And an emptied file is no copy of an empty one.
-        if self._spec.records or (layout and layout.titles) or not cells.count:
+        for title in layout.titles if layout else ():
+            cells.beside(ascii([*filter(None, title.fields)]).encode())
+        if self._spec.records or not cells.count or (layout is None and self._is_one_json_object()):
             cells.beside(self.unpacked_digest(ignoring=b" \t\r\n" if cells.count else b"").encode())
         self._cells = cells.hexdigest()
+
+    def _is_one_json_object(self) -> bool:
+        """Such as `{columns, rows}`, whose other keys are in no chunk."""
+        from loadstone.sources.files.unpack import unpacked
+
+        if self._spec.format in ("jsonl", "parquet") or re.search(r"(?i)\.(jsonl|ndjson|parquet|pq)\b", self._path):
+            return False
+        with self._unchanged() as local, unpacked(local, self._path, self._spec.member, self._reading.scratch) as found:
+            return not found[2].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
 
     def cells(self) -> str:
         if not self._cells:
@@ -107,10 +119,9 @@ class _File:
         cells = CellDigest()
         cells.beside(self.cells().encode())
         for sheet in self._sheets[1:]:
+            whole = FileSource(file="", format="excel", sheet=sheet, header_row=0, merged="once", allow_empty=True)
             try:
-                for chunk in self._read(
-                    FileSource(file="", format="excel", sheet=sheet, header_row=0, allow_empty=True)
-                ):
+                for chunk in self._read(whole):
                     cells.add(chunk)
             except Blocked:  # a sheet that is not loaded need not be a table
                 cells.beside(sheet.encode())
