@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from pathlib import Path
 
 from loadstone.errors import LoadstoneError
+from loadstone.meter import Meter
 from loadstone.records import RunRecord
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
@@ -40,6 +41,7 @@ class Runner:
     workspace: Workspace
     on_step: Callable[[Window, str], None] = lambda window, step: None
     """Is told what is about to happen."""
+    meter: Meter = field(default_factory=Meter)
 
     @property
     def job(self) -> Job:
@@ -54,7 +56,7 @@ class Runner:
         runs: list[Run] = []
         try:
             for request in requests:
-                runs.append(Run(self.workspace))
+                runs.append(Run(self.workspace, meter=self.meter))
                 self._stage(runs[-1], request)
             self.on_step(request.window, "loading")
             records = load_together(runs)

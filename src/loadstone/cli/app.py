@@ -10,7 +10,6 @@ from loadstone.cli.common import told_plainly
 app = typer.Typer(
     name="loadstone",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so secrets
 )

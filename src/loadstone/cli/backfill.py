@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
+from loadstone.cli.common import AsJson, PipelineName, console, print_json
 from loadstone.cli.run import Adopt, AllowRepeats, AllowShrink, DryRun, Notify
 from loadstone.errors import Failed, Invalid, counted
 
@@ -35,6 +35,7 @@ def backfill(
 ) -> None:
     """Run each window of a range, oldest first. It goes on past a bad window, and exits with the worst code."""
     from loadstone import reloads
+    from loadstone.cli.progress import progress
     from loadstone.records import RunRecord
     from loadstone.report.terminal import print_problems, print_windows
     from loadstone.runner import Runner
@@ -70,8 +71,8 @@ def backfill(
         requests = [asked.model_copy(update={"window": window}) for window in windows]
 
     records: list[RunRecord] = []
-    with progress(lambda window: f"{job.name}, {window} ({len(records) + 1} of {len(requests)})") as on_step:
-        runner = Runner(workspace, on_step)
+    with progress(job.name, len(requests)) as (on_step, meter):
+        runner = Runner(workspace, on_step, meter)
         for together in [requests] if full_refresh else [[request] for request in requests]:
             records += runner.run_together(together)
             if records[-1].exit_code == Invalid.exit_code:

@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec
@@ -18,10 +17,22 @@ from loadstone.masking import mask_problem
 if TYPE_CHECKING:
     from loadstone.connections import Connections
     from loadstone.spec.project import Project
-    from loadstone.windows import Window
+
+
+def pipeline_names(incomplete: str) -> list[str]:
+    """For the shell's completion, which shows nothing outside a project."""
+    from loadstone.spec.project import Project
+
+    try:
+        return [name for name in Project.find().pipeline_files() if name.startswith(incomplete)]
+    except (LoadstoneError, OSError):
+        return []
+
 
 P = ParamSpec("P")
-PipelineName = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline.", show_default=False)]
+PipelineName = Annotated[
+    str, typer.Argument(metavar="NAME", help="The pipeline.", show_default=False, autocompletion=pipeline_names)
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value, also when the command fails.")]
 _WIDTH_OF_A_LOG = 160
 
@@ -65,32 +76,3 @@ def told_plainly(command: Callable[P, None]) -> Callable[P, None]:
             raise typer.Exit(error.exit_code) from None
 
     return wrapper
-
-
-@contextmanager
-def progress(title: "Callable[[Window], str]") -> "Iterator[Callable[[Window, str], None]]":
-    """Shows on a terminal which step is running, and for how long. After Ctrl-C no further step starts."""
-    from loadstone.cli.interrupts import heeding_ctrl_c
-
-    with heeding_ctrl_c() as pressed, _spinner() as show:
-
-        def on_step(window: "Window", step: str) -> None:
-            if pressed.is_set():
-                raise KeyboardInterrupt
-            show(f"{title(window)}: {step}")
-
-        yield on_step
-
-
-@contextmanager
-def _spinner() -> Iterator[Callable[[str], None]]:
-    display = console(errors=True)
-    if not display.is_terminal:
-        yield lambda text: None
-        return
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(*columns, console=display, transient=True) as bar:
-        task = bar.add_task("starting")
-        yield lambda text: bar.update(task, description=text)

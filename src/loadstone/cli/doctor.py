@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from loadstone.cli.common import AsJson, connections_of, console, print_json
+from loadstone.cli.common import AsJson, connections_of, console, pipeline_names, print_json
 from loadstone.errors import Failed, counted
 from loadstone.masking import mask, mask_credentials, mask_problem
 
@@ -21,7 +21,10 @@ _NAMED_PIPELINES = 5
 
 
 def doctor(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only what this pipeline needs.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="Only what this pipeline needs.", autocompletion=pipeline_names),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Try the store, the settings and every connection that the pipelines name. Exits 1 if one has a fault."""

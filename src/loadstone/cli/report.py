@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from loadstone.cli.common import connections_of
+from loadstone.cli.common import connections_of, pipeline_names
 
 
 def report(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, with more of its runs.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="One pipeline, with more of its runs.", autocompletion=pipeline_names),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loadstone.cli.common import AsJson, PipelineName, console, print_json, progress
+from loadstone.cli.common import AsJson, PipelineName, console, print_json
 from loadstone.errors import Invalid, suggest
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def run(
         raise Invalid("--full-refresh reads every window in this process.", hint="Drop --airflow and --source.")
     project = Project.find()  # first, since its .env may name the temporary folder
     engine.start_early()
+    from loadstone.cli.progress import progress
     from loadstone.report.terminal import print_problems, print_record, print_windows
     from loadstone.runner import Runner
     from loadstone.windows import parse_moment
@@ -80,18 +81,18 @@ def run(
         redo=earlier.id if earlier else None,
         files=earlier_files | dict(_stand_in(job, each) for each in source or ()),
     )
-    with progress(lambda window: f"{job.name}, {window}") as on_step:
-        runner = Runner(workspace, on_step)
+    requests = [request]
+    if full_refresh:
+        from loadstone.reloads import to_refresh
+
+        requests = to_refresh(workspace, request, [request.window] if date else [])
+    with progress(job.name, len(requests)) as (on_step, meter):
         if airflow:
             from loadstone.local_airflow.once import run_through_airflow
 
             records = [run_through_airflow(job, request, connections, notify=notify, on_step=on_step)]
-        elif full_refresh:
-            from loadstone.reloads import to_refresh
-
-            records = runner.run_together(to_refresh(workspace, request, [request.window] if date else []))
         else:
-            records = [runner.run(request)]
+            records = Runner(workspace, on_step, meter).run_together(requests)
     record = records[-1]
     if as_json:
         print_problems(console(errors=True), record.problems)

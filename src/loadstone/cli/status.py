@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
-from loadstone.cli.common import AsJson, connections_of, console, print_json
+from loadstone.cli.common import AsJson, connections_of, console, pipeline_names, print_json
 from loadstone.errors import Failed, Invalid, Problem, counted
 
 if TYPE_CHECKING:
@@ -18,7 +18,10 @@ _SHOWN_GAPS = 5
 
 
 def status(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline, with its latest runs.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="One pipeline, with its latest runs.", autocompletion=pipeline_names),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show each pipeline's last good run and its gaps.

@@ -31,12 +31,15 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
     mark, nulls = spec.read_options.decimal_mark, spec.read_options.nulls
     with ExitStack() as resources:
         sql = Sql(reading.name, reading.run.window, resources)
-        edges = Edges(resources.enter_context(Replay(parts, reading.scratch)), spec.read_options)
+        edges = Edges(resources.enter_context(Replay(parts, reading.scratch, reading.meter)), spec.read_options)
+        size = sum(part.size for part in parts)
+        reading.meter.begin(size, "finding its columns")
         columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, edges, nulls)
         columns = _with_added(columns, spec, reading.name)
         readers = {name: ColumnReader(name, column, mark, nulls, sql) for name, column in columns.items()}
 
         def one_pass() -> tuple[Bundler, RowPass]:
+            reading.meter.begin(size)
             bundler = Bundler(reading.name, parts, columns, edges, bool(spec.columns), spec.added_columns.keys())
             row_pass = RowPass(readers, untouched, spec.where, parts, sql, reading.scratch)
             row_pass.run(bundler.bundles())

@@ -9,6 +9,7 @@ from types import TracebackType
 
 import pyarrow as pa
 
+from loadstone.meter import Meter
 from loadstone.ports.reading import Chunk, Part
 
 _KEPT_IN_MEMORY = 48 << 20
@@ -27,8 +28,8 @@ class _Spilled:
 class Replay:
     """Keeps the first chunks in memory. Past that, a part is read again if it can be, or else kept on disk."""
 
-    def __init__(self, parts: Sequence[Part], scratch: Path) -> None:
-        self.parts = parts
+    def __init__(self, parts: Sequence[Part], scratch: Path, meter: Meter | None = None) -> None:
+        self.parts, self._meter = parts, meter or Meter()
         self._file = scratch / f"{uuid.uuid4().hex}.arrows"
         self._kept: dict[int, list[Chunk | _Spilled]] = defaultdict(list)
         self._bytes = 0
@@ -41,6 +42,14 @@ class Replay:
 
     def chunks(self, index: int) -> Iterator[Chunk]:
         """A part's chunks. The first call for a part must be iterated to its end before the next."""
+        done, size, rows = self._meter.current, self.parts[index].size, 0
+        for chunk in self._chunks(index):
+            rows += len(chunk.rows) + len(chunk.malformed)
+            done.reach(index, rows, round(size * chunk.share_read))
+            yield chunk
+        done.reach(index, rows, size)
+
+    def _chunks(self, index: int) -> Iterator[Chunk]:
         if index in self._kept:
             yield from map(self._restored, self._kept[index])
             return

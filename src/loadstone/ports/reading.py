@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from loadstone.errors import Problem
 from loadstone.ledger.bookmark import Bookmark
+from loadstone.meter import Meter
 from loadstone.records import Position
 from loadstone.spec.project import Project
 from loadstone.spec.source import BaseSource
@@ -61,6 +62,8 @@ class Chunk:
     """Set if the rows come from a grid that people lay out: a CSV file or a sheet."""
     repeated_headers: int = 0
     """How many rows only repeated the header. They count as filtered."""
+    share_read: float = 0
+    """How much of its file has been read with it, from 0 to 1, if the reader can tell."""
 
 
 class Content(Protocol):
@@ -93,6 +96,8 @@ class Part:
     constants: Callable[[], Mapping[str, str]] = dict
     """Gives the text that all its rows have in some of the source's `added_columns`."""
     content: Content | None = None
+    size: int = 0
+    """A file's bytes."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class Reading:
     """What the ledger keeps of the cursor, for each output whose rows are to stay."""
     adopt: bool = False
     """Whether those rows may stay even if they came from another database."""
+    meter: Meter = field(default_factory=Meter)
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ def open_for(attempt: Attempt[M], name: str) -> Opened:
     spec = source_spec(run, name, request)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
     since, bookmarks = starting_point(attempt, name, earlier)
-    reading = Reading(name, run.job.project, attempt.context(request), attempt.scratch, since, bookmarks, request.adopt)
+    context = attempt.context(request)
+    reading = Reading(name, run.job.project, context, attempt.scratch, since, bookmarks, request.adopt, run.meter)
     return Opened(spec, reading, open_source(spec, reading), earlier)
 
 

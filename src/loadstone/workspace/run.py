@@ -12,6 +12,7 @@ from typing import Generic, TypeVar, cast
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.masking import mask, mask_all, mask_problem
+from loadstone.meter import Meter
 from loadstone.records import RunRecord, SourceReport, Status
 from loadstone.rows import engine
 from loadstone.spec.project import Job
@@ -31,6 +32,7 @@ Earlier = TypeVar("Earlier", bound=Manifest)
 class Run:
     workspace: Workspace
     id: str = field(default_factory=new_run_id)
+    meter: Meter = field(default_factory=Meter, compare=False)
 
     @property
     def job(self) -> Job:

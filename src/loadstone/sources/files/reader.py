@@ -1,8 +1,11 @@
 """Reads a local file with the reader that its format needs."""
 
+import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from loadstone.errors import Blocked
 from loadstone.ports.reading import Chunk
@@ -44,12 +47,18 @@ def read_file(path: Path, name: str, spec: FileSource, scratch: Path) -> Iterato
                 from loadstone.sources.formats.json_text import read_json, read_json_lines
 
                 with path.open("rb") as stream:
-                    yield from (read_json if kind == "json" else read_json_lines)(stream, spec)
+                    yield from _measured((read_json if kind == "json" else read_json_lines)(stream, spec), stream)
             case _:
                 from loadstone.sources.formats.delimited import read_delimited
 
                 with path.open("rb") as stream:
-                    yield from read_delimited(stream, spec)
+                    yield from _measured(read_delimited(stream, spec), stream)
+
+
+def _measured(chunks: Iterator[Chunk], stream: IO[bytes]) -> Iterator[Chunk]:
+    size = os.fstat(stream.fileno()).st_size
+    for chunk in chunks:
+        yield replace(chunk, share_read=stream.tell() / size if size else 0)
 
 
 def _format(name: str, head: bytes, spec: FileSource) -> str:

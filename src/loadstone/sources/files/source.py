@@ -17,6 +17,7 @@ from loadstone.spec.path_names import Naming
 from loadstone.spec.reach import Feed
 from loadstone.spec.source import FILE_COLUMN
 from loadstone.storage import FileSystem
+from loadstone.storage.location import FileInfo
 
 _MOST_NAMED = 5
 _BLOCK = 1 << 16
@@ -34,8 +35,11 @@ class FileReader(Source[FileSource]):
         # A reader finds the header by the declared columns, and the file has none of the added ones.
         inside = {name: column for name, column in self.spec.columns.items() if name not in added}
         spec = self.spec.model_copy(update={"columns": inside})
-        files = [_File(files, info.path, spec, self.reading, naming) for files, info in found]
-        return [Part(it.name, it.chunks, it.digest, it.rereadable, it.constants if added else dict, it) for it in files]
+        files = [_File(files, info, spec, self.reading, naming) for files, info in found]
+        return [
+            Part(it.name, it.chunks, it.digest, it.rereadable, it.constants if added else dict, it, it.size)
+            for it in files
+        ]
 
     def presence(self) -> Presence:
         found, missing = located(self.spec, self.reading)
@@ -58,7 +62,8 @@ class FileReader(Source[FileSource]):
 class _File:
     """One file, which must stay as it was when it was first opened."""
 
-    def __init__(self, files: FileSystem, path: str, spec: FileSource, reading: Reading, naming: Naming) -> None:
+    def __init__(self, files: FileSystem, info: FileInfo, spec: FileSource, reading: Reading, naming: Naming) -> None:
+        path, self.size = info.path, info.size
         self.name = files.label(path)
         self.rereadable = path.lower().endswith((".csv", ".tsv", ".txt", ".parquet", ".gz", ".zip"))
         self._files, self._path, self._spec, self._reading = files, path, spec, reading

@@ -24,7 +24,8 @@ def read_parquet(path: Path) -> Iterator[Chunk]:
             yield Chunk(pa.Table.from_batches([], file.schema_arrow), line)
             for group in range(file.num_row_groups):
                 for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
-                    yield Chunk(pa.Table.from_batches([batch]), line)
+                    share = (line - 1 + batch.num_rows) / max(file.metadata.num_rows, 1)
+                    yield Chunk(pa.Table.from_batches([batch]), line, share_read=share)
                     line += batch.num_rows
         except (pa.ArrowException, OSError) as error:
             message = f"The Parquet file is cut off or damaged ({str(error).splitlines()[0].rstrip('.')})."
