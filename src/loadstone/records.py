@@ -1,6 +1,7 @@
 """The run record: what one run read, rejected and published. The terminal, the report and alerts all show this."""
 
 import hashlib
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import StrEnum
@@ -105,6 +106,7 @@ class PartReport(Stored):
     read: int = 0
     accepted: int = 0
     left_out: list[LeftOut] = []
+    rejected: int | None = None
 
 
 class Copy(Stored):
@@ -129,6 +131,8 @@ class SourceReport(Stored):
     copies: list[Copy] = []
     set_aside: list[str] = []
     """The files that wait to be fixed. Their rows are in no count, and each has a warning that says what is wrong."""
+    nulls: dict[str, int] | None = None
+    """For each column that has any, among the accepted rows."""
     reasons: list[RejectGroup] = []
     """The commonest reasons first."""
     worst: list[Reject] = []
@@ -148,6 +152,8 @@ class OutputReport(Stored):
     """Its table or file, as it may be shown. An intermediate result has none."""
     target_digest: str | None = None
     mode: str | None = None
+    sources: list[str] = []
+    """Those that its rows come from."""
     status: Literal["built", "skipped", "published", "unchanged"] = "built"
     note: str | None = None
     """Why it was skipped or left unchanged."""
@@ -168,6 +174,44 @@ class OutputReport(Stored):
         return self.target_digest == digest_of(target) if self.target_digest else self.target == target
 
 
+class Asked(Stored):
+    """What a run was asked to do, beyond loading its window."""
+
+    adopt: bool = False
+    allow_shrink: bool = False
+    allow_repeats: bool = False
+    full_refresh: bool = False
+    has_range: bool = False
+    """Whether the user has said which windows a full refresh is to load."""
+    named: list[str] = []
+    """For a full refresh: the ids of the first and the last window that the user has named."""
+    stale: bool = False
+    """Whether this window's files are loaded again where an earlier version of the pipeline has built their rows."""
+    redo: str | None = None
+    """The run whose deliveries are loaded again."""
+    files: dict[str, str] = {}
+    """A file to read in place of a source, by the source's name."""
+
+
+class Process(Stored):
+    machine: str
+    id: int
+
+
+def distinct_rows(outputs: Iterable[tuple[int, Collection[str], str | None]]) -> int:
+    """Of each output's count, sources and mode. Outputs that share a source count once, with the largest of them.
+
+    `warehouse_sql` rebuilds whole tables, so its rows count only where there are no other outputs.
+    """
+    ordered = sorted(outputs, key=lambda output: output[0], reverse=True)
+    total, taken = 0, set[str]()
+    for count, sources, _ in [it for it in ordered if it[2] != "warehouse_sql"] or ordered:
+        if taken.isdisjoint(sources or [""]):
+            total += count
+            taken.update(sources or [""])
+    return total
+
+
 class RunRecord(Stored):
     format: int = RECORD_FORMAT
     pipeline: str
@@ -179,6 +223,9 @@ class RunRecord(Stored):
     window: Window
     started: datetime
     finished: datetime | None = None
+    asked: Asked | None = None
+    process: Process | None = None
+    """The one that does all of its steps. Under Airflow each step has its own."""
     airflow_run_id: str | None = None
     failed_step: str | None = None
     sources: dict[str, SourceReport] = {}
@@ -205,9 +252,26 @@ class RunRecord(Stored):
 
     @property
     def published(self) -> int:
-        """`warehouse_sql` rebuilds whole tables, so its rows count only where a run loads no others."""
-        loaded = [each for each in self.outputs.values() if each.target and each.mode != "warehouse_sql"]
-        return sum(output.published for output in loaded or self.outputs.values())
+        return distinct_rows((it.published, it.sources, it.mode) for it in self.outputs.values() if it.target)
+
+    @property
+    def read(self) -> int:
+        return sum(source.read for source in self.sources.values())
+
+    @property
+    def own_warnings(self) -> list[Problem]:
+        """Without those of files that are set aside, which outlast the run."""
+        return [it for it in self.warnings if not it.message.startswith(tuple(self.set_aside))]
+
+    @property
+    def is_idle_refresh(self) -> bool:
+        """Whether it is part of a `--full-refresh` that has changed nothing, and so says nothing of its window."""
+        return bool(self.asked and self.asked.full_refresh) and not (self.status.good or self.committed)
+
+    @property
+    def reads_again(self) -> bool:
+        """Whether it reads what earlier runs have loaded."""
+        return bool(self.asked and (self.asked.full_refresh or self.asked.stale or self.asked.redo))
 
     @property
     def idle_outputs(self) -> list[str]:

@@ -37,7 +37,8 @@ def to_refresh(workspace: Workspace, asked: Request, chosen: Sequence[Window]) -
     if workspace.file_outputs:  # a window's files are written again too
         deliveries += [it for it in _all_of(workspace.file_outputs) if not it[0].path]
     windows = sorted({*_of_today(workspace, held), *chosen}) or [calendar.latest_closed(datetime.now(UTC))]
-    requests = _requests(workspace, asked.model_copy(update={"full_refresh": True}), windows, deliveries)
+    refresh = asked.model_copy(update={"full_refresh": True, "named": [it.id for it in (*chosen[:1], *chosen[-1:])]})
+    requests = _requests(workspace, refresh, windows, deliveries)
     # Files that stood in for a cursor go first, so that the source's own rows win.
     return [*(requests[0].reading(name, file) for (name, _), file in for_cursors.items()), *requests]
 

@@ -86,5 +86,5 @@ class Runner:
         record = opening_record(runs[-1], request)
         with suppress(OSError, LoadstoneError):
             record = runs[-1].store.record(runs[-1].id)
-            clean_store(runs[-1].store, self.job.project.settings.keep)
+            clean_store(runs[-1].store, self.job)
         return record if record.exit_code else record.ended_by(error)

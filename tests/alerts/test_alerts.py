@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.programs import free_port
-from support.runs import keep, latest_windows, made_up
+from support.runs import enter_in_the_ledger, keep, latest_windows, made_up
 
 from loadstone.alerts import alert, attachments
 from loadstone.connections import Connections
@@ -179,12 +179,13 @@ def test_the_last_good_data_is_the_newest_window_not_the_latest_backfill(project
     sales(project)
     job = Project.find(project.root).job("p")
     old, good, _, _, bad = latest_windows(job, 5, datetime.now(UTC))
-    *_, record = keep(
+    *_, record = records = keep(
         job,
         made_up(job, good, finished=datetime.now(UTC) - timedelta(hours=26)),
         made_up(job, old, late=timedelta(3)),
         made_up(job, bad, "failed"),
     )
+    enter_in_the_ledger(job, records)
     assert alert(Run(Workspace(job, Connections()), record.id), record) == []
     assert f"Last good data: {good}, loaded 26 hours ago" in catcher.mails[0].text
 
@@ -244,7 +245,7 @@ def test_a_backfill_sends_one_summary(project, catcher):
     [mail] = catcher.mails
     assert (recipients(catcher), mail.subject) == (["failure", "success"], "Backfill of p: 2 of 4 windows done")
     assert "2 published, 1 blocked, 1 failed" in mail.text
-    assert "loadstone backfill p --from 2026-03-02 --to 2026-03-03 --missing" in mail.text
+    assert "loadstone backfill p --from 2026-03-02 --to 2026-03-03" in mail.text
 
 
 @pytest.mark.parametrize(
@@ -261,3 +262,32 @@ def test_a_backfill_sends_one_summary(project, catcher):
 def test_lint_refuses_a_recipient_that_cannot_work(project, notify, says):
     sales(project, notify)
     assert "hidden" not in project.call("lint", code=INVALID, says=[says])
+
+
+def test_a_sender_that_has_stopped_is_told_once_for_each_silence(project, catcher):
+    sales(project, notify=EVERYONE.rpartition("\n")[0], day1="a,1\n", day5="b,1\n")
+    path = project.root / "pipelines/p.yaml"
+    path.write_text(path.read_text().replace("max_rejected: 1", "if_missing: skip\n    expect_every: 2d"))
+    told = []
+    for day in range(1, 8):
+        run(project, day)
+        told.append(len(catcher.mails))
+    assert told == [0, 0, 1, 1, 1, 1, 2]
+    assert (catcher.mails[0].to, catcher.mails[0].subject) == (
+        ["failure@example.com", "warning@example.com"],
+        "p gets no new data",
+    )
+    assert (
+        "no rows for 2 days, and `expect_every` is 2 days. Its last rows are those of 2026-03-01"
+        in catcher.mails[0].text
+    )
+
+
+def test_unusual_data_is_published_and_told_to_the_warning_recipients(project, catcher):
+    usual = {f"day{day}": "a,1\n" * 10 for day in (1, 2, 3)}
+    sales(project, notify=EVERYONE.rpartition("\n")[0], day4="a,\n" * 10, **usual)
+    for day in range(1, 5):
+        run(project, day)
+    [mail] = catcher.mails
+    assert (mail.to, mail.subject) == (["warning@example.com"], "p published, but its data is unusual: 2026-03-04")
+    assert "is null in 10 of 10 rows" in mail.text

@@ -79,7 +79,7 @@ def test_the_worst_come_first_and_can_be_found(project, visit):
     history(project, "alpha", 3)
     history(project, "beta", 3, rejected=2)
     history(project, "damaged", 1)
-    next(project.root.glob(".loadstone/store/damaged/runs/*/record.json")).write_text("{")
+    next(project.root.glob(".loadstone/store/damaged/runs/*/record.json")).write_text('{"format": 99}')
     [run_of_broken] = history(project, "zeta", 1)
     project.pipeline("outputs: {t: {sqll: select 1}}", "zeta")
     project.pipeline("outputs: {t: {sql: select 1}}", "unused")
@@ -88,7 +88,7 @@ def test_the_worst_come_first_and_can_be_found(project, visit):
     page = visit(project.root / "out/page.html", "#pipeline-zeta")
     expect(page.locator("h1")).to_have_text("3 of 5 pipelines need attention")
     assert page.locator("h2").all_inner_texts() == ["damaged", "zeta", "beta", "unused", "alpha"]
-    assert page.locator(".overview .badge").all_inner_texts() == ["unknown", "broken", "rejects", "never run", "fresh"]
+    assert page.locator(".overview .badge").all_inner_texts() == ["broken", "broken", "rejects", "never run", "fresh"]
     expect(page.get_by_text("pipelines/zeta.yaml:1")).to_be_visible()
     expect(page.locator(f"#pipeline-zeta #run-{run_of_broken.id}")).to_be_visible()
     page.get_by_role("button", name="rejects: 1").click()

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from support.runs import latest_windows, made_up
 
-from loadstone.report.calendar import Grid, standing_runs
+from loadstone.report.calendar import Grid
 from loadstone.report.chart import Chart
 from loadstone.report.history import History
 from loadstone.report.state import State
@@ -15,7 +15,7 @@ from loadstone.workspace.retention import Coverage
 
 NOW = datetime(2026, 3, 30, 12, 40, tzinfo=UTC)
 LETTERS = {"p": "published", "u": "unchanged", "b": "blocked", "f": "failed", "r": "running", "w": "published"}
-SIGNS = {"none": " ", "good": "p", "running": "r", "warn": "w", "missing": ".", "bad": "x"}
+SIGNS = {"none": " ", "empty": "o", "good": "p", "running": "r", "warn": "w", "missing": ".", "bad": "x"}
 
 
 def job_of(project, schedule="@daily", file="{start}.csv", mode="append", timezone="UTC"):
@@ -37,10 +37,10 @@ def runs(job, story):
 def judged(job, records, rows=14):
     records = sorted(records, key=lambda record: record.id, reverse=True)
     history = History(job, records, joined(it.window for it in records if it.status.good), NOW, Coverage(stretches=[]))
-    standing = standing_runs(records)
-    grid = Grid.of(history, standing, history.gaps, rows)
+    state = State.of(history)
+    grid = Grid.of(history, state.days, rows)
     drawn = {row.label: "".join(SIGNS[cell.mark] for cell in row.cells) for row in grid.rows}
-    return State.of(history, standing, history.gaps), drawn
+    return state, drawn
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,11 @@ def judged(job, records, rows=14):
         ("pp.", ["overdue"]),
         ("ppr", ["overdue"]),
         ("p.p", ["gaps"]),
-        ("pfp", ["gaps"]),
+        ("pfp", ["failed", "gaps"]),
+        ("bpp", ["blocked"]),
+        ("fpp", ["failed"]),
+        ("f.p", []),
+        ("pwu", ["rejects"]),
         ("w.f", ["failed", "gaps", "rejects"]),
         ("p..", ["overdue", "gaps"]),
     ],
@@ -123,6 +127,7 @@ def test_a_year_of_missed_minutes_is_not_counted_out(project):
 def test_the_chart_leaves_holes_and_shows_a_single_reject(project):
     job = job_of(project)
     first, _, _, last = latest_windows(job, 4, NOW)
-    chart = Chart.of([made_up(job, first, "blocked", read=500_000), made_up(job, last, read=990_000, rejected=1)], 90)
+    records = [made_up(job, first, "blocked", read=500_000), made_up(job, last, read=990_000, rejected=1)]
+    chart = Chart.of(judged(job, records)[0].days, 90)
     assert chart.top == 1_000_000
     assert [bar and chart.heights(bar) for bar in chart.bars] == ["--r:50", None, None, "--r:99;--p:99;--x:100"]

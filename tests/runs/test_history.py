@@ -63,7 +63,7 @@ def test_status_exits_non_zero_while_a_pipeline_is_overdue_or_broken(project):
     project.run("--dry-run")
     assert status(project, code=FAILED)["state"] == "overdue"
     project.run()
-    assert (status(project)["state"], status(project)["gaps"]) == ("published", [])
+    assert (status(project)["state"], status(project)["gaps"]) == ("fresh", [])
     project.pipeline("sources: [", name="q")
     project.call("status", code=INVALID, says=["broken", "q.yaml"])
 

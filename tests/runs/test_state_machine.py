@@ -3,6 +3,7 @@
 import csv
 import sqlite3
 import tempfile
+from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +22,16 @@ from support import plain_models as models
 from support.machines import run_machine
 from support.plain_models import BLOCKED, PUBLISHED, REFUSED, UNCHANGED
 
+from loadstone.connections import Connections
 from loadstone.destinations.files import FileDestination
 from loadstone.destinations.files.ledger import Versions
 from loadstone.destinations.sql.database import SqlDatabase
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.errors import Blocked, Refused
+from loadstone.records import Status
+from loadstone.report.state import State
+from loadstone.spec.project import Project
 from loadstone.steps.extract import extract
 from loadstone.steps.load import load
 from loadstone.steps.transform import transform
@@ -239,6 +244,31 @@ class Pipeline(RuleBasedStateMachine):
         elif self.runs:
             states = self.runs[0][0].workspace.warehouse.survey(["t", "total"])
             assert not any(state.exists for state in states.values())
+
+    @invariant()
+    def the_state_agrees_with_the_table(self):
+        if self.not_in_place:
+            return
+        job = Project(self.project.root).job("p")
+        state = State.read(job, Connections())
+        flow, published = job.flows["t"], {day.window.id: day.published for day in state.days if day.published}
+        assert not state.history.ledger_problem
+        assert (state.newest is not None) == bool(self.shown) or self.shape.writes_files
+        latest = {it.window.id: it for it in reversed(state.history.records) if it.status is not Status.RUNNING}
+        if all(it.status.good for it in latest.values()):
+            assert state.tone != "bad", state.findings
+        elif job.every_window_counts:
+            assert {it.run.window.id for it in state.findings if it.tone == "bad"} == {
+                window for window, it in latest.items() if not it.status.good
+            }
+        if flow.output.mode in ("append", "window") and self.shown:
+            assert sum(published.values()) == len(self.shown)
+            if flow.reach.delivers_windows:
+                assert published == Counter(day for (day,) in self.project.rows("t", "day"))
+        if flow.keeps_each_window and flow.reach.delivers_windows and not self.shape.writes_files:
+            held = set(map(date_of, self.model.days))
+            gaps = {window.id for gap in state.history.gaps for window in job.calendar.within(gap)}
+            assert gaps == ({date_of(2)} if held == {date_of(1), date_of(3)} else set())
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def made_up(job, window, status="published", *, read=100, rejected=0, value="n/a
     ]
     reasons = [RejectGroup(column="amount", reason=reason, count=rejected)] if rejected else []
     source = SourceReport(read=read, accepted=read - rejected, rejected=rejected, worst=worst, reasons=reasons)
+    source = SourceReport(skipped="there is no file") if status == "unchanged" else source
     output = OutputReport(target="orders", mode="append", produced=source.accepted)
     if status == "published":
         output.status, output.published, output.inserted = status, source.accepted, source.accepted

@@ -4,16 +4,14 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from loadstone import commands
 from loadstone.alerts.message import Cause, Message, Table
-from loadstone.connections import Connections
-from loadstone.errors import LoadstoneError, Problem, counted
+from loadstone.errors import Problem, counted
 from loadstone.masking import mask, mask_credentials
 from loadstone.records import RunRecord, Status
-from loadstone.report.history import History
-from loadstone.report.words import age, has_warnings, local_time, rerun_command, web_link
-from loadstone.spec.project import Job
+from loadstone.report.state import State
+from loadstone.report.words import ago, has_warnings, local_time, web_link
 from loadstone.workspace.manifests import LOAD
-from loadstone.workspace.store import Store
 
 _MOST_CAUSES = 5
 _SAMPLE_REJECTS = 5
@@ -21,53 +19,49 @@ _MOST_WINDOWS = 31
 _ENDINGS = {Status.BLOCKED: "is blocked by its data", Status.FAILED: "failed", Status.RUNNING: "did not finish"}
 
 
-def last_good_data(job: Job, connections: Connections) -> str:
-    try:
-        history = History.read(job, Store.of(job.project, job.name, connections))
-    except (OSError, ValueError, LoadstoneError):
-        return "unknown, since the store cannot be read"
-    if (record := history.freshest) is None:
-        return "none yet"
-    return f"{record.window}, {age(record, datetime.now(UTC))}"
+def _last_good_data(state: State) -> str:
+    if state.newest:
+        return f"{state.newest.window}, loaded {ago(state.newest.loaded, datetime.now(UTC))}"
+    return "none yet" if state.history else "unknown, since the store cannot be read"
 
 
-def run_message(record: RunRecord, last_good: str | None, log_url: str | None) -> Message:
-    name, kind = record.pipeline, _kind([record])
+def run_message(record: RunRecord, state: State, log_url: str | None) -> Message:
+    unusual = unusual_in(state, [record])
+    last_good = None if record.status.good else _last_good_data(state)
+    name, kind = record.pipeline, _kind([record], unusual)
     facts = {"Window": str(record.window), "Failed step": record.failed_step, "Last good data": last_good}
+    facts["State"] = state.word if state.tone != "good" else None
     facts |= {"Run": f"{record.id}, started {local_time(record.started, record.window.timezone)}"}
-    commands = {"Rerun": rerun_command(record)} if kind != "success" else {}
+    to_do = {"Rerun": commands.rerun(record)} if kind != "success" else {}
     if record.rejected:
-        commands["All rejects"] = f"loadstone rejects {name} --run {record.id}"
-    problems = [*record.problems, *record.warnings]
+        to_do["All rejects"] = commands.rejects(name, record.id)
+    problems = [*record.problems, *record.warnings, *unusual]
     return Message(
         kind,
-        f"{name} {_ending(record)}: {record.window}",
+        f"{name} {_ending(record, unusual)}: {record.window}",
         _summary(record),
         {label: value for label, value in facts.items() if value},
         _causes([(problem, "") for problem in problems]),
         [table for table in (_rejects(record, problems), *_counts(record)) if table.rows],
-        commands,
+        to_do,
         _link("Open the log", log_url),
-        _fields(record) | {"last_good_data": last_good},
+        _fields(record) | {"last_good_data": last_good, "state": state.word},
     )
 
 
-def backfill_message(records: list[RunRecord], url: str | None) -> Message:
+def backfill_message(records: list[RunRecord], state: State, url: str | None) -> Message:
     """`records` has one run for each window, oldest first."""
     name, first, last = records[0].pipeline, records[0].window, records[-1].window
     bad = [record for record in records if not record.status.good]
     statuses = Counter("unfinished" if it.status is Status.RUNNING else it.status.value for it in records)
     published, rejected = sum(it.published for it in records), sum(it.rejected for it in records)
     of_all = f"{len(records) - len(bad):,} of {counted(len(records), 'window')} done"
-    commands = (
-        {"Rerun": f"loadstone backfill {name} --from {bad[0].window.id} --to {bad[-1].window.id} --missing"}
-        if bad
-        else {}
-    )
-    # Such a window is not missing, though a later step of its run failed.
-    for record in [record for record in bad if record.committed][:_MOST_CAUSES]:
-        commands[f"Rerun {record.window}"] = rerun_command(record)
+    reruns, unusual = commands.rerun_all(bad), unusual_in(state, records)
+    to_do = {f"Rerun {number}" if reruns[1:] else "Rerun": it for number, it in enumerate(reruns[:_MOST_CAUSES], 1)}
+    if reruns[_MOST_CAUSES:]:
+        to_do["The others"] = f"loadstone status {name}"
     worst_first = sorted(records, key=lambda record: (record.status.good, not has_warnings(record)))
+    causes = [(problem, str(it.window)) for it in worst_first for problem in (it.problems or it.warnings)[:1]]
     windows = Table.of(
         "Windows",
         ["window", "status", "published", "rejected"],
@@ -75,35 +69,41 @@ def backfill_message(records: list[RunRecord], url: str | None) -> Message:
         f"And {len(records) - _MOST_WINDOWS:,} more." if len(records) > _MOST_WINDOWS else "",
     )
     return Message(
-        _kind(records),
+        _kind(records, unusual),
         f"Backfill of {name}: {of_all}",
         f"{counted(published, 'row')} published and {rejected:,} rejected.",
         {
             "Windows": f"{first.id} to {last.id}",
             "Outcome": ", ".join(f"{count:,} {status}" for status, count in statuses.items()),
         },
-        _causes([(problem, str(it.window)) for it in worst_first for problem in (it.problems or it.warnings)[:1]]),
+        _causes([*causes, *((problem, "") for problem in unusual)]),
         [windows],
-        commands,
+        to_do,
         _link("Open in Airflow", url),
         {"pipeline": name, "backfill": dict(statuses), "published": published, "rejected": rejected},
     )
 
 
-def trouble_message(subject: str, problems: list[Problem], url: str) -> Message:
+def trouble_message(subject: str, problems: list[Problem], url: str | None) -> Message:
     masked = [Problem(mask(each.message), mask_credentials(each.hint), mask(each.where)) for each in problems]
     summary = "The last good data is untouched. This is told once, however long it lasts."
     causes = _causes([(problem, "") for problem in masked])
     return Message("failure", subject, summary, {}, causes, [], {}, _link("Open Airflow", url))
 
 
-def _kind(records: list[RunRecord]) -> Literal["failure", "warning", "success"]:
+def unusual_in(state: State, records: list[RunRecord]) -> list[Problem]:
+    """What is odd about the windows that these runs have loaded."""
+    ids = {record.id for record in records if record.status.good}
+    return [it for day in state.days if day.latest.id in ids for it in day.unusual]
+
+
+def _kind(records: list[RunRecord], unusual: list[Problem]) -> Literal["failure", "warning", "success"]:
     if not all(record.status.good for record in records):
         return "failure"
-    return "warning" if any(map(has_warnings, records)) else "success"
+    return "warning" if unusual or any(map(has_warnings, records)) else "success"
 
 
-def _ending(record: RunRecord) -> str:
+def _ending(record: RunRecord, unusual: list[Problem]) -> str:
     if not record.status.good:
         return _ENDINGS[record.status] + (" after publishing" if record.committed else "")
     done = "published" if record.status is Status.PUBLISHED or record.committed else "ran"
@@ -111,7 +111,9 @@ def _ending(record: RunRecord) -> str:
         return f"{done} with {counted(len(record.set_aside), 'file')} set aside"
     if record.rejected:
         return f"{done} with {counted(record.rejected, 'rejected row')}"
-    return f"{done} with {counted(len(record.warnings), 'warning')}" if record.warnings else done
+    if record.warnings:
+        return f"{done} with {counted(len(record.warnings), 'warning')}"
+    return f"{done}, but its data is unusual" if unusual else done
 
 
 def _summary(record: RunRecord) -> str:
@@ -166,4 +168,4 @@ def _link(label: str, url: str | None) -> tuple[str, str] | None:
 
 def _fields(record: RunRecord) -> dict[str, Any]:
     fields = record.model_dump(mode="json", include={"pipeline", "id", "status", "window", "failed_step", "committed"})
-    return fields | {"published": record.published, "rejected": record.rejected, "rerun": rerun_command(record)}
+    return fields | {"published": record.published, "rejected": record.rejected, "rerun": commands.rerun(record)}

@@ -15,7 +15,6 @@ from loadstone.errors import Invalid, counted, suggest
 from loadstone.rows.formula_escaping import escape_formula
 
 if TYPE_CHECKING:
-    from loadstone.records import RunRecord
     from loadstone.rows.engine import Session
 
 _MOST_REASONS = 20
@@ -34,6 +33,7 @@ def rejects(
     ] = None,
 ) -> None:
     """Show the rows that a run rejected, grouped by reason."""
+    from loadstone import commands
     from loadstone.records import Status
     from loadstone.rows import engine
     from loadstone.spec.project import Project
@@ -46,7 +46,7 @@ def rejects(
     record = store.record(run)
     if run is None:
         # A run that found nothing new must not hide the rejects of the one before it.
-        telling = (it for it in store.records() if it.status is not Status.UNCHANGED or it.rejected or _read(it))
+        telling = (it for it in store.records() if it.status is not Status.UNCHANGED or it.rejected or it.read)
         record = next(telling, record)
     with engine.scratch_folder() as scratch, engine.session() as session:
         files = store.rejects(record, scratch)
@@ -60,11 +60,7 @@ def rejects(
             print(f"wrote {csv_file}")
         elif files:
             _print_groups(session, engine.parquet(files))
-            print(f"\nFor all of them, with their whole records: loadstone rejects {name} --csv rejects.csv")
-
-
-def _read(record: "RunRecord") -> bool:
-    return any(source.read for source in record.sources.values())
+            print(f"\nFor all of them, with their whole records: {commands.rejects(name, record.id, as_csv=True)}")
 
 
 def _rows(files: list[Path], *, as_they_were: bool = False) -> Iterator[dict[str, Any]]:

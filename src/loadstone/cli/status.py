@@ -1,6 +1,6 @@
 """`loadstone status`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,10 +11,11 @@ from loadstone.errors import Failed, Invalid, Problem, counted
 
 if TYPE_CHECKING:
     from loadstone.report.history import History
+    from loadstone.report.state import State
     from loadstone.windows import Window
 
 _SHOWN_RUNS = 15
-_SHOWN_GAPS = 5
+_STYLES = {"bad": "red", "warn": "yellow", "running": "cyan", "none": "", "good": "green"}
 
 
 def status(
@@ -24,41 +25,39 @@ def status(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each pipeline's last good run and its gaps.
+    """Show each pipeline's state, its newest data, and what to do about what is wrong.
 
-    Exits 1 if one is overdue or its ledger cannot be read, and 2 if one is broken.
+    Exits 1 if one is overdue, has passed its `expect_every` or cannot be read, and 2 if one is broken.
     """
-    from loadstone.report.history import History
+    from loadstone.report.state import State
     from loadstone.report.terminal import print_problems, print_rows
     from loadstone.spec.project import Project
-    from loadstone.workspace.workspace import Workspace
 
     project = Project.find()
     connections = connections_of(project)
     jobs, broken = ({name: project.job(name)}, {}) if name else project.lint()
     unreachable: dict[str, Problem] = {}
-    histories = [History.of(Workspace(job, connections), unreachable=unreachable) for job in jobs.values()]
-    print_problems(console(errors=True), [problem for each in broken.values() for problem in each])
+    states = {each: State.read(job, connections, unreachable=unreachable) for each, job in jobs.items()}
+    states |= {each: State.of_problems("broken", problems) for each, problems in broken.items()}
+    errors = [it.problem for state in states.values() if not state.history for it in state.findings]
+    print_problems(console(errors=True), errors)
     if as_json:
-        problems = [{"pipeline": it, "state": "broken", "problems": [*map(asdict, broken[it])]} for it in broken]
-        print_json([*map(_as_json, histories), *problems])
+        print_json([_as_json(each, state) | (_windows(state) if name else {}) for each, state in states.items()])
     else:
-        rows = [*map(_cells, histories), *([each, Text("broken", "red"), "", "", ""] for each in broken)]
-        print_rows(console(), ["pipeline", "state", "last good run", "its window", "gaps"], rows)
-        for history in histories:
-            _print_advice(history)
-        if name:
-            _print_runs(histories[0])
-    is_unwell = any(history.is_overdue or history.ledger_problem for history in histories)
-    raise typer.Exit(Invalid.exit_code if broken else Failed.exit_code if is_unwell else 0)
+        rows = [[each, *_cells(state)] for each, state in states.items()]
+        print_rows(console(), ["pipeline", "state", "newest data", "loaded", "gaps"], rows)
+        for each, state in states.items():
+            _print_findings(each, state)
+        if name and (history := states[name].history):
+            _print_runs(history)
+    raise typer.Exit(max(map(_exit_code, states.values()), default=0))
 
 
-def _state(history: "History") -> str:
-    if history.is_overdue:
-        return "overdue"
-    if history.set_aside and (not history.records or history.records[0].status.good):
-        return "set aside"
-    return history.records[0].status.value if history.records else "published" if history.covered else "never run"
+def _exit_code(state: "State") -> int:
+    if state.word == "broken":
+        return Invalid.exit_code
+    history, is_silent = state.history, any(it.is_expected_by_user for it in state.silences)
+    return Failed.exit_code if not history or history.is_overdue or history.ledger_problem or is_silent else 0
 
 
 def _missed(history: "History") -> "list[tuple[Window, Window, int]]":
@@ -67,32 +66,28 @@ def _missed(history: "History") -> "list[tuple[Window, Window, int]]":
     return [(windows[0], windows[-1], len(windows)) for windows in gaps]
 
 
-def _cells(history: "History") -> list[Any]:
-    good, state = history.last_good, _state(history)
-    finished = (good.finished or good.started).astimezone(good.window.local_end.tzinfo) if good else None
+def _cells(state: "State") -> list[Any]:
+    from loadstone.report.words import local_time
+
+    word, history, newest = Text(state.word, _STYLES[state.tone]), state.history, state.newest
+    if not history:
+        return [word, "", "", ""]
     missed = sum(count for _, _, count in _missed(history))
     return [
-        history.job.name,
-        Text(state, "red" if state in ("overdue", "blocked", "failed", "set aside") else "green" if good else ""),
-        f"{finished:%Y-%m-%d %H:%M %Z}" if finished else "none",
-        str(good.window) if good else "",
+        word,
+        str(newest.window) if newest else "none",
+        local_time(newest.loaded, history.job.calendar.timezone) if newest else "",
         counted(missed, "window") if missed else "unknown" if history.ledger_problem else "none",
     ]
 
 
-def _print_advice(history: "History") -> None:
-    name, missed = history.job.name, _missed(history)
-    if history.is_overdue:
-        print(f"{name}: the window {history.due} should be done by now. See that the scheduler is running.")
-    if history.records and history.records[0].problems:
-        print(f"{name}: {history.records[0].problems[0]}")
-    for problem in filter(None, [history.ledger_problem, history.staleness, *history.set_aside]):
-        print(f"{name}: {problem}")
-    if missed:
-        spans = [first.id if count == 1 else f"{first.id} to {last.id}" for first, last, count in missed]
-        more = f" and {counted(len(spans) - _SHOWN_GAPS, 'more gap')}" if len(spans) > _SHOWN_GAPS else ""
-        command = f"loadstone backfill {name} --from {missed[0][0].id} --to {missed[-1][1].id} --missing"
-        print(f"{name} lacks {', '.join(spans[:_SHOWN_GAPS])}{more}. Load with `{command}`.")
+def _print_findings(name: str, state: "State") -> None:
+    from loadstone.report.terminal import plain, problem_in_one_line
+
+    for finding in state.findings if state.history else ():
+        subject = f"{name}, {finding.run.window}" if finding.run else name
+        told = problem_in_one_line(replace(finding.problem, rows=[]))
+        console().print(plain(f"{subject}: ", _STYLES[finding.tone]) + plain(told), soft_wrap=True)
 
 
 def _print_runs(history: "History") -> None:
@@ -103,13 +98,16 @@ def _print_runs(history: "History") -> None:
         print_rows(console(), ["run", "window", "status", "read", "rejected", "published"], rows)
 
 
-def _as_json(history: "History") -> dict[str, Any]:
+def _as_json(name: str, state: "State") -> dict[str, Any]:
     def brief(record: Any) -> Any:
         return record and record.model_dump(mode="json", include={"id", "status", "window", "finished", "problems"})
 
-    return {
-        "pipeline": history.job.name,
-        "state": _state(history),
+    findings = [{"state": it.word, "run": it.run and it.run.id, **asdict(it.problem)} for it in state.findings]
+    told = {"pipeline": name, "state": state.word, "findings": findings}
+    if not (history := state.history):
+        return told | {"problems": [asdict(it.problem) for it in state.findings]}
+    return told | {
+        "newest_data": state.newest and {"window": state.newest.window.id, "loaded": state.newest.loaded.isoformat()},
         "overdue": history.is_overdue,
         "last_run": brief(next(iter(history.records), None)),
         "last_good_run": brief(history.last_good),
@@ -118,3 +116,8 @@ def _as_json(history: "History") -> dict[str, Any]:
         "set_aside": [*map(asdict, history.set_aside)],
         "ledger_problem": history.ledger_problem and asdict(history.ledger_problem),
     }
+
+
+def _windows(state: "State") -> dict[str, Any]:
+    counts = ("mark", "read", "rejected", "published")
+    return {"windows": [{"window": day.window.id} | {it: getattr(day, it) for it in counts} for day in state.days]}

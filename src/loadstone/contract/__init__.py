@@ -67,9 +67,11 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
                 read=row_pass.read[index],
                 accepted=row_pass.accepted[index],
                 left_out=edges.left_out.get(index, []),
+                rejected=rejects.by_part[index],
             )
             for index, part in enumerate(parts)
         ],
+        nulls=row_pass.nulls,
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )

@@ -64,6 +64,7 @@ class Rejects(Tally):
         self._files = texts([mask(part.name.encode(errors="replace").decode()) for part in parts])
         self._writer: pq.ParquetWriter | None = None
         self._masked: dict[str, str] = {}
+        self.by_part: Counter[int] = Counter()
 
     def close(self) -> None:
         if self._writer and self._writer.is_open:
@@ -88,6 +89,7 @@ class Rejects(Tally):
             return
         table = pa.concat_tables(tables)
         table = table.take(pc.sort_indices(table, [("part", "ascending"), ("line", "ascending")]))
+        self.by_part.update({it["values"]: it["counts"] for it in pc.value_counts(table["part"]).to_pylist()})
         table = table.append_column("file", self._files.take(whole(table["part"])))
         table = table.append_column("source", pa.repeat(text(self._sql.source), len(table))).select(_SCHEMA.names)
         table = self._without_keys(table)

@@ -45,6 +45,7 @@ class RowPass:
         self.rejects = Rejects(folder / "rejects.parquet", parts, sql)
         self.read: Counter[int] = Counter()
         self.accepted: Counter[int] = Counter()
+        self.nulls: Counter[str] = Counter()
         self.filtered = 0
         types = [(name, untouched.get(name) or arrow_type(reader.column)) for name, reader in readers.items()]
         hidden = [pa.field(PART, pa.int32(), nullable=False), pa.field(LINE, pa.int64(), nullable=False)]
@@ -98,6 +99,7 @@ class RowPass:
         if len(rows):
             part = bundle.one_part_or_each
             self.accepted.update({part: len(rows)} if isinstance(part, int) else tally(whole(rows[PART])))
+            self.nulls.update({name: count for name in self._readers if (count := rows[name].null_count)})
             writing.put(rows)
 
     def _column(self, bundle: Bundle, name: str) -> Converted:

@@ -7,15 +7,17 @@ from enum import Enum
 from zoneinfo import ZoneInfo
 
 from loadstone.records import RunRecord, Status
+from loadstone.report.days import Day
 from loadstone.report.history import History
 from loadstone.report.words import has_warnings
-from loadstone.windows import Calendar, Window
+from loadstone.windows import Calendar, Window, without
 
 MARKS = {
     "none": "no run",
+    "empty": "no rows came",
     "good": "done",
-    "running": "running",
-    "warn": "warnings or rejects",
+    "running": "running or waiting",
+    "warn": "rejects, warnings or unusual",
     "missing": "missing",
     "bad": "blocked or failed",
 }
@@ -29,19 +31,6 @@ def mark_of(record: RunRecord) -> str:
     if record.status.good:
         return "warn" if has_warnings(record) else "good"
     return "running" if record.status is Status.RUNNING else "bad"
-
-
-def standing_runs(records: list[RunRecord]) -> list[RunRecord]:
-    """For each window, the run that tells how it stands, oldest window first. `records` has the newest run first.
-
-    That is its latest run, unless that found nothing new: then the data is still that of the run that published it.
-    """
-    standing: dict[Window, RunRecord] = {}
-    for record in records:
-        later = standing.setdefault(record.window, record)
-        if later.status is Status.UNCHANGED and record.status is Status.PUBLISHED:
-            standing[record.window] = record
-    return [standing[window] for window in sorted(standing)]
 
 
 class Scale(Enum):
@@ -95,14 +84,14 @@ class Scale(Enum):
 class Cell:
     label: str
     mark: str = "none"
-    record: RunRecord | None = None
+    day: Day | None = None
 
     @property
     def title(self) -> str:
-        if self.record is None:
+        if self.day is None:
             return f"{self.label}: {MARKS[self.mark]}"
-        rejected = f", {self.record.rejected:,} rejected" if self.record.rejected else ""
-        return f"{self.record.window}: {self.record.status}{rejected}"
+        rejected = f", {self.day.rejected:,} rejected" if self.day.rejected else ""
+        return f"{self.day.window}: {MARKS['empty'] if self.mark == 'empty' else self.day.run.status}{rejected}"
 
 
 @dataclass
@@ -127,7 +116,7 @@ class Grid:
         return self.cells[:: -self.cells_per_window][:_RECENT][::-1]
 
     @classmethod
-    def of(cls, history: History, standing: list[RunRecord], gaps: list[Window], most_rows: int) -> "Grid | None":
+    def of(cls, history: History, days: list[Day], most_rows: int) -> "Grid | None":
         """It ends at the latest closed window, or for a pipeline with no schedule, at the latest one that ran."""
         calendar, zone = history.job.calendar, ZoneInfo(history.job.calendar.timezone)
         scale = Scale.of(calendar, history.now)
@@ -137,13 +126,15 @@ class Grid:
             first, last, end = (scale.number(it.astimezone(zone)) for it in (stretch.start, last_start, stretch.end))
             return range(first, max(last + 1, end))
 
-        def marked() -> Iterator[tuple[range, str, RunRecord | None]]:
-            for mark, stretches in (("good", history.covered), ("missing", gaps)):
+        def marked() -> Iterator[tuple[range, str, Day | None]]:
+            with_no_runs = without(history.covered, [day.window for day in days if day.mark != "none"])
+            for mark, stretches in (("good", with_no_runs), ("missing", history.gaps)):
                 for stretch in stretches:
                     yield span(stretch, calendar.holding(stretch.end - _INSTANT).start), mark, None
-            for record in standing:
-                if not history.is_undone(record):
-                    yield span(record.window, record.window.start), mark_of(record), record
+            for day in days:
+                yield span(day.window, day.window.start), day.mark, day
+            if note := history.waiting:
+                yield span(note.window, note.window.start), "running", None
 
         spans = list(marked())
         if not spans:
@@ -158,10 +149,10 @@ class Grid:
         earliest = min(numbers.start for numbers, _, _ in spans)
         start = max(start, earliest - scale.place(earliest)[1])
         cells = {number: Cell(scale.label(number)) for number in range(start, end)}
-        for numbers, mark, record in spans:
+        for numbers, mark, day in spans:
             for cell in (cells[number] for number in range(max(numbers.start, start), numbers.stop)):
                 if _RANK[mark] >= _RANK[cell.mark]:
-                    cell.mark, cell.record = mark, record
+                    cell.mark, cell.day = mark, day
         rows: list[Row] = []
         for number, cell in cells.items():
             label, column = scale.place(number)

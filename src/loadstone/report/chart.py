@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from math import ceil
 
-from loadstone.records import RunRecord
-from loadstone.report.words import rows_read
+from loadstone.report.days import Day
 
 _WIDEST_HOLE = 7
 """In bars. A longer stretch with no runs would squeeze out the runs."""
@@ -12,34 +11,34 @@ _WIDEST_HOLE = 7
 
 @dataclass(frozen=True)
 class Chart:
-    bars: list[RunRecord | None]
+    bars: list[Day | None]
     """None leaves room for a window with no run."""
     top: int
     top_rejected: int
     """Rejects have their own scale, since one in a million must still show."""
 
     @classmethod
-    def of(cls, standing: list[RunRecord], most_bars: int) -> "Chart | None":
-        bars: list[RunRecord | None] = []
-        shown = standing[-most_bars:]
-        for before, record in zip([None, *shown], shown, strict=False):
+    def of(cls, days: list[Day], most_bars: int) -> "Chart | None":
+        bars: list[Day | None] = []
+        shown = days[-most_bars:]
+        for before, day in zip([None, *shown], shown, strict=False):
             if before:
-                hole = (record.window.start - before.window.end) / (record.window.end - record.window.start)
+                hole = (day.window.start - before.window.end) / (day.window.end - day.window.start)
                 bars += [None] * min(round(hole), _WIDEST_HOLE)
-            bars.append(record)
+            bars.append(day)
         bars = bars[-most_bars:]
         while bars and bars[0] is None:
             del bars[0]
-        records = [record for record in bars if record]
-        if not records:
+        with_runs = [day for day in bars if day]
+        if not with_runs:
             return None
-        top = max(max(rows_read(record), record.published) for record in records)
-        return cls(bars, _round_up(top), max(record.rejected for record in records))
+        top = max(max(day.read, day.published) for day in with_runs)
+        return cls(bars, _round_up(top), max(day.rejected for day in with_runs))
 
-    def heights(self, record: RunRecord) -> str:
+    def heights(self, day: Day) -> str:
         """As CSS variables, in percent. A count above zero never vanishes."""
-        parts = {"r": (rows_read(record), self.top), "p": (record.published, self.top)}
-        parts["x"] = (record.rejected, self.top_rejected)
+        parts = {"r": (day.read, self.top), "p": (day.published, self.top)}
+        parts["x"] = (day.rejected, self.top_rejected)
         least = {"r": 1, "p": 1, "x": 10}
         return ";".join(
             f"--{name}:{max(round(100 * count / top), least[name])}" for name, (count, top) in parts.items() if count

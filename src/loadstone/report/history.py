@@ -1,23 +1,28 @@
 """What a pipeline's runs and its ledger add up to: its last good data, its gaps, and whether it is overdue."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from loadstone.databases.waiting import waiting_at_most
-from loadstone.errors import Invalid, LoadstoneError, Problem, counted
+from loadstone.errors import Invalid, LoadstoneError, Problem
 from loadstone.records import RunRecord, Status
 from loadstone.report.holdings import Holdings
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job
 from loadstone.windows import Window, joined, without
+from loadstone.workspace.processes import as_it_ended
 from loadstone.workspace.retention import Coverage, covered_by_removed_runs
 from loadstone.workspace.run import plainly
 from loadstone.workspace.set_aside import Notes
 from loadstone.workspace.store import Store
+from loadstone.workspace.waiting_note import Waiting
 from loadstone.workspace.workspace import Workspace
 
 _TIME_TO_RUN = timedelta(minutes=15)
+_LONGEST_RUN = timedelta(days=1)
+"""After that, a run whose process cannot be seen from here counts as killed."""
 _SECONDS_FOR_THE_LEDGER = 15
 
 
@@ -39,16 +44,22 @@ class History:
     """Why the ledger could not be asked, so that all else is only what the runs say."""
     set_aside: list[Problem] = field(default_factory=list)
     """What is wrong with each file that waits to be fixed."""
+    waiting: Waiting | None = None
+    rows: Mapping[str, Mapping[Window, int | None]] = field(default_factory=dict)
+    """As in `Holdings`, and so is `brought`."""
+    brought: Mapping[str, Mapping[Window, datetime]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, job: Job, store: Store, now: datetime | None = None) -> "History":
         """By the runs alone, for questions about runs. It asks no warehouse."""
-        records = [record for record in store.all_records() if not record.dry_run]
+        now = now or datetime.now(UTC)
+        longest = max(_LONGEST_RUN, time_allowed(job) or timedelta(), job.pipeline.timeout or timedelta())
+        records = [as_it_ended(it, now - it.started, longest) for it in store.all_records() if not it.dry_run]
         done = [record.window for record in records if record.covers_its_window]
         removed = covered_by_removed_runs(store)
         covered = joined(map(job.calendar.in_own_zone, [*done, *removed.stretches]))
         set_aside = [note.problem for note in Notes(store).open(job) if note.problem]
-        return cls(job, records, covered, now or datetime.now(UTC), removed, set_aside=set_aside)
+        return cls(job, records, covered, now, removed, set_aside=set_aside, waiting=_waiting(store, records, now))
 
     @classmethod
     def of(
@@ -68,17 +79,13 @@ class History:
             unreachable |= {job.pipeline.to: problem} if error.retryable else {}
             return replace(history, ledger_problem=problem)
         covered = without([*history.covered, *held.loaded], held.lacking)
-        return replace(history, covered=covered, lost=held.lacking, stale=held.stale)
+        return replace(
+            history, covered=covered, lost=held.lacking, stale=held.stale, rows=held.rows, brought=held.brought
+        )
 
     @property
     def last_good(self) -> RunRecord | None:
         return next((record for record in self.records if record.counts_as_good), None)
-
-    @property
-    def freshest(self) -> RunRecord | None:
-        """The latest good run of the newest window. After a backfill, that is not the last good run."""
-        good = (record for record in self.records if record.counts_as_good and not self.is_undone(record))
-        return max(good, key=lambda record: (record.window.end, record.id), default=None)
 
     def is_undone(self, record: RunRecord) -> bool:
         """Whether it ended well, and yet this warehouse lacks its rows."""
@@ -103,21 +110,14 @@ class History:
 
     def lateness(self, window: Window) -> Problem | None:
         """Why a window that should be done is not. If its run has failed, that run's own cause says more."""
-        latest_try = next((record for record in self.records if record.window == window), None)
+        latest_try = next((it for it in self.records if it.window == window and not it.is_idle_refresh), None)
         if (self.covered and self.covered[-1].end >= window.end) or (
             latest_try and latest_try.status is not Status.RUNNING
         ):
             return None
-        hint = (
-            "Its run has not ended." if latest_try else "See that the scheduler is running, and the DAG is switched on."
-        )
+        hint = "See that the scheduler is running, and the DAG is switched on."
+        hint = "Its run has not ended." if latest_try or self.waiting else hint
         return Problem(f"The window {window} should be done by now.", hint)
-
-    @property
-    def staleness(self) -> Problem | None:
-        message = f"An earlier version of the pipeline built {counted(self.stale, 'delivery', 'deliveries')}."
-        hint = f"Rebuild what is stale with `loadstone backfill {self.job.name} --stale`."
-        return Problem(message, hint) if self.stale else None
 
     @property
     def gaps(self) -> list[Window]:
@@ -128,6 +128,15 @@ class History:
         gaps = [Window(earlier.end, later.start, zone) for earlier, later in pairwise(self.covered)]
         gaps += [Window(self.covered[-1].end, due.end, zone)] if self.covered and due and self.is_overdue else []
         return joined([*gaps, *self.lost])
+
+
+def _waiting(store: Store, records: list[RunRecord], now: datetime) -> Waiting | None:
+    """The note stays in the store after the wait has ended."""
+    note = Waiting.read(store)
+    if not note or now > note.until + _TIME_TO_RUN:
+        return None
+    ended = (it.airflow_run_id == note.airflow_run_id or (it.window == note.window and it.committed) for it in records)
+    return None if any(ended) else note
 
 
 def time_allowed(job: Job) -> timedelta | None:

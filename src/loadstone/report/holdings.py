@@ -3,10 +3,12 @@
 The two differ after the warehouse was restored, a run went to another one, or the store was lost. The ledger is right.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from loadstone.ledger import Delivery
+from loadstone.ledger import Delivery, Entry
 from loadstone.modes.entries import lacks_windows
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
@@ -24,6 +26,10 @@ class Holdings:
     """Those that one of them should have, and has not."""
     stale: int
     """How many deliveries an earlier version of the pipeline built."""
+    rows: dict[str, dict[Window, int | None]]
+    """For each output whose table keeps its deliveries: how many rows each window gave it, where that is known."""
+    brought: dict[str, dict[Window, datetime]]
+    """For each output: the windows that brought it rows, and when."""
 
     @classmethod
     def read(cls, workspace: Workspace, records: Sequence[RunRecord], removed: Coverage) -> "Holdings":
@@ -31,6 +37,8 @@ class Holdings:
         loaded: list[Window] = []
         lacking: list[Window] = []
         stale: dict[str, Delivery] = {}
+        rows: dict[str, dict[Window, int | None]] = {}
+        brought: dict[str, dict[Window, datetime]] = {}
         recipes, calendar = workspace.job.recipes(), workspace.job.calendar
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
@@ -39,7 +47,10 @@ class Holdings:
                 stale |= stale_deliveries(outlet, states, recipes)
             for target in outlet.targets.values() if outlet is workspace.tables else ():
                 state = states[target.name]
-                head = state.entry.head
+                head, leader = state.entry.head, target.leader
+                brought[leader.name] = dict(_arrivals(target.held(state), calendar))
+                if leader.mode.keeps_earlier_rows and not target.mixes_modes:
+                    rows[leader.name] = _rows_by_window(target.held(state), calendar)
                 if not target.leader.keeps_each_window:
                     lacking += _undone(target, state, records)
                     loaded += [head.window] if head and head.batches else []
@@ -50,7 +61,7 @@ class Holdings:
         # Files follow the tables' commit, so only a run's record shows that they were written too.
         unsure = [it.window for it in records] if workspace.file_outputs else []
         loaded, unsure, lacking = ([*map(calendar.in_own_zone, each)] for each in (loaded, unsure, lacking))
-        return cls(without(loaded, unsure), joined(lacking), len(stale))
+        return cls(without(loaded, unsure), joined(lacking), len(stale), rows, brought)
 
 
 def stale_deliveries(
@@ -62,6 +73,24 @@ def stale_deliveries(
         for name, target in outlet.targets.items()
         for each in target.stale(states[target.name], recipes[name])
     }
+
+
+def _rows_by_window(entry: Entry, calendar: Calendar) -> dict[Window, int | None]:
+    counts: defaultdict[Window, list[int | None]] = defaultdict(list)
+    for each in entry.deliveries.values():
+        counts[calendar.in_own_zone(each.window)].append(each.rows)
+    return {window: None if None in each else sum(filter(None, each)) for window, each in counts.items()}
+
+
+def _arrivals(entry: Entry, calendar: Calendar) -> Iterator[tuple[Window, datetime]]:
+    """A file that a refresh has read again has that run's window, but its id still says when it first came."""
+    head = entry.head
+    if head and head.batches and head.has_rows and not entry.deliveries:
+        yield calendar.in_own_zone(head.window), head.read_at
+    for each in sorted((it for it in entry.deliveries.values() if it.rows != 0), key=lambda it: it.id):
+        window = calendar.in_own_zone(each.window)
+        came = datetime.fromisoformat(each.stamp) if each.path and not each.former_digests else each.read_at
+        yield (calendar.latest_closed(came) if came < window.end else window), came
 
 
 def _published(record: RunRecord, target: Target) -> list[OutputReport]:

@@ -4,26 +4,25 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 from markupsafe import Markup
 
+from loadstone import commands
 from loadstone.connections import Connections
-from loadstone.errors import Invalid, LoadstoneError, Problem
+from loadstone.errors import LoadstoneError, Problem
 from loadstone.records import RunRecord
 from loadstone.report import terminal, words
-from loadstone.report.calendar import MARKS, Grid, mark_of, standing_runs
+from loadstone.report.calendar import MARKS, Grid, mark_of
 from loadstone.report.chart import Chart
-from loadstone.report.history import History
 from loadstone.report.html import render, source_of
 from loadstone.report.state import TONES, State
 from loadstone.spec.pipeline import After
 from loadstone.spec.project import Job, Project
-from loadstone.workspace.run import plainly
 from loadstone.workspace.store import Store
-from loadstone.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,6 @@ class Section:
     name: str
     state: State
     job: Job | None = None
-    freshest: RunRecord | None = None
     grid: Grid | None = None
     chart: Chart | None = None
     runs: list[RunRecord] = field(default_factory=list)
@@ -107,6 +105,7 @@ def render_report(
         marks=MARKS,
         mark_of=mark_of,
         words=words,
+        commands=commands,
         terminal=terminal,
     )
 
@@ -122,28 +121,20 @@ def _section(
     now: datetime,
     unreachable: dict[str, Problem],
 ) -> Section:
-    try:
-        store = Store.of(project, name, connections)
-        history = History.of(Workspace(job, connections), now, unreachable) if job else None
-        records = history.records if history else [record for record in store.all_records() if not record.dry_run]
-    except (OSError, ValueError, LoadstoneError) as error:
-        if problems or isinstance(error, Invalid):
-            return Section(name, State.of_problems("broken", problems or plainly(error).problems), job)
-        told = [Problem(f"Its runs cannot be read. {it.message}", it.hint, it.where) for it in plainly(error).problems]
-        return Section(name, State.of_problems("unknown", told), job)
-    standing = standing_runs(records)
-    if history:
-        gaps = history.gaps
-        section = Section(name, State.of(history, standing, gaps), job)
-        section.grid = Grid.of(history, standing, gaps, room.calendar_rows)
-    else:
-        section = Section(name, State.of_problems("broken", problems))
-    good = [record for record in standing if record.status.good]
-    section.freshest = history.freshest if history else good[-1] if good else None
-    section.chart = Chart.of(standing, room.bars)
-    troubled = [record for record in reversed(standing) if mark_of(record) in ("bad", "warn")]
-    wanted = [*records[: room.runs], *troubled[: room.runs // 3], *(it.run for it in section.state.findings if it.run)]
+    state = State.read(job, connections, now, unreachable) if job else State.of_problems("broken", problems)
+    section, history = Section(name, state, job), state.history
+    records = history.records if history else _runs_of_broken(project, name, connections)
+    section.grid = Grid.of(history, state.days, room.calendar_rows) if history else None
+    section.chart = Chart.of(state.days, room.bars)
+    troubled = [day.run for day in reversed(state.days) if day.mark in ("bad", "warn")]
+    wanted = [*records[: room.runs], *troubled[: room.runs // 3], *(it.run for it in state.findings if it.run)]
     shown = {record.id for record in wanted}
     section.runs = [it for it in records if it.id in shown or (chosen_run and chosen_run in (it.id, it.airflow_run_id))]
     section.runs_kept = len(records)
     return section
+
+
+def _runs_of_broken(project: Project, name: str, connections: Connections) -> list[RunRecord]:
+    with suppress(OSError, ValueError, LoadstoneError):
+        return [record for record in Store.of(project, name, connections).all_records() if not record.dry_run]
+    return []

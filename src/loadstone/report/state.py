@@ -1,28 +1,31 @@
-"""How a pipeline stands, in a word and a sentence: is its data right, and is it fresh?"""
+"""How a pipeline stands: is its data right, and is it fresh? `status`, the page and the alerts only show this."""
 
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from datetime import datetime
 
-from loadstone.errors import Problem, counted
-from loadstone.records import RunRecord, Status
+from loadstone.connections import Connections
+from loadstone.errors import Invalid, LoadstoneError, Problem
+from loadstone.records import Status
+from loadstone.report.days import Day, days_of
+from loadstone.report.findings import Finding, findings_of
 from loadstone.report.history import History
-from loadstone.report.words import has_warnings, rerun_command
+from loadstone.report.silence import Silence, silences
+from loadstone.report.unusual import mark_unusual
+from loadstone.spec.project import Job
 from loadstone.windows import Window
+from loadstone.workspace.run import plainly
+from loadstone.workspace.workspace import Workspace
 
 TONES = ("bad", "warn", "running", "none", "good")
 """In the order that the page lists them."""
-_MOST_COUNTED = 1000
-_NAMED_GAPS = 4
 
 
 @dataclass(frozen=True)
-class Finding:
-    """Something that a person should know or do."""
+class Newest:
+    """The last window that brought rows."""
 
-    word: str
-    tone: str
-    problem: Problem
-    run: RunRecord | None = None
+    window: Window
+    loaded: datetime
 
 
 @dataclass(frozen=True)
@@ -31,71 +34,62 @@ class State:
     tone: str
     findings: list[Finding] = field(default_factory=list)
     """The worst first."""
+    history: History | None = None
+    """None if the pipeline is broken, or its store cannot be read."""
+    days: list[Day] = field(default_factory=list)
+    newest: Newest | None = None
+    silences: list[Silence] = field(default_factory=list)
+
+    @classmethod
+    def read(
+        cls,
+        job: Job,
+        connections: Connections,
+        now: datetime | None = None,
+        unreachable: dict[str, Problem] | None = None,
+    ) -> "State":
+        """It never raises: what cannot be read is a finding. `unreachable` is as for `History.of`."""
+        try:
+            return cls.of(History.of(Workspace(job, connections), now, unreachable))
+        except Invalid as error:
+            return cls.of_problems("broken", plainly(error).problems)
+        except (OSError, ValueError, LoadstoneError) as error:
+            causes = plainly(error).problems
+            told = [Problem(f"Its runs cannot be read. {it.message}", it.hint, it.where) for it in causes]
+            return cls.of_problems("unknown", told)
 
     @classmethod
     def of_problems(cls, word: str, problems: list[Problem]) -> "State":
         return cls(word, "bad", [Finding(word, "bad", problem) for problem in problems])
 
     @classmethod
-    def of(cls, history: History, standing: list[RunRecord], gaps: list[Window]) -> "State":
-        unknown = history.ledger_problem and Finding("unknown", "bad", history.ledger_problem)
-        stale = history.staleness and Finding("stale", "warn", history.staleness)
-        aside = [Finding("set aside", "bad", problem) for problem in history.set_aside]
-        bad = (_failure(history), _lateness(history), unknown, *aside)
-        findings = [it for it in (*bad, _holes(history, gaps), _warning(standing), stale) if it]
-        if findings:
-            return cls(findings[0].word, findings[0].tone, findings)
-        if history.records and history.records[0].status is Status.RUNNING:
-            return cls("running", "running")
-        if not history.covered:
-            return cls("never run", "none")
-        # With no schedule, nothing says how old is too old.
-        return cls("fresh" if history.job.pipeline.schedule else "published", "good")
+    def of(cls, history: History) -> "State":
+        days = days_of(history)
+        mark_unusual(days)
+        silent = list(silences(history, days))
+        findings = list(findings_of(history, days, silent))
+        return cls(*_word(history, findings), findings, history, days, _newest(history, days), silent)
 
 
-def _failure(history: History) -> Finding | None:
-    """A good run of an old window, as in a backfill, does not make up for the newest one."""
-    ended = [record for record in history.records if record.status is not Status.RUNNING]
-    newest = max(ended, key=lambda record: record.window.end, default=None)
-    record = next((it for it in (newest, *ended[:1]) if it and not it.status.good), None)
-    if record is None:
-        return None
-    cause = record.problems[0] if record.problems else Problem("The run gave no cause.")
-    hint = f"{cause.hint} Run it again with `{rerun_command(record)}`.".strip()
-    return Finding(record.status.value, "bad", Problem(cause.message, hint, cause.where), record)
+def _word(history: History, findings: list[Finding]) -> tuple[str, str]:
+    if findings and findings[0].tone != "none":
+        return findings[0].word, findings[0].tone
+    if history.records and history.records[0].status is Status.RUNNING:
+        return "running", "running"
+    if not history.covered:
+        return "never run", "none"
+    # With no schedule, nothing says how old is too old.
+    return "fresh" if history.job.pipeline.schedule else "published", "good"
 
 
-def _lateness(history: History) -> Finding | None:
-    problem = history.lateness(history.due) if history.due and history.is_overdue else None
-    return Finding("overdue", "bad", problem) if problem else None
-
-
-def _holes(history: History, gaps: list[Window]) -> Finding | None:
-    if not gaps or gaps == [history.due]:
-        return None
-    calendar = history.job.calendar
-    count = sum(1 for _ in islice(chain.from_iterable(map(calendar.within, gaps)), _MOST_COUNTED + 1))
-    amount = f"Over {_MOST_COUNTED:,} windows" if count > _MOST_COUNTED else counted(count, "window")
-    first, last = calendar.holding(gaps[0].start), calendar.before(Window(gaps[-1].end, gaps[-1].end))
-    named = ", ".join(map(_stretch, gaps[-_NAMED_GAPS:]))
-    earlier = f", and {counted(len(gaps) - _NAMED_GAPS, 'earlier gap')}" if len(gaps) > _NAMED_GAPS else ""
-    command = f"loadstone backfill {history.job.name} --from {first.id} --to {last.id} --missing"
-    message = f"{amount} {'is' if count == 1 else 'are'} missing: {named}{earlier}."
-    return Finding("gaps", "warn", Problem(message, f"Load what is missing with `{command}`."))
-
-
-def _stretch(gap: Window) -> str:
-    if gap.whole_days or len(gap.days) == 1:
-        return str(gap)
-    return f"{gap.local_start:%Y-%m-%d %H:%M} to {gap.local_end:%Y-%m-%d %H:%M %Z}"
-
-
-def _warning(standing: list[RunRecord]) -> Finding | None:
-    record = next((record for record in reversed(standing) if record.status.good), None)
-    if record is None or not has_warnings(record):
-        return None
-    if record.rejected:
-        hint = f"See them all with `loadstone rejects {record.pipeline} --run {record.id}`."
-        return Finding("rejects", "warn", Problem(f"{counted(record.rejected, 'row')} rejected.", hint), record)
-    others = [it for it in record.warnings if not any(it.message.startswith(name) for name in record.set_aside)]
-    return Finding("warning", "warn", others[0], record) if others else None
+def _newest(history: History, days: list[Day]) -> Newest | None:
+    """A table that is only looked things up in, beside a source that brings news, does not make a day new."""
+    sources = history.job.pipeline.sources
+    telling = [name for name, it in sources.items() if not it.reach.is_whole] or list(sources)
+    for day in reversed(days):
+        if times := [it.at for name in telling if (it := day.arrived.get(name)) and it.at]:
+            return Newest(day.window, max(times))
+        if not sources and day.loads:
+            return Newest(day.window, day.loads[0].finished or day.loads[0].started)
+    brought = [(window, at) for windows in history.brought.values() for window, at in windows.items()]
+    return Newest(*max(brought)) if brought else None

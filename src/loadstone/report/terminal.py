@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from loadstone import commands
 from loadstone.errors import Problem, counted
 from loadstone.masking import mask, mask_credentials
 from loadstone.records import OutputReport, RunRecord, SourceReport, Status
@@ -104,7 +105,7 @@ def print_record(console: Console, record: RunRecord) -> None:
     print_problems(console, record.problems)
     console.print(Text(verdict(record), f"bold {STYLES[record.status]}"), soft_wrap=True)
     if record.rejected and record.status.good:
-        _line(console, f"See the rejected rows with `loadstone rejects {record.pipeline}`.", "dim")
+        _line(console, f"See the rejected rows with `{commands.rejects(record.pipeline, record.id)}`.", "dim")
 
 
 def print_windows(console: Console, records: Sequence[RunRecord]) -> None:
@@ -115,11 +116,10 @@ def print_windows(console: Console, records: Sequence[RunRecord]) -> None:
 
 def run_cells(record: RunRecord) -> list[Any]:
     """A run's status, its rows read, rejected and published, and a note."""
-    read = sum(source.read for source in record.sources.values())
     notes = [problem.message for problem in record.problems]
     if record.status is Status.UNCHANGED:
         notes += [output.note for output in record.outputs.values() if output.note]
-    counts = (f"{count:,}" for count in (read, record.rejected, record.published))
+    counts = (f"{count:,}" for count in (record.read, record.rejected, record.published))
     return [Text(record.status, STYLES[record.status]), *counts, notes[0] if notes else ""]
 
 

@@ -7,23 +7,20 @@ from zoneinfo import ZoneInfo
 
 from loadstone.errors import counted
 from loadstone.masking import mask
-from loadstone.records import RunRecord, Status
+from loadstone.records import RunRecord
 from loadstone.windows import Window
 
-_UNITS = (("day", timedelta(days=1)), ("hour", timedelta(hours=1)), ("minute", timedelta(minutes=1)))
+_UNITS = [(unit, timedelta(**{f"{unit}s": 1})) for unit in ("day", "hour", "minute", "second")]
 
 
-def age(record: RunRecord, now: datetime) -> str:
-    """Of a good run. One that found nothing new has loaded nothing."""
-    verb = "loaded" if record.status is Status.PUBLISHED or record.committed else "checked"
-    return f"{verb} {_ago(record.finished or record.started, now)}"
+def ago(moment: datetime, now: datetime) -> str:
+    return f"{length_of(now - moment)} ago" if now - moment >= timedelta(minutes=1) else "just now"
 
 
-def _ago(moment: datetime, now: datetime) -> str:
-    for unit, length in _UNITS:
-        if (count := (now - moment) // length) >= (1 if unit == "minute" else 2):
-            return f"{counted(count, unit)} ago"
-    return "just now"
+def length_of(time: timedelta) -> str:
+    """In the largest unit of which it has a whole number, or at least two."""
+    unit, length = next((it for it in _UNITS if time >= 2 * it[1] or time == it[1]), _UNITS[-1])
+    return counted(time // length, unit)
 
 
 def local_time(moment: datetime, timezone: str) -> str:
@@ -32,10 +29,6 @@ def local_time(moment: datetime, timezone: str) -> str:
 
 def has_warnings(record: RunRecord) -> bool:
     return bool(record.warnings or record.rejected)
-
-
-def rerun_command(record: RunRecord) -> str:
-    return f"loadstone run {record.pipeline} --date {record.window.id}"
 
 
 def web_link(url: str | None) -> str | None:
@@ -48,10 +41,6 @@ def one_line(value: Any, limit: int = 200) -> str:
     whole = "" if value is None else str(value).lower() if isinstance(value, bool) else mask(str(value))
     text = "".join(each if each.isprintable() else " " for each in whole[:limit])
     return text if len(whole) <= limit else f"{text}…"
-
-
-def rows_read(record: RunRecord) -> int:
-    return sum(source.read for source in record.sources.values())
 
 
 def duration(record: RunRecord) -> str:

@@ -9,7 +9,7 @@ from loadstone.spec import templates
 from loadstone.spec.columns import Column
 from loadstone.spec.reach import Feed, Reach
 from loadstone.spec.read_options import ReadOptions
-from loadstone.spec.values import Allowance, Model
+from loadstone.spec.values import Allowance, Duration, Model
 
 OnChange = Literal["block", "correction", "new_delivery"]
 FILE_COLUMN, LINE_COLUMN = "_file", "_line"
@@ -26,6 +26,8 @@ class BaseSource(Model):
     """How many rows may be rejected before the run is blocked: a count or a percentage."""
     allow_empty: bool = False
     """Publish even when the source has no rows."""
+    expect_every: Duration | None = None
+    """How long it may bring no rows before the `failure` and `warning` recipients are told."""
 
     reader: ClassVar[str]
     """Its `Source` class, as "module:Class". It is imported only by a run, since Airflow parses models all the time."""
@@ -56,7 +58,7 @@ class BaseSource(Model):
     def keys_beside_the_rows(self) -> set[str]:
         """The keys whose edit leaves the loaded rows as they are, and so makes none of them stale."""
         # A cursor knows its database by the database's own identity.
-        return {"max_rejected", "allow_empty", *(["connection"] if self.feed.incremental else [])}
+        return {"max_rejected", "allow_empty", "expect_every", *(["connection"] if self.feed.incremental else [])}
 
     @property
     def all_sql(self) -> list[str]:

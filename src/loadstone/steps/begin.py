@@ -9,20 +9,16 @@ from loadstone.records import RunRecord
 from loadstone.spec import templates
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
+from loadstone.workspace.assembly import opened
 from loadstone.workspace.manifests import BEGIN, Begun, Request
+from loadstone.workspace.processes import this_process
 from loadstone.workspace.run import Run
 from loadstone.workspace.workspace import Outlet
 
 
 def opening_record(run: Run, request: Request) -> RunRecord:
-    return RunRecord(
-        pipeline=run.job.name,
-        id=run.id,
-        window=request.window,
-        started=datetime.now(UTC),
-        dry_run=request.dry_run,
-        airflow_run_id=request.airflow_run_id,
-    )
+    record = opened(run.job.name, run.id, request, datetime.now(UTC))
+    return record if request.airflow_run_id else record.model_copy(update={"process": this_process()})
 
 
 def definition_of(job: Job) -> str:

@@ -21,7 +21,7 @@ from loadstone.ports.reading import Part
 from loadstone.records import SourceReport
 from loadstone.steps import bad_files
 from loadstone.steps.extract import account_for, conclude, keep, new_files, open_for, read_whole
-from loadstone.workspace.manifests import Extracted, Shared, Split, extract_step, split_step
+from loadstone.workspace.manifests import SHARE, Extracted, Shared, Split, extract_step, split_step
 from loadstone.workspace.run import Attempt, Run
 
 _LEAST_FILES = 4
@@ -83,7 +83,7 @@ def gather(run: Run, name: str) -> tuple[Extracted, str | None]:
 
 
 def _share_step(source: str, index: int) -> str:
-    return f"share.{source}.{index}"
+    return f"{SHARE}{source}.{index}"
 
 
 def _is_as_split(part: Part, plan: Split) -> bool:
@@ -142,6 +142,7 @@ def _report(attempt: Attempt[Extracted], name: str, shares: Sequence[Shared]) ->
         rejected=rejects.count,
         filtered=sum(each.filtered for each in reports),
         parts=[part for each in reports for part in each.parts],
+        nulls=sum((Counter(each.nulls) for each in reports), Counter()),
         reasons=rejects.reasons(),
         worst=rejects.worst(),
     )

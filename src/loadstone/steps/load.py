@@ -42,7 +42,7 @@ def load_together(runs: Sequence[Run]) -> list[RunRecord]:
             with outlet.destination.staying_connected():
                 _publish(outlet, staged)
     records = [each.update_record() for each in runs]
-    clean_store(runs[-1].store, runs[-1].job.project.settings.keep)
+    clean_store(runs[-1].store, runs[-1].job)
     return records
 
 

@@ -82,7 +82,12 @@ class _Transformation:
             return OutputReport()
         file = flow.output.file
         target = templates.render(file, self.window) if file else flow.table
-        return OutputReport(target=mask(target), target_digest=digest_of(target), mode=flow.output.mode_name)
+        return OutputReport(
+            target=mask(target),
+            target_digest=digest_of(target),
+            mode=flow.output.mode_name,
+            sources=sorted(flow.sources),
+        )
 
     def _target(self, flow: Flow) -> Target:
         """Told by the pipeline alone, as this step does not connect to the destination."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from loadstone import commands
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.records import SourceReport
 from loadstone.rows import engine
@@ -22,14 +23,14 @@ def validate(run: Run) -> Manifest:
         for name in run.job.pipeline.sources:
             extracted = attempt.needs(extract_step(name), Extracted)
             if not extracted.sources[name].skipped:
-                problems += _counts(run.job, name, extracted.sources[name], request)
+                problems += _counts(run.job, run.id, name, extracted.sources[name], request)
                 problems += _repeats(attempt, name, extracted)
         if problems:
             raise Blocked(*problems)
     return attempt.manifest
 
 
-def _counts(job: Job, name: str, report: SourceReport, request: Request) -> Iterator[Problem]:
+def _counts(job: Job, run_id: str, name: str, report: SourceReport, request: Request) -> Iterator[Problem]:
     spec = job.pipeline.sources[name]
     is_partial = spec.feed is Feed.NEW_FILES or (spec.feed is Feed.CURSOR and not request.full_refresh)
     # Where bad files are set aside, each file was held to the budget by itself.
@@ -38,7 +39,8 @@ def _counts(job: Job, name: str, report: SourceReport, request: Request) -> Iter
         yield Problem(
             f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
             f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
-            f"See them with `loadstone rejects {job.name}`. Fix the data or the contract, or raise `max_rejected`.",
+            f"See them with `{commands.rejects(job.name, run_id)}`. "
+            "Fix the data or the contract, or raise `max_rejected`.",
             job.where("sources", name, "max_rejected"),
             [each.model_dump(exclude={"source", "record"}) for each in report.worst[:SAMPLE_ROWS]],
         )

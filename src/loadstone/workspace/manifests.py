@@ -12,12 +12,14 @@ from loadstone.ledger.intake import Intake
 from loadstone.modes.base import Consent
 from loadstone.modes.fitting import Staged
 from loadstone.ports.staged import Evidence
-from loadstone.records import OutputReport, SourceReport, Stored
+from loadstone.records import Asked, OutputReport, SourceReport, Stored
 from loadstone.rows.relation import Relation
 from loadstone.spec.project import Job
 from loadstone.windows import Window
 
 WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
+SHARE = "share."
+"""How the name of a step begins that reads one worker's share of a source."""
 
 
 def extract_step(source: str) -> str:
@@ -32,25 +34,13 @@ def then_step(index: int) -> str:
     return f"then.{index + 1}"
 
 
-class Request(Stored):
-    """What a run is asked to do."""
+class Request(Asked):
+    """All that a run is asked to do."""
 
     window: Window
     dry_run: bool = False
-    adopt: bool = False
-    allow_shrink: bool = False
-    allow_repeats: bool = False
-    full_refresh: bool = False
-    has_range: bool = False
-    """Whether the user has said which windows a full refresh is to load."""
-    stale: bool = False
-    """Whether this window's files are loaded again where an earlier version of the pipeline has built their rows."""
-    redo: str | None = None
-    """The run whose deliveries are loaded again."""
-    files: dict[str, str] = {}
-    """A file to read in place of a source, by the source's name."""
     file_digests: dict[str, str] = {}
-    """What such a file must hold, where a delivery is rebuilt from it."""
+    """What a file of `files` must hold, where a delivery is rebuilt from it."""
     airflow_run_id: str | None = None
     times_cleared: int = 0
     """How often tasks of that Airflow run had been cleared when this run began."""

@@ -4,11 +4,14 @@ import logging
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Status, Stored
-from loadstone.windows import Window, joined
+from loadstone.spec.project import Job
+from loadstone.windows import Window, joined, without
 from loadstone.workspace.stand_in_notes import Notes, with_runs
 from loadstone.workspace.store import Store, first_id_at
 from loadstone.workspace.successors import forget_expired_successors
@@ -26,6 +29,8 @@ class Coverage(Stored):
     idle: dict[str, list[Window]] | None = None
     """By output, the stretches in which it got nothing. Version 0.1 did not note them, so all its stretches count."""
     stand_ins: Notes = {}
+    failures: list[RunRecord] = []
+    """For each window, the run that failed last and was never made up for. They keep their cause, and no rows."""
 
     def idle_for(self, output: str) -> list[Window]:
         idle = self._idle
@@ -35,24 +40,25 @@ class Coverage(Stored):
     def joined(cls, parts: Iterable["Coverage"]) -> "Coverage":
         stretches, idle = [], defaultdict[str, list[Window]](list)
         stand_ins: Notes = {}
+        failures: list[RunRecord] = []
         for part in parts:
+            failures += part.failures
             stand_ins |= part.stand_ins
             stretches += part.stretches
             for output, windows in part._idle.items():
                 idle[output] += windows
-        return cls(
-            stretches=joined(stretches), idle={output: joined(it) for output, it in idle.items()}, stand_ins=stand_ins
-        )
+        by_output = {output: joined(it) for output, it in idle.items()}
+        return cls(stretches=joined(stretches), idle=by_output, stand_ins=stand_ins, failures=failures)
 
     @property
     def _idle(self) -> dict[str, list[Window]]:
         return {_ANY_OUTPUT: self.stretches} if self.idle is None else self.idle
 
 
-def clean_store(store: Store, keep: timedelta) -> None:
+def clean_store(store: Store, job: Job) -> None:
     """Never fails a run: its data is published by now, and the next run cleans again."""
     try:
-        _clean(store, keep, datetime.now(UTC))
+        _clean(store, job, datetime.now(UTC))
     except (OSError, LoadstoneError) as error:
         logging.getLogger(__name__).warning("The store could not be cleaned: %s", error)
 
@@ -61,7 +67,8 @@ def covered_by_removed_runs(store: Store) -> Coverage:
     return _read_coverage(store, (store.folder / _COVERED).names())
 
 
-def _clean(store: Store, keep: timedelta, now: datetime) -> None:
+def _clean(store: Store, job: Job, now: datetime) -> None:
+    keep = job.project.settings.keep
     old = [run_id for run_id in store.runs.names()[:-1] if run_id < first_id_at(now - keep)]
     if not old:
         return
@@ -72,9 +79,10 @@ def _clean(store: Store, keep: timedelta, now: datetime) -> None:
         for run_id, record in records.items()
         if (_has_expired(record, now, keep, last_good) if record else run_id < first_id_at(now - _LONGEST_RUN))
     }
-    _remember(
-        store, [record for record in expired.values() if record and (record.covers_its_window or record.committed)]
-    )
+    # The run that has made up for a failure must not be forgotten before it.
+    failed = {it.window for run_id, it in records.items() if it and not it.status.good and run_id not in expired}
+    expired = {run_id: it for run_id, it in expired.items() if not (it and it.window in failed)}
+    _remember(store, [it for it in expired.values() if it and not it.dry_run], job.every_window_counts)
     for run_id in expired:
         store.runs.remove(run_id)
     forget_expired_successors(store)
@@ -89,7 +97,7 @@ def _has_expired(record: RunRecord, now: datetime, keep: timedelta, last_good: s
     return (record.finished or record.started) < now - max(keep, grace)
 
 
-def _remember(store: Store, records: list[RunRecord]) -> None:
+def _remember(store: Store, records: list[RunRecord], every_window_counts: bool) -> None:
     """The new file is written before those that it sums up are removed, so racing cleaners lose nothing."""
     if records:
         folder = store.folder / _COVERED
@@ -100,10 +108,28 @@ def _remember(store: Store, records: list[RunRecord]) -> None:
             if it.covers_its_window
         ]
         summed = Coverage.joined([*new, _read_coverage(store, names)])
-        summed.stand_ins = with_runs(summed.stand_ins, store, records)
+        loaded = [it for it in records if it.covers_its_window or it.committed]
+        summed.stand_ins = with_runs(summed.stand_ins, store, loaded)
+        summed.failures = _unfixed([*summed.failures, *records]) if every_window_counts else []
         folder.write(f"{secrets.token_hex(8)}.json", summed)
         for name in names:
             folder.remove(name)
+
+
+def _unfixed(records: list[RunRecord]) -> list[RunRecord]:
+    latest = {it.window: it for it in sorted(records, key=lambda it: it.id) if not it.is_idle_refresh}
+    fixed = [it for it in latest.values() if it.status.good]
+
+    def is_fixed(failure: RunRecord) -> bool:
+        """Windows may have other edges since, after a change of schedule."""
+        return not without([failure.window], joined(it.window for it in fixed if it.id > failure.id))
+
+    def cause_alone(record: RunRecord) -> RunRecord:
+        problems = [replace(it, rows=[]) for it in record.problems[:1]]
+        emptied: dict[str, Any] = {"sources": {}, "outputs": {}, "warnings": [], "reject_files": []}
+        return record.model_copy(update=emptied | {"problems": problems})
+
+    return [cause_alone(it) for it in latest.values() if not (it.status.good or is_fixed(it))]
 
 
 def _read_coverage(store: Store, names: list[str]) -> Coverage:

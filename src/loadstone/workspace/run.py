@@ -11,15 +11,16 @@ from typing import Generic, TypeVar, cast
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
-from loadstone.masking import mask, mask_all, mask_problem
+from loadstone.masking import mask_all, mask_problem
 from loadstone.meter import Meter
-from loadstone.records import RunRecord, SourceReport, Status
+from loadstone.records import RunRecord
 from loadstone.rows import engine
 from loadstone.spec.project import Job
 from loadstone.spec.workers import is_many_files
 from loadstone.storage.folder import Folder
 from loadstone.user_code import RunContext
 from loadstone.workspace import manifests
+from loadstone.workspace.assembly import assembled
 from loadstone.workspace.manifests import Begun, Manifest, Request
 from loadstone.workspace.store import Store, new_run_id
 from loadstone.workspace.workspace import Workspace
@@ -90,33 +91,7 @@ class Run:
         """Put the record together from the manifests, and store it."""
         opening = self.store.record(self.id)
         found = {step: each for step in self._steps() if (each := self.manifest(step, Manifest))}
-        failures = {step: each for step, each in found.items() if each.exit_code}
-        # Bad data is the cause when the other steps trip over it too.
-        failed_step = max(failures, key=lambda step: failures[step].exit_code, default=None)
-        exit_code = failures[failed_step].exit_code if failed_step else 0
-        outputs = {name: report for each in found.values() for name, report in each.outputs.items()}
-        if exit_code:
-            status = Status.of_failure(exit_code)
-        elif manifests.LOAD in found:
-            published = any(report.status == "published" for report in outputs.values())
-            status = Status.PUBLISHED if published else Status.UNCHANGED
-        else:
-            status = Status.RUNNING
-        problems = [it for each in failures.values() if each.exit_code == exit_code for it in each.problems]
-        record = opening.model_copy(
-            update={
-                "status": status,
-                "exit_code": exit_code,
-                "failed_step": failed_step,
-                "finished": None if status is Status.RUNNING else datetime.now(UTC),
-                "sources": {name: _as_shown(it) for each in found.values() for name, it in each.sources.items()},
-                "outputs": outputs,
-                "problems": [it for index, it in enumerate(problems) if it not in problems[:index]],
-                "warnings": [warning for each in found.values() for warning in each.warnings],
-                "reject_files": [name for each in found.values() for name in each.reject_files],
-                "committed": opening.committed or any(each.committed for each in found.values()),
-            }
-        )
+        record = assembled(opening, found, datetime.now(UTC))
         self.store.save(record)
         return record
 
@@ -202,11 +177,6 @@ def _parse_begun(text: bytes) -> Begun:
 
 def masked(problem: Problem) -> Problem:
     return Problem(**mask_problem(asdict(problem)))
-
-
-def _as_shown(report: SourceReport) -> SourceReport:
-    """A manifest keeps the paths of `only_new` files as the ledger has them, for the steps that follow."""
-    return report.model_copy(update={"parts": [it.model_copy(update={"name": mask(it.name)}) for it in report.parts]})
 
 
 def _manifest_name(step: str) -> str:

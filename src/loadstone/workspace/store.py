@@ -17,6 +17,7 @@ from loadstone.spec.project import Project
 from loadstone.storage import locate
 from loadstone.storage.folder import Folder
 from loadstone.storage.local import LocalFiles
+from loadstone.workspace.assembly import recovered
 
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 _RECORD = "record.json"
@@ -65,8 +66,11 @@ class Store:
         text = (self.runs / run_id).read_bytes(_RECORD)
         if text is None:
             return None
-        check_format(json.loads(text)["format"], RECORD_FORMAT, f"The record of run {run_id}")
-        return RunRecord.model_validate_json(text)
+        try:
+            check_format(json.loads(text)["format"], RECORD_FORMAT, f"The record of run {run_id}")
+            return RunRecord.model_validate_json(text)
+        except (ValueError, LookupError, TypeError):  # as a power cut may leave it
+            return recovered(self.pipeline, run_id, self.runs / run_id)
 
     def records(self) -> Iterator[RunRecord]:
         """The newest first."""

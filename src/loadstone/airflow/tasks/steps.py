@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk.exceptions import AirflowSkipException
 
+from loadstone import commands
 from loadstone.airflow.assets import pipeline_asset, table_assets
 from loadstone.airflow.tasks import workers
 from loadstone.airflow.tasks.other_runs import run_coalesced_windows
@@ -49,7 +50,7 @@ def extract(task: Task) -> dict[str, Any]:
     if source.worst:
         columns = ["file", "line", "column", "value", "reason"]
         terminal.print_rows(task.console, columns, [[getattr(it, each) for each in columns] for it in source.worst])
-        task.say(f"See all rejected rows with `loadstone rejects {task.job.name} --run {task.run.id}`.")
+        task.say(f"See all rejected rows with `{commands.rejects(task.job.name, task.run.id)}`.")
     terminal.print_problems(task.console, manifest.warnings, warning=True)
     return source.model_dump(include={"read", "accepted", "rejected", "filtered", "skipped"}, exclude_none=True)
 

@@ -12,10 +12,12 @@ from loadstone.airflow.tasks.other_runs import AFTER, run_coalesced_windows
 from loadstone.airflow.tasks.task import Task
 from loadstone.airflow.timetable import latest_due
 from loadstone.errors import Refused, counted
+from loadstone.masking import mask
 from loadstone.ports.reading import Reading, open_source
 from loadstone.spec.source import BaseSource
 from loadstone.user_code import RunContext
 from loadstone.windows import Window
+from loadstone.workspace.waiting_note import Waiting
 
 _STILL = timedelta(seconds=10)
 """How long files must stay as they are to count as written."""
@@ -60,6 +62,8 @@ def _look(task: Task, name: str, spec: BaseSource, window: Window, deadline: dat
     is_over, where = now >= deadline, job.where("sources", name, "wait")
     if missing and not is_over:
         task.say(f"{name}: waiting for {', '.join(missing)} until {deadline:%Y-%m-%d %H:%M:%S} UTC.")
+        note = Waiting(window=window, airflow_run_id=task.dag_run.run_id, missing=[*map(mask, missing)], until=deadline)
+        note.write(task.workspace.store)
         return min((spec.longest_wait or _STILL) / 60, LONGEST_PAUSE, deadline - now)
     if missing and not presence.may_go_without:
         message = f"{', '.join(missing)} did not arrive within the `wait` of {spec.longest_wait}."

@@ -1,0 +1,45 @@
+"""Which failed runs still need someone: a failure stands until a later run has made up for it. For `days`."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from loadstone.records import RunRecord, Status
+from loadstone.report.history import History
+from loadstone.windows import Window, joined, without
+from loadstone.workspace.processes import as_it_ended
+
+
+def unfixed(history: History) -> list[RunRecord]:
+    """The latest failure of each window that no later run has made up for, the latest run first."""
+    job = history.job
+    remembered = [as_it_ended(it, timedelta.max, timedelta()) for it in history.removed.failures]
+    ended = [it for it in history.records if it.status is not Status.RUNNING and not it.is_idle_refresh]
+    by_window = any(flow.reach.by_window for flow in job.flows.values())
+    fixed: list[Window] = []
+    failures: dict[Window, RunRecord] = {}
+    for record in sorted([*ended, *remembered], key=lambda it: it.id, reverse=True):
+        window = job.calendar.in_own_zone(record.window)
+        if record.status.good:
+            fixed.append(window)
+            continue
+        fixed = joined(fixed)
+        if job.every_window_counts:
+            is_fixed = not without([window], fixed)
+        else:  # a good run of an old window, as in a backfill, does not make up for the newest one
+            is_fixed = bool(fixed) and (not by_window or fixed[-1].end >= window.end)
+        if not is_fixed and (job.every_window_counts or not failures):
+            failures.setdefault(window, record)
+    is_wanted = _is_wanted(history, [*failures])
+    return [it for window, it in failures.items() if it in ended[:1] or is_wanted(window, it)]
+
+
+def _is_wanted(history: History, failed: list[Window]) -> Callable[[Window, RunRecord], bool]:
+    """Leaves out what lies before `start`, and a date with no file, long before all data, that was typed by mistake."""
+    start, stretches = history.job.pipeline.start, joined([*history.covered, *failed])
+    first = next((it for it in stretches if history.covered and it.overlaps(history.covered[0])), None)
+
+    def is_wanted(window: Window, record: RunRecord) -> bool:
+        is_astray = first and window.end <= first.start and record.status is Status.FAILED and not record.airflow_run_id
+        return not (is_astray or (start and window.days[-1] < start))
+
+    return is_wanted

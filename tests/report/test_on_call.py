@@ -1,0 +1,232 @@
+"""What `status` says of real runs agrees with the tables, and each command that it prints does what it says."""
+
+import json
+import re
+import shlex
+import shutil
+from datetime import date, timedelta
+
+import pytest
+from support.programs import wait_until
+
+from loadstone.testing.deliveries import APPEND, DAILY, MERGE, NEW_FILES, SNAPSHOT, day, define, deliver, table
+from loadstone.testing.project import BLOCKED, FAILED, OK
+
+
+def status(project):
+    return json.loads(project.call("status", "p", "--json", code={OK, FAILED}).out)[0]
+
+
+def counts(project):
+    return [
+        (it["window"][-2:], it["mark"], it["read"], it["rejected"], it["published"])
+        for it in status(project)["windows"]
+    ]
+
+
+def obey(project, text, starting, **expected):
+    """Runs the first command in the text that starts so."""
+    command = re.search(rf"loadstone ({starting}[^`\n]*)", text)[1]
+    return project.call(*shlex.split(command), **expected)
+
+
+def hints(project):
+    return "\n".join(it["hint"] for it in status(project)["findings"])
+
+
+class TestFailures:
+    @pytest.mark.parametrize("keep", ["30d", "0s"])
+    @pytest.mark.parametrize("was_loaded", [True, False])
+    def test_a_blocked_day_stands_with_its_cause_until_it_is_fixed(self, project, keep, was_loaded):
+        project.write("loadstone.yaml", f"keep: {keep}\n")
+        define(project, DAILY, APPEND)
+        if was_loaded:
+            project.run(*day(project, 1, "a=1"))
+        project.run(*day(project, 1, "a=oops"), code=BLOCKED)
+        for number in (2, 3, 4):
+            project.run(*day(project, number, f"d{number}=1"))
+        found = status(project)
+        assert (found["state"], "1 rejected row" in found["findings"][0]["message"]) == ("blocked", True)
+        day(project, 1, "a=2")
+        obey(project, hints(project), "run")
+        for number in (5, 6):
+            assert status(project)["state"] == "published"
+            project.run(*day(project, number, f"d{number}=1"))
+        assert (status(project)["state"], table(project)[:3]) == ("published", "a=2")
+
+    @pytest.mark.parametrize(("source", "mode"), [(SNAPSHOT, ""), (NEW_FILES, APPEND)])
+    def test_any_later_run_makes_up_for_one_that_has_no_day_of_its_own(self, project, source, mode):
+        define(project, source, mode)
+        for n, number, code in (("oops", "02", BLOCKED), ("1", "01", OK)):
+            for path in ("s.csv", "in/s.csv"):
+                deliver(project, path, f"a,,{n}")
+            project.run("--date", f"2026-03-{number}", code=code)
+        assert status(project)["state"] == "published"
+
+    def test_a_blocked_refresh_leaves_good_days_as_they_are(self, project):
+        define(project, DAILY, APPEND)
+        for number in (1, 2):
+            project.run(*day(project, number, f"d{number}=1"))
+        day(project, 2, "d2=oops")
+        project.run("--full-refresh", code=BLOCKED)
+        assert counts(project) == [("01", "good", 1, 0, 1), ("02", "good", 1, 0, 1)]
+        assert (status(project)["state"], status(project)["findings"][0]["state"]) == ("published", "refresh")
+        day(project, 1, "d1=5"), day(project, 2, "d2=5")
+        obey(project, hints(project), "run")
+        assert (table(project), status(project)["findings"]) == ("d1=5 d2=5", [])
+
+    def test_a_killed_run_has_failed(self, project):
+        project.pipeline("outputs:\n  t: {sql: 'select sum(hash(i)) as n from range(1000000000000) as numbers(i)'}")
+        with project.start("run", "p") as run:
+            try:
+                wait_until(lambda: list(project.root.glob(".loadstone/store/p/runs/*/steps/validate.json")), "the run")
+                assert status(project)["state"] == "running"
+            finally:
+                run.kill()
+        found = status(project)
+        assert (found["state"], "was killed" in found["findings"][0]["message"]) == ("failed", True)
+
+    @pytest.mark.parametrize("damage", ["", "{", "[]", '{"format": 1}'])
+    def test_a_damaged_record_is_put_together_again(self, project, damage):
+        define(project, DAILY + ", max_rejected: 1", APPEND)
+        first = project.run(*day(project, 1, "a=1", "b=monday"))["id"]
+        before = counts(project)
+        project.write(f".loadstone/store/p/runs/{first}/record.json", damage)
+        assert (status(project)["state"], counts(project)) == ("rejects", before)
+        obey(project, hints(project), "rejects", says=["monday"])
+        shutil.rmtree(project.root / f".loadstone/store/p/runs/{first}/steps")
+        project.run(*day(project, 2, "c=1"))
+        assert (status(project)["state"], status(project)["gaps"]) == ("published", [])
+
+
+class TestCounts:
+    def test_a_days_loads_add_up_and_a_correction_takes_its_files_place(self, project):
+        define(project, NEW_FILES + ", max_rejected: 2, on_change: correction, where: n > 0", APPEND)
+        deliver(project, "in/a.csv", "a,,1", "b,,oops", "c,,0")
+        deliver(project, "in/b.csv", "d,,1", "e,,oops")
+        project.run("--date", "2026-03-01")
+        deliver(project, "in/c.csv", "f,,1")
+        project.run("--date", "2026-03-01")
+        project.run("--date", "2026-03-02")
+        assert counts(project) == [("01", "warn", 6, 2, 3), ("02", "empty", 0, 0, 0)]
+        assert (status(project)["state"], status(project)["newest_data"]["window"]) == ("rejects", "2026-03-01")
+        deliver(project, "in/b.csv", "d,,1", "e,,1")
+        project.run("--date", "2026-03-02")
+        assert counts(project) == [("01", "warn", 4, 1, 2), ("02", "good", 2, 0, 2)]
+        project.run("--date", "2026-03-03", "--full-refresh")
+        assert [it[2:] for it in counts(project)] == [(0, 0, 0), (0, 0, 0), (6, 1, 4)]
+        assert status(project)["newest_data"]["window"] == "2026-03-02"
+
+    def test_a_row_counts_once_however_many_outputs_have_it(self, project):
+        project.pipeline("""
+            sources: {s: {file: s.csv}, other: {file: other.csv}}
+            outputs:
+              t: {sql: from s}
+              copy: {sql: from s, file: out.csv}
+              u: {sql: from other}
+              both: {sql: 'select s.id from s, other limit 1'}
+        """)
+        deliver(project, "s.csv", "a,,1")
+        deliver(project, "other.csv", "a,,1", "b,,2")
+        project.run()
+        assert counts(project)[0][-1] == 3
+        assert re.search(r"published +3 +0 +3", project.call("status", "p").out)
+
+
+class TestSendersThatStop:
+    def run_days(self, project, first, last):
+        project.call("backfill", "p", "--from", f"2026-03-{first:02}", "--to", f"2026-03-{last:02}")
+
+    @pytest.mark.parametrize("keep", ["30d", "0s"])
+    @pytest.mark.parametrize("source", [DAILY + ", if_missing: skip", NEW_FILES])
+    def test_a_pause_longer_than_a_long_weekend_is_a_finding(self, project, source, keep):
+        project.write("loadstone.yaml", f"keep: {keep}\n")
+        define(project, source, APPEND)
+        day(project, 1, "a=1")
+        self.run_days(project, 1, 5)
+        assert status(project)["state"] == "published"
+        self.run_days(project, 6, 6)
+        found = status(project)
+        assert (found["state"], found["newest_data"]["window"]) == ("silent", "2026-03-01")
+        project.run(*day(project, 7, "b=1"))
+        assert status(project)["state"] == "published"
+
+    def test_one_sender_of_many_is_named(self, project):
+        define(project, "file: 'in/{partner}/{date}.csv', only_new: true, expect_every: 2d", MERGE)
+        for number in range(1, 6):
+            for partner in ["north", "south"][: 2 if number < 4 else 1]:
+                deliver(project, f"in/{partner}/2026-03-0{number}.csv", f"{partner},,{number}")
+        self.run_days(project, 1, 4)
+        project.call("status", says=["published"])
+        self.run_days(project, 5, 5)
+        project.call("status", code=FAILED, says=["silent", "`south` of `s` has brought no rows for 2 days"])
+
+
+class TestTheUnusual:
+    def sundays(self, project, *files):
+        define(project, DAILY, APPEND, top="schedule: '@daily'")
+        for week, lines in enumerate(files):
+            sunday = date(2026, 3, 1) + timedelta(weeks=week)
+            deliver(project, f"in/{sunday}.csv", *lines)
+            project.run("--date", str(sunday))
+        return [it["message"] for it in status(project)["findings"] if it["state"] == "unusual"]
+
+    @pytest.mark.parametrize(("rows", "word"), [(20, "fewer"), (45, None), (250, None), (400, "more")])
+    def test_a_count_is_set_against_the_same_weekday(self, project, rows, word):
+        found = self.sundays(project, *(["a,,1"] * count for count in (100, 90, 120, rows)))
+        assert [message.split(":")[0] for message in found] == [f"`s` has far {word} rows than usual for 2026-03-22"][
+            : bool(word)
+        ]
+
+    def test_a_column_that_is_suddenly_null(self, project):
+        [found] = self.sundays(project, *[["a,,1"] * 10] * 3, ["a,,"] * 9 + ["a,,1"])
+        assert found.startswith("`s.n` is null in 9 of 10 rows")
+
+
+class TestCommands:
+    def test_a_rerun_reads_the_same_stand_in(self, project):
+        define(project, DAILY, APPEND)
+        project.run(*day(project, 1, "a=1"))
+        deliver(project, "it's fixed/1.csv", "a,,oops")
+        printed = project.call("run", "p", "--date", "2026-03-01", "--source", "s=it's fixed/1.csv", code=BLOCKED)
+        project.run(*day(project, 2, "b=2"))
+        obey(project, printed.out + printed.err, "rejects", says=["oops"])
+        deliver(project, "it's fixed/1.csv", "a,,7")
+        obey(project, hints(project), "run")
+        assert table(project) == "a=7 b=2"
+
+    def test_the_export_is_of_that_run(self, project):
+        define(project, DAILY + ", max_rejected: 1", APPEND)
+        printed = project.call("run", "p", *day(project, 1, "a=1", "b=monday")).out
+        project.run(*day(project, 2, "c=1", "d=tuesday"))
+        obey(project, obey(project, printed, "rejects").out, "rejects")
+        assert re.findall(r"\w+day", (project.root / "rejects.csv").read_text()) == ["monday"]
+
+    def test_many_failed_days_are_rerun_in_stretches_that_spare_the_good_ones(self, project):
+        define(project, DAILY, APPEND)
+        deliver(project, "fixed.csv", "kept,,1")
+        project.call("backfill", "p", "--from", "2026-03-01", "--to", "2026-03-09", code=FAILED)
+        project.run("--date", "2026-03-03", "--source", "s=fixed.csv")
+        for number in range(1, 10):
+            day(project, number, f"d{number}=1")
+        for command in re.findall(r"`loadstone ([^`]*)`", hints(project)):
+            project.call(*shlex.split(command))
+        assert table(project) == "d1=1 d2=1 d4=1 d5=1 d6=1 d7=1 d8=1 d9=1 kept=1"
+        assert status(project)["findings"] == []
+
+    @pytest.mark.parametrize(
+        "arguments",
+        [
+            "backfill p --stale --from 2026-03-01 --to 2026-03-01",
+            "backfill p --full-refresh --from 2026-03-01 --to 2026-03-02 --allow-shrink",
+            "run p --full-refresh --date 2026-03-02",
+            "run p --redo RUN",
+        ],
+    )
+    def test_a_rerun_is_the_command_that_failed(self, project, arguments):
+        define(project, DAILY, APPEND)
+        arguments = arguments.replace("RUN", project.run(*day(project, 1, "a=1"))["id"])
+        day(project, 1, "a=oops"), day(project, 2, "b=2")
+        define(project, DAILY, APPEND, sql="select * from s where n > 0")
+        project.call(*arguments.split(), code=BLOCKED)
+        assert f"`loadstone {arguments}`" in hints(project)
