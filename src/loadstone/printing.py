@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from threading import Thread
 from typing import Any
 
+from loadstone.hiding import is_hiding, withheld
 from loadstone.masking import mask
 
 _STANDARD_STREAMS = (1, 2)
@@ -38,7 +39,7 @@ class _MaskedLines(io.RawIOBase):
     def _send_first(self, size: int) -> None:
         lines, self._begun = self._begun[:size], self._begun[size:]
         if lines:
-            self._send(mask(lines.decode(errors="replace")))
+            self._send(_shown(lines))
 
 
 @contextmanager
@@ -77,7 +78,12 @@ def _relay(reading: int, target: int) -> None:
     with os.fdopen(reading, "rb") as source, os.fdopen(target, "wb", buffering=0) as errors:
         for line in source:
             with suppress(OSError):
-                errors.write(mask(line.decode(errors="replace")).encode())
+                errors.write(_shown(line).encode())
+
+
+def _shown(lines: bytes) -> str:
+    text = mask(lines.decode(errors="replace"))
+    return f"{withheld(text, 'The code has printed')}\n" if is_hiding() else text
 
 
 def _flush() -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from loadstone.connections import Connections, remember_connections
 from loadstone.errors import Failed, LoadstoneError
+from loadstone.hiding import withheld
 from loadstone.printing import masked_prints, masked_programs
 from loadstone.records import RunRecord
 from loadstone.spec.project import Project
@@ -51,7 +52,7 @@ def calling(project: Project, reference: str) -> Iterator[Callable[..., Any]]:
     except LoadstoneError:
         raise
     except (Exception, SystemExit) as error:
-        message = f"{reference} raised {type(error).__name__}: {error}"
+        message = f"{reference} raised {type(error).__name__}: {withheld(str(error))}"
         raise Failed(message, where=_users_line(project, error)) from error
 
 

@@ -22,6 +22,20 @@ def test_it_publishes_quietly_and_the_gate_holds(project, catcher, mails):
     assert len(mails("once")) == 1
 
 
+def test_a_personal_value_is_in_no_log_and_no_xcom(project):
+    project.write("in.csv", "id,email\n1,ada@marker.example\nx,bob@marker.example\n")
+    project.pipeline("""
+        sources: {s: {file: in.csv, max_rejected: 1, columns: {id: integer, email: {personal: true}}}}
+        outputs:
+          t: {sql: select * from s}
+          broken: {warehouse_sql: select cast(email as integer) as n from t}
+    """)
+    assert "marker.example" not in project.call("run", "p", "--airflow", code=BLOCKED, says=["Conversion Error"])
+    files = {it: it.read_bytes() for it in (project.root / ".loadstone").rglob("*") if it.is_file()}
+    assert {it.suffix for it, content in files.items() if b"marker.example" in content} <= {".parquet"}
+    assert {it.suffix for it, content in files.items() if b"(hidden)" in content} >= {".log", ".json"}
+
+
 def test_a_missing_file_is_not_waited_for_and_the_log_is_named(project, catcher, mails):
     project.connect("smtp_default", catcher.connection())
     daily(project, "hasty", "schedule: '@daily'\nretries: {count: 3, delay: 1h}", source="wait: 2h")

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from loadstone.alerts.message import Attached, Table
 from loadstone.errors import counted
+from loadstone.hiding import HIDDEN
 from loadstone.masking import mask_credentials
 from loadstone.records import RunRecord
 from loadstone.report.words import one_line
 from loadstone.rows import engine
 from loadstone.rows.formula_escaping import escape_formula
-from loadstone.sqltext import quote
+from loadstone.sqltext import literal, quote
 from loadstone.workspace.output_rows import output_rows
 from loadstone.workspace.run import Run, plainly
 
@@ -31,6 +32,8 @@ def attach(run: Run, record: RunRecord, names: Sequence[str]) -> list[Attached]:
             if report is None or report.status == "skipped":
                 why = report.note if report else "it was not built"
                 attached.append(Attached(Table(name, [], [], f"Skipped: {one_line(why)}")))
+            elif run.workspace.personal.of(name).is_all:
+                attached.append(Attached(Table(name, [], [], "Its rows are not shown, as they may be personal.")))
             elif report.produced > MOST_ROWS:
                 columns = list(report.preview[0]) if report.preview else []
                 note = f"Its {report.produced:,} rows are not attached: the limit is {MOST_ROWS:,}."
@@ -47,7 +50,9 @@ def _read(run: Run, name: str, file_name: str, room: int) -> Attached:
     with output_rows(run, name) as (session, sql):
         columns = engine.columns_of(session, sql)
         count = engine.value_of(session, f"select count(*) from ({sql})")
-        as_text = f"select {', '.join(f'cast({quote(column)} as varchar)' for column in columns)} from ({sql})"
+        personal = run.workspace.personal.of(name)
+        values = (literal(HIDDEN) if it in personal else f"cast({quote(it)} as varchar)" for it in columns)
+        as_text = f"select {', '.join(values)} from ({sql})"
         first = session.execute(f"{as_text} limit {SHOWN_ROWS}").fetchall()
         content = _csv(session.execute(as_text), columns, room) if count <= MOST_ROWS else None
     if content is None:

@@ -41,7 +41,7 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
         def one_pass() -> tuple[Bundler, RowPass]:
             reading.meter.begin(size)
             bundler = Bundler(reading.name, parts, columns, edges, bool(spec.columns), spec.added_columns.keys())
-            row_pass = RowPass(readers, untouched, spec.where, parts, sql, reading.scratch)
+            row_pass = RowPass(readers, untouched, spec, parts, sql, reading.scratch)
             row_pass.run(bundler.bundles())
             return bundler, row_pass
 
@@ -114,4 +114,9 @@ def _refuse_odd_years(readers: Mapping[str, ColumnReader], bundler: Bundler) -> 
 
 
 def _problem(doubt: Doubt, bundler: Bundler) -> Problem:
-    return doubt.problem(bundler.where(doubt.part, doubt.column, doubt.example))
+    where, column = bundler.where(doubt.part, doubt.column, doubt.example), bundler.columns[doubt.column]
+    if not (column.personal or column.hash):
+        return doubt.problem(where)
+    choices = " or ".join(f'"{each}"' if not each.isalnum() else each for each in doubt.meanings)
+    hint = f"Look at that line, and give the column `{doubt.option}`: {choices}."
+    return Problem(f"`{doubt.column}` can be read in several ways.", hint, where)

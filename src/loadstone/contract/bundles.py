@@ -36,6 +36,7 @@ class Piece:
     chunk: Chunk
     values: dict[str, pa.ChunkedArray | pa.Array]
     """The columns of the contract that the chunk has."""
+    lookups: dict[str, Lookup]
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class Bundler:
             if lacking and layout and self.declared:
                 break
             self._note_the_rest(chunk, names, lookups)
-            yield from _in_slices(Piece(index, chunk, values))
+            yield from _in_slices(Piece(index, chunk, values, lookups))
         if lacking and headers and self.declared:
             raise Blocked(missing(list(lacking), columns, list(headers), where, layout.sheets if layout else ()))
         self.sometimes_absent.update(lacking if headers else ())
@@ -208,4 +209,4 @@ def _in_slices(piece: Piece) -> Iterator[Piece]:
         rows = slice(start, start + _MOST_ROWS)
         lines = chunk.lines + start if isinstance(chunk.lines, int) else chunk.lines[rows]
         some = replace(chunk, rows=chunk.rows[rows], lines=lines, malformed=() if start else chunk.malformed)
-        yield Piece(piece.part, some, {name: values[rows] for name, values in piece.values.items()})
+        yield replace(piece, chunk=some, values={name: values[rows] for name, values in piece.values.items()})

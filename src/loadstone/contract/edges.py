@@ -10,6 +10,7 @@ from loadstone.contract.lines import END, rows_around, size_of, without
 from loadstone.contract.replay import Replay
 from loadstone.contract.totals import Found, Totals, label_of
 from loadstone.errors import Problem
+from loadstone.hiding import withheld
 from loadstone.masking import mask
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.records import LeftOut
@@ -127,7 +128,7 @@ class Edges:
             raise self._doubt(index, expected, "has the shape of a total, but is not the sum of the rows", hint)
         for row, finding in totals.kept[:1]:
             label = label_of(row)
-            message = f"Line {row.line:,} is labelled `{label and label[0]}`. It {finding}."
+            message = f"Line {row.line:,} is labelled `{label and withheld(label[0])}`. It {finding}."
             hint = "It is read as a row. If it is none, leave it out with `where`."
             self.warnings.append(Problem(message, hint, self._replay.parts[index].name))
         return ()
@@ -154,7 +155,7 @@ class Edges:
 
 def _shown(row: Row) -> str:
     """It is masked before it is cut, or half a secret would stay."""
-    return " ".join(mask(row.text).split())[:_LONGEST_TEXT]
+    return withheld(" ".join(mask(row.text).split())[:_LONGEST_TEXT])
 
 
 def _table_of(chunk: Chunk) -> Table:

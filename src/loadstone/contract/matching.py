@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from operator import eq
 from typing import Any
 
 import pyarrow as pa
 
 from loadstone.contract.raw import as_cells
 from loadstone.errors import Blocked, Problem
+from loadstone.hiding import withheld
 from loadstone.rows.cells import EXACT_JSON, MISSING, Kind, Repeated, Unreadable, cells_of, dig
 from loadstone.rows.headers import header_key, nth, numbered
 from loadstone.spec.columns import Column
@@ -25,6 +27,11 @@ class Lookup:
     """The index of the chunk's column."""
     path: str = ""
     """The dotted path inside the values there."""
+
+    def overlaps(self, other: "Lookup") -> bool:
+        """Whether the two read the same value, or one reads a part of the other's."""
+        steps = (filter(None, each.path.lower().split(".")) for each in (self, other))
+        return self.place == other.place and all(map(eq, *steps))
 
 
 def named(headers: Sequence[str]) -> list[str]:
@@ -100,10 +107,12 @@ def missing(
     names: Sequence[str], columns: Mapping[str, Column], headers: Sequence[str], where: str, sheets: Sequence[str]
 ) -> Problem:
     wanted = [columns[name].from_ or name for name in names]
-    message = f"It lacks the {'column' if len(names) == 1 else 'columns'} {listed(wanted)}. It has {listed(headers)}."
     taken = {header_key(column.from_ or name) for name, column in columns.items()}
     spare = {header_key(header): header for header in headers if header_key(header) not in taken}
-    if nearest := get_close_matches(header_key(wanted[0]), spare, n=1):
+    # Where none is known, they may be a row of data.
+    has = withheld(listed(headers)) if taken.isdisjoint(map(header_key, headers)) else listed(headers)
+    message = f"It lacks the {'column' if len(names) == 1 else 'columns'} {listed(wanted)}. It has {has}."
+    if has == listed(headers) and (nearest := get_close_matches(header_key(wanted[0]), spare, n=1)):
         return Problem(message, f'If `{names[0]}` was renamed, give it `from: "{spare[nearest[0]]}"`.', where)
     if len(names) == len(columns) and len(sheets) > 1:
         return Problem(message, f"That is the sheet `{sheets[0]}`. `sheet` can choose {listed(sheets[1:])}.", where)

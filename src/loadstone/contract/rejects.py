@@ -12,13 +12,18 @@ import pyarrow.parquet as pq
 
 from loadstone import settings
 from loadstone.contract.bundles import Bundle
-from loadstone.contract.matching import named
-from loadstone.contract.raw import raw, simplified
+from loadstone.contract.converted import Converted
+from loadstone.contract.hashing import hashed
+from loadstone.contract.matching import Lookup, named
+from loadstone.contract.personal import without_personal
+from loadstone.contract.raw import cleaned, raw, simplified
 from loadstone.contract.sql import ROWS, Sql
+from loadstone.hiding import HIDDEN
 from loadstone.masking import keys_in_data, mask, mask_data
-from loadstone.ports.reading import Part
+from loadstone.ports.reading import Malformed, Part
 from loadstone.records import MASKED_SETTINGS, Reject, RejectGroup
-from loadstone.rows.arrays import integers, joined, only, text, texts, whole
+from loadstone.rows.arrays import counting, integers, joined, only, text, texts, whole
+from loadstone.spec.source import BaseSource
 from loadstone.sqltext import literal
 
 _SCHEMA = pa.schema([(name, pa.int64() if name == "line" else pa.string()) for name in Reject.model_fields])
@@ -28,7 +33,8 @@ _LONGEST_SHOWN = 500
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, spec: BaseSource) -> None:
+        self._spec = spec
         self._counts: Counter[tuple[str | None, str]] = Counter()
         self._examples: dict[tuple[str | None, str], list[Reject]] = {}
 
@@ -54,12 +60,12 @@ class Tally:
             examples = self._examples.setdefault(key, [])
             if len(examples) < _MOST_SHOWN:
                 places = pc.indices_nonzero(pc.equal(keys, text(group["values"])))[: _MOST_SHOWN - len(examples)]
-                examples += map(_shown, table.take(places).to_pylist())
+                examples += (without_personal(_shown(row), self._spec) for row in table.take(places).to_pylist())
 
 
 class Rejects(Tally):
-    def __init__(self, path: Path, parts: Sequence[Part], sql: Sql) -> None:
-        super().__init__()
+    def __init__(self, path: Path, spec: BaseSource, parts: Sequence[Part], sql: Sql) -> None:
+        super().__init__(spec)
         self.path, self._sql = path, sql
         self._files = texts([mask(part.name.encode(errors="replace").decode()) for part in parts])
         self._writer: pq.ParquetWriter | None = None
@@ -71,9 +77,9 @@ class Rejects(Tally):
             self._writer.add_key_value_metadata({MASKED_SETTINGS: json.dumps(self._masked)})
             self._writer.close()
 
-    def add(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array | None) -> None:
+    def add(self, bundle: Bundle, columns: Mapping[str, Converted], rejected: pa.Array | None) -> None:
         """Adds a bundle's malformed records, and each rejected row with the first of its faults."""
-        tables = [] if rejected is None else [self._of_rows(bundle, faults, rejected)]
+        tables = [] if rejected is None else [self._of_rows(bundle, columns, rejected)]
         if malformed := [(piece.part, each) for piece in bundle.pieces for each in piece.chunk.malformed]:
             nothing = pa.nulls(len(malformed), pa.string())
             found = {
@@ -82,7 +88,7 @@ class Rejects(Tally):
                 "column": nothing,
                 "value": nothing,
                 "reason": texts([each.reason for _, each in malformed]),
-                "record": texts([json.dumps(each.text, ensure_ascii=False) for _, each in malformed]),
+                "record": texts([json.dumps(self._text_of(each), ensure_ascii=False) for _, each in malformed]),
             }
             tables.append(pa.Table.from_arrays(list(found.values()), names=list(found)))
         if not tables:
@@ -107,35 +113,78 @@ class Rejects(Tally):
                 table = table.set_column(table.column_names.index(name), name, texts(values))
         return table
 
-    def _of_rows(self, bundle: Bundle, faults: Mapping[str, pa.Array], rejected: pa.Array) -> pa.Table:
-        reasons = {name: each.filter(rejected) for name, each in faults.items()}
+    def _text_of(self, record: Malformed) -> str:
+        """Nothing tells where in it a value stands that is to be hashed."""
+        return HIDDEN if self._spec.hashed_columns else record.text
+
+    def _of_rows(self, bundle: Bundle, columns: Mapping[str, Converted], rejected: pa.Array) -> pa.Table:
+        reasons = {name: each.faults.filter(rejected) for name, each in columns.items() if each.faults is not None}
+        hashes = {name: _hashes(bundle, name, columns[name], rejected) for name in self._spec.hashed_columns}
         failing = {name: pc.is_valid(each) for name, each in reasons.items()}
         names = pc.coalesce(*(only(mask, text(name)) for name, mask in failing.items()))
-        values = (only(pc.equal(names, text(name)), raw(bundle.column(name).filter(rejected)).text) for name in reasons)
+        values = (only(pc.equal(names, text(name)), _values(bundle, name, rejected, hashes)) for name in reasons)
         found = {
             "part": bundle.parts.filter(rejected),
             "line": bundle.lines.filter(rejected),
             "column": names,
             "value": pc.coalesce(*values),
             "reason": pc.coalesce(*reasons.values()),
-            "record": self._records(bundle, rejected),
+            "record": self._records(bundle, rejected, hashes),
         }
         return pa.Table.from_arrays(list(found.values()), names=list(found))
 
-    def _records(self, bundle: Bundle, rejected: pa.Array) -> pa.Array:
+    def _records(self, bundle: Bundle, rejected: pa.Array, hashes: Mapping[str, pa.Array]) -> pa.Array:
         """Each rejected row as JSON, under its own file's headers."""
-        records, start = [], 0
-        for _, run in groupby((piece.chunk.rows for piece in bundle.filled), key=lambda rows: rows.schema):
-            rows = pa.concat_tables(run)
+        records, start, done = [], 0, 0
+        for (_, lookups), run in groupby(bundle.filled, key=lambda piece: (piece.chunk.rows.schema, piece.lookups)):
+            rows = pa.concat_tables(piece.chunk.rows for piece in run)
             mask, start = rejected.slice(start, len(rows)), start + len(rows)
             if mask.true_count:
                 columns = [raw(simplified(whole(column)).filter(mask)).text for column in rows.columns]
+                own, done = (
+                    {name: it.slice(done, mask.true_count) for name, it in hashes.items()},
+                    done + mask.true_count,
+                )
+                columns = _with_hashes(columns, lookups, own) if hashes else columns
                 table = pa.Table.from_arrays(columns, names=[f"c{place}" for place in range(len(columns))])
                 keys = (literal(each.replace("\0", "")) for each in _distinct(named(rows.column_names)))
                 pairs = ", ".join(f"{key}, c{place}" for place, key in enumerate(keys))
                 found = self._sql.query(f"select cast(json_object({pairs}) as varchar) from {ROWS}", table)
                 records += found.column(0).chunks
         return joined(records)
+
+
+def _hashes(bundle: Bundle, name: str, converted: Converted, rejected: pa.Array) -> pa.Array:
+    """As the table would have them. A value that has no type is hashed as it was written."""
+    typed, written = converted.values.filter(rejected), cleaned(raw(bundle.column(name).filter(rejected)).text, [])
+    if converted.faults is None:
+        return hashed(typed)
+    is_sound = converted.faults.filter(rejected).is_null()
+    return pc.if_else(is_sound, hashed(typed.take(only(is_sound, counting(0, len(typed))))), hashed(written))
+
+
+def _values(bundle: Bundle, name: str, rejected: pa.Array, hashes: Mapping[str, pa.Array]) -> pa.Array:
+    """A column may read the same field as one that is hashed."""
+    if name in hashes:
+        return hashes[name]
+    values = raw(bundle.column(name).filter(rejected)).text
+    pairs = ((piece.lookups.get(name), piece.lookups.get(it)) for it in hashes for piece in bundle.filled)
+    return _hidden(values) if any(own and other and own.overlaps(other) for own, other in pairs) else values
+
+
+def _with_hashes(
+    fields: list[pa.Array], lookups: Mapping[str, Lookup], hashes: Mapping[str, pa.Array]
+) -> list[pa.Array]:
+    """A field that no column reads is hidden, as it may hold the clear value too, and so is a nested one."""
+    kept = {it.place: fields[it.place] for it in lookups.values() if not it.path}
+    for name in filter(lookups.__contains__, hashes):
+        place = lookups[name].place
+        kept[place] = _hidden(fields[place]) if lookups[name].path else hashes[name]
+    return [kept[place] if place in kept else _hidden(values) for place, values in enumerate(fields)]
+
+
+def _hidden(values: pa.Array) -> pa.Array:
+    return only(pc.is_valid(values), text(HIDDEN))
 
 
 def _distinct(headers: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Lets the contract read a source's parts again, since spellings and totals are known only at the end."""
 
+import secrets
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from types import TracebackType
 
 import pyarrow as pa
 
+from loadstone.hiding import is_hiding
 from loadstone.meter import Meter
 from loadstone.ports.reading import Chunk, Part
 
@@ -33,6 +35,7 @@ class Replay:
         self._file = scratch / f"{uuid.uuid4().hex}.arrows"
         self._kept: dict[int, list[Chunk | _Spilled]] = defaultdict(list)
         self._bytes = 0
+        self._key = secrets.token_bytes(32) if is_hiding() else None
 
     def __enter__(self) -> "Replay":
         return self
@@ -69,10 +72,12 @@ class Replay:
             self._bytes += size
 
     def _spilled(self, chunk: Chunk) -> _Spilled:
+        rows = pa.BufferOutputStream()
+        with pa.ipc.new_stream(rows, chunk.rows.schema) as stream:
+            stream.write_table(chunk.rows)
         with self._file.open("ab") as file:
             offset = file.tell()
-            with pa.ipc.new_stream(file, chunk.rows.schema) as stream:
-                stream.write_table(chunk.rows)
+            file.write(self._crypted(rows.getvalue(), offset))
             return _Spilled(replace(chunk, rows=None), offset, file.tell() - offset)
 
     def _restored(self, kept: Chunk | _Spilled) -> Chunk:
@@ -80,4 +85,14 @@ class Replay:
             return kept
         with self._file.open("rb") as file:
             file.seek(kept.offset)
-            return replace(kept.chunk, rows=pa.ipc.open_stream(file.read(kept.size)).read_all())
+            rows = self._crypted(file.read(kept.size), kept.offset)
+        return replace(kept.chunk, rows=pa.ipc.open_stream(rows).read_all())
+
+    def _crypted(self, data: bytes, offset: int) -> bytes:
+        """Encrypts, and decrypts too. The key is never stored, so a run that is killed leaves no personal value."""
+        if not self._key:
+            return data
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+        counter = modes.CTR(offset.to_bytes(8) + bytes(8))
+        return Cipher(algorithms.AES(self._key), counter).encryptor().update(memoryview(data).cast("B"))

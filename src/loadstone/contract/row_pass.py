@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from loadstone.contract.bundles import Bundle
 from loadstone.contract.column import ColumnReader, arrow_type
 from loadstone.contract.converted import Converted
+from loadstone.contract.hashing import hashed
 from loadstone.contract.rejects import Rejects
 from loadstone.contract.spelling import tally
 from loadstone.contract.sql import Sql
@@ -21,6 +22,7 @@ from loadstone.ports.reading import Part
 from loadstone.rows.arrays import whole
 from loadstone.rows.staged import LINE, PART
 from loadstone.rows.threads import WORKERS, Stage
+from loadstone.spec.source import BaseSource
 
 _WORTH_THREADS = 5000
 """From so many rows on, the columns are converted side by side."""
@@ -33,16 +35,17 @@ class RowPass:
         self,
         readers: Mapping[str, ColumnReader],
         untouched: Mapping[str, pa.DataType],
-        where: str | None,
+        spec: BaseSource,
         parts: Sequence[Part],
         sql: Sql,
         scratch: Path,
     ) -> None:
-        self._readers, self._untouched, self._where, self._sql = readers, untouched, where, sql
+        self._readers, self._untouched, self._where, self._sql = readers, untouched, spec.where, sql
+        self._hashed = spec.hashed_columns
         folder = scratch / uuid.uuid4().hex
         folder.mkdir(parents=True)
         self.path = folder / "accepted.parquet"
-        self.rejects = Rejects(folder / "rejects.parquet", parts, sql)
+        self.rejects = Rejects(folder / "rejects.parquet", spec, parts, sql)
         self.read: Counter[int] = Counter()
         self.accepted: Counter[int] = Counter()
         self.nulls: Counter[str] = Counter()
@@ -50,12 +53,15 @@ class RowPass:
         types = [(name, untouched.get(name) or arrow_type(reader.column)) for name, reader in readers.items()]
         hidden = [pa.field(PART, pa.int32(), nullable=False), pa.field(LINE, pa.int64(), nullable=False)]
         self._schema = pa.schema([*types, *hidden])
+        self._stored_schema = pa.schema(
+            it.with_type(pa.string()) if it.name in self._hashed else it for it in self._schema
+        )
 
     def run(self, bundles: Iterable[Bundle]) -> None:
         """Reading, converting and writing overlap. Sources are read in the caller's thread, which some of them need."""
         try:
             with (
-                Staging(self.path, self._schema) as staging,
+                Staging(self.path, self._stored_schema) as staging,
                 Stage[pa.Table](staging.add) as writing,
                 ThreadPoolExecutor(WORKERS) as pool,
                 Stage[Bundle](lambda bundle: self._convert(bundle, pool, writing)) as converting,
@@ -89,7 +95,7 @@ class RowPass:
         faults = {name: each.faults for name, each in converted.items() if each.faults is not None}
         rows = pa.Table.from_arrays([*columns, bundle.parts.cast(pa.int32()), bundle.lines], schema=self._schema)
         rejected = reduce(pc.or_, map(pc.is_valid, faults.values())) if faults else None
-        self.rejects.add(bundle, faults, rejected)
+        self.rejects.add(bundle, converted, rejected)
         if rejected is not None:
             rows = rows.filter(pc.invert(rejected))
         if self._where and len(rows):
@@ -100,6 +106,8 @@ class RowPass:
             part = bundle.one_part_or_each
             self.accepted.update({part: len(rows)} if isinstance(part, int) else tally(whole(rows[PART])))
             self.nulls.update({name: count for name in self._readers if (count := rows[name].null_count)})
+            for name in self._hashed:
+                rows = rows.set_column(rows.column_names.index(name), name, hashed(whole(rows[name])))
             writing.put(rows)
 
     def _column(self, bundle: Bundle, name: str) -> Converted:

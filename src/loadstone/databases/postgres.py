@@ -8,6 +8,9 @@ from loadstone.connections import Connection
 from loadstone.errors import Failed
 from loadstone.sqltext import literal
 
+_WITHOUT_VALUES = ("08", "0A", "25", "28", "2B", "3D", "3F", "40", "42", "53", "55", "57", "58")
+"""The classes of SQLSTATE for connections, transactions, rights, names, syntax and resources."""
+
 
 def connect(connection: Connection) -> psycopg.Connection[Any]:
     """A session that sends no statement of its own, so that it also suits a transaction pooler. Raises Failed."""
@@ -42,3 +45,10 @@ def begin(timezone: str, *, read_only: bool) -> str:
         "set local standard_conforming_strings = on; set local extra_float_digits = 3;"
         "set local datestyle = 'ISO'; set local intervalstyle = 'postgres'"
     )
+
+
+def gist_of(error: psycopg.Error) -> str:
+    """What can be said of an error without a value. It is empty for the kinds whose message quotes none."""
+    if not error.sqlstate or error.sqlstate[:2] in _WITHOUT_VALUES:
+        return ""
+    return " ".join(filter(None, [type(error).__name__, error.diag.constraint_name or error.diag.column_name]))

@@ -70,7 +70,8 @@ def _translated() -> Iterator[None]:
     except duckdb.Error as error:
         by_data = isinstance(error, duckdb.DataError | duckdb.IntegrityError)
         by_types = isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.DependencyException)
-        raise StatementError(engine.cause(error), by_data=by_data, by_types=by_types) from error
+        gist = str(error).partition(":")[0] if by_data else ""
+        raise StatementError(engine.cause(error), by_data=by_data, by_types=by_types, gist=gist) from error
 
 
 class _Link(LiveLink):

@@ -12,6 +12,7 @@ from typing import Literal
 from loadstone.alerts.mail import MailServer, bare_address, split_addresses
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Invalid, LoadstoneError, Problem, counted
+from loadstone.hiding import hiding
 from loadstone.modes.base import Consent
 from loadstone.ports.publishing import Publication
 from loadstone.ports.reading import Reading, open_source
@@ -159,7 +160,8 @@ def _try_source(job: Job, connections: Connections, name: str, spec: BaseSource)
         return replace(problem, where=problem.where or job.where("sources", name))
 
     window = job.calendar.latest_closed(datetime.now(UTC))
-    with engine.scratch_folder() as scratch:
+    # A query is only planned, and so its errors quote no value.
+    with engine.scratch_folder() as scratch, hiding(spec.reads_personal_values and not spec.sql_keys):
         run = RunContext(job.name, "doctor", window, connections, job.project.root, warn=lambda message: None)
         try:
             seen = open_source(spec, Reading(name, job.project, run, scratch)).probe()

@@ -59,6 +59,8 @@ class Load:
     """For new files: how many rows each brings, by its id."""
     latest_by_spelling: str | None = None
     spacing: Spacing | None = None
+    hashed: Mapping[str, str] = field(default_factory=dict)
+    """The lower-case columns that derive from `hash` ones, each with the key's fingerprint."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from loadstone.errors import Blocked
+from loadstone.hiding import withheld
 from loadstone.sqltext import quote
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ def text_spelling(at: "Fitting", column: str) -> str | None:
         examples = " and ".join(
             f"`{each[:40]}`" for each in ([found[""]] if "" in found else sorted(found.values())[:2])
         )
-        message = f"`latest_by` names `{column}`, which is text, and values such as {examples} do not sort by time."
+        message = (
+            f"`latest_by` names `{column}`, which is text, and values such as {withheld(examples)} do not sort by time."
+        )
         raise Blocked(message, hint=_HINT, where=at.where("latest_by"))
     return longest
 

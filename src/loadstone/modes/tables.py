@@ -11,6 +11,7 @@ from loadstone.ledger.origin import ALREADY_COMMITTED, NOTHING_NEW, stale
 from loadstone.modes import guard
 from loadstone.modes.base import Held, Load, LoadMode, Planned, Unchanged
 from loadstone.modes.entries import deliveries_after, next_head, overlapping, progress
+from loadstone.modes.hashed_keys import hashing_after
 from loadstone.ports.publishing import Erase, Everything, Merge, Twins, Write
 from loadstone.rows.staged import Rows
 from loadstone.spec.document import Finding
@@ -102,6 +103,9 @@ class TableMode(LoadMode):
         fields = progress(load, entry) | self.head_fields(load, entry)
         keeps_trimmed = held.state.has_rows and erase != Everything() and not (entry.head and entry.head.is_untrimmed)
         fields["is_untrimmed"] = bool(load.target.leader.untrimmed) and not keeps_trimmed
+        keeps_rows = erase != Everything() and (held.state.has_rows or bool(held.changes))
+        staying = (entry.head.hashed if entry.head else {}) if keeps_rows else None
+        fields["hashed"] = hashing_after(load, staying, merge.key if merge else ())
         if not self.keeps_earlier_rows:
             fields["earlier_sizes"] = guard.recent_sizes(held.admitted.head, load.flow.name)
             fields |= {"adopted_at": None, "lacks_windows": False} if erase == Everything() else {}

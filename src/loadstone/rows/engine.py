@@ -5,6 +5,7 @@ import glob
 import json
 import math
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from typing import Any
 
 import duckdb
 
+from loadstone.hiding import withheld
 from loadstone.masking import mask
 from loadstone.rows.quotients import PLACES, QUOTIENT
 from loadstone.rows.threads import CORES
@@ -25,6 +27,8 @@ Session = duckdb.DuckDBPyConnection
 MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
 _DEFAULT_MEMORY = f"{256 * max(CORES, 2)}MB"  # DuckDB needs a share for each thread
 _LONGEST_SHOWN = 200
+_OF_THE_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
+"""The errors that quote no rows."""
 _open: list[Session] = []
 _idle: list[Session] = []
 """Instances are used again, as starting one costs more than all the queries of a small run."""
@@ -165,4 +169,8 @@ def cause(error: Exception) -> str:
     said = " ".join(str(error).partition("\nLINE ")[0].split())
     if isinstance(error, duckdb.DataError) and QUOTIENT in said and "string" not in said:
         return f"{said.rstrip('.!')}. Exact division ends at {38 - PLACES} whole digits: cast larger to double."
-    return said
+    if isinstance(error, _OF_THE_QUERY):
+        return said
+    column = isinstance(error, duckdb.ConversionException) and re.search(r" when casting from source column \w+$", said)
+    kind = f"{said.partition(':')[0]}{column[0] if column else ''}" if isinstance(error, duckdb.Error) else ""
+    return withheld(said, kind)

@@ -59,6 +59,10 @@ class Column(Model):
     """The value for files and records that lack this column. An empty text stands for null."""
     parse: str | None = None
     """SQL over the text `value`, run before typing."""
+    personal: bool = False
+    """Load its values, but show them nowhere, except in `loadstone rejects`."""
+    hash: bool = False
+    """Store each value's HMAC-SHA-256 under LOADSTONE_HASH_KEY in its place. The rules apply to the clear value."""
 
     @model_validator(mode="before")
     @classmethod

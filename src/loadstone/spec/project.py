@@ -1,12 +1,14 @@
 """A project: a folder with pipelines/ in it."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from loadstone import settings, sql_settings
 from loadstone.errors import Invalid, Problem, suggest
+from loadstone.hash_key import HASH_KEY
 from loadstone.masking import remember_own_names
 from loadstone.spec.document import Document, read_document
 from loadstone.spec.lineage import Flow, trace
@@ -51,12 +53,17 @@ class Job:
         return recipes_of(self.pipeline, self.flows, self.project.pipelines_folder)
 
     @property
+    def hashes(self) -> bool:
+        return any(source.hashed_columns for source in self.pipeline.sources.values())
+
+    @property
     def unset_in_sql(self) -> list[str]:
-        """The settings that its SQL needs, and that have no value here."""
+        """The settings that its SQL and its `hash` columns need, and that have no value here."""
         queries = [sql for source in self.pipeline.sources.values() for sql in source.all_sql]
         for it in self.pipeline.outputs.values():
             queries += filter(None, [it.sql, it.warehouse_sql, it.when, *(check.sql for check in it.checks.values())])
-        return [name for sql in queries for name, value in sql_settings.values_in(sql).items() if value is None]
+        unset = [name for sql in queries for name, value in sql_settings.values_in(sql).items() if value is None]
+        return unset + ([HASH_KEY] if self.hashes and not settings.find(HASH_KEY) else [])
 
     def flows_of(self, *kinds: Kind) -> list[Flow]:
         return [flow for flow in self.flows.values() if flow.output.kind in kinds]
@@ -112,6 +119,14 @@ class Project:
         if problems := Rules(job).problems():
             raise Invalid(*problems)
         return job
+
+    def jobs_that_say(self, word: str) -> list[Job]:
+        """Those that are right and have a word in their file, which is found without reading the others."""
+        found = []
+        for name, file in self.pipeline_files().items():
+            with suppress(Invalid, OSError):
+                found += [self.job(name)] if word.encode() in file.read_bytes() else []
+        return found
 
     def lint(self) -> tuple[dict[str, Job], dict[str, list[Problem]]]:
         """The pipelines that are right, and the problems of the others."""

@@ -1,6 +1,7 @@
 """What a query reads, and what it aggregates."""
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -44,3 +45,9 @@ def whole_table(sql: str) -> str | None:
     """The table's name in lower case, if the query only passes its rows through."""
     found = _ALL_OF_ONE_TABLE.fullmatch(sql)
     return found[2].lower() if found else None
+
+
+def is_among(column: str, names: Set[str]) -> bool:
+    """Whether a query's column is one of these lower-case names, or a second of that name, such as `email_1`."""
+    stem, is_repeat = re.subn(r"[_:]\d+$", "", column)
+    return column.lower() in names or bool(is_repeat and is_among(stem, names))

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loadstone import sql_settings, sqltext
+from loadstone import hash_key, settings, sql_settings, sqltext
 from loadstone.spec import functions
 from loadstone.spec.lineage import Flow
 from loadstone.spec.pipeline import Pipeline
@@ -39,6 +39,10 @@ def recipes_of(pipeline: Pipeline, flows: Mapping[str, Flow], folder: Path) -> d
 
 def _of_source(source: BaseSource, folder: Path) -> dict[str, Any]:
     written = source.model_dump(mode="json", exclude=source.keys_beside_the_rows, exclude_defaults=True)
+    for column in written.get("columns", {}).values():
+        column.pop("personal", None)
+    if source.hashed_columns:
+        written["hash_key"] = settings.find(hash_key.HASH_KEY) and hash_key.fingerprint()
     written |= {"order": [*source.columns]} if source.read_options.header_row == 0 else {}
     own = _without_layout(written, ("where", *source.sql_keys), source.function_keys, folder)
     return own | _settings_in(source.all_sql)

@@ -53,6 +53,12 @@ class Rules:
                 yield from _statement(("sources", name, key), getattr(source, key) or "")
             for column, rule in source.columns.items():
                 yield from _quoted_settings(("sources", name, "columns", column, "parse"), rule.parse or "")
+                is_told = column in source.added_columns or column.lower() == (source.cursor_column or "").lower()
+                if (rule.personal or rule.hash) and (is_told or (rule.from_ and rule.from_ == source.cursor_column)):
+                    message = (
+                        f"`{column}` cannot be kept private: the ledger holds each cursor's value and file's path."
+                    )
+                    yield ("sources", name, "columns", column), message, "Remove `personal` and `hash` from it."
             if source.feed is Feed.WINDOWED and source.address and repeats(source.address, self.job.calendar):
                 what, advice = source.window_advice
                 message = f"`{name}` would read the same data for several windows: its {what} is coarser than a window."

@@ -70,6 +70,14 @@ class BaseSource(Model):
         return not self.columns or not all(column.trim for column in self.columns.values())
 
     @property
+    def hashed_columns(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.hash]
+
+    @property
+    def reads_personal_values(self) -> bool:
+        return any(column.personal or column.hash for column in self.columns.values())
+
+    @property
     def read_options(self) -> ReadOptions:
         return ReadOptions()
 

@@ -50,7 +50,7 @@ def faulty(spec: BaseSource, typed: Typed) -> dict[str, Problem]:
 def _with_rejects(spec: BaseSource, typed: Typed) -> dict[str, Problem]:
     if not typed.rejects:
         return {}
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    tallies: dict[str, Tally] = defaultdict(lambda: Tally(spec))
     with pq.ParquetFile(typed.rejects) as rejects:
         for batch in rejects.iter_batches():
             for file in pc.unique(batch["file"]).to_pylist():

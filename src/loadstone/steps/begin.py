@@ -3,6 +3,7 @@
 import hashlib
 from datetime import UTC, datetime
 
+from loadstone import hash_key
 from loadstone.errors import Blocked
 from loadstone.ledger import Entry
 from loadstone.records import RunRecord
@@ -31,6 +32,8 @@ def begin(run: Run, request: Request) -> Begun:
     with run.step(BEGIN, begun):
         run.store.save(opening_record(run, request))
         _refuse_twin_hour(run.job, request)
+        if run.job.hashes:
+            begun.hash_key = hash_key.fingerprint()
         begun.recipes = run.job.recipes()
         for outlet in run.workspace.outlets:
             _read_ledger(outlet, begun, request)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from loadstone import hash_key
 from loadstone.contract import apply_contract
-from loadstone.errors import Blocked
+from loadstone.errors import Blocked, Refused
 from loadstone.ledger.identity import Present
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
@@ -94,8 +95,11 @@ def _stage_new(files: NewFiles, opened: Opened) -> tuple[Choice, Typed]:
 
 
 def open_for(attempt: Attempt[M], name: str) -> Opened:
-    (_, request), run = attempt.begun(), attempt.run
+    (begun, request), run = attempt.begun(), attempt.run
     spec = source_spec(run, name, request)
+    if spec.hashed_columns and hash_key.fingerprint() != begun.hash_key:
+        hint = "Give all workers the same one, and start a new run."
+        raise Refused(f"{hash_key.HASH_KEY} is not what it was when this run began.", hint=hint)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
     since, bookmarks = starting_point(attempt, name, earlier)
     context = attempt.context(request)

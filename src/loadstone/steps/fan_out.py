@@ -131,7 +131,7 @@ def _join(attempt: Attempt[Extracted], name: str, plan: Split, shares: Sequence[
 
 
 def _report(attempt: Attempt[Extracted], name: str, shares: Sequence[Shared]) -> SourceReport:
-    reports, rejects = [share.sources[name] for share in shares], Tally()
+    reports, rejects = [share.sources[name] for share in shares], Tally(attempt.run.job.pipeline.sources[name])
     for file in (file for share in shares for file in share.reject_files):
         with pq.ParquetFile(attempt.fetch(file)) as opened:
             for batch in opened.iter_batches():

@@ -10,6 +10,7 @@ from loadstone.modes.base import Load
 from loadstone.modes.fitting import Staged
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import Effect
+from loadstone.spec.marked_columns import Marks
 from loadstone.steps.transform import definition_of
 from loadstone.workspace import manifests
 from loadstone.workspace.manifests import Begun, Extracted, Manifest, Request, Transformed
@@ -71,7 +72,15 @@ class StagedRun:
             counts=staged.counts or dict.fromkeys(staged.tags, staged.rows.count if staged.rows else 0),
             latest_by_spelling=staged.latest_by_spelling,
             spacing=staged.spacing,
+            hashed=self._hashed(name, staged),
         )
+
+    def _hashed(self, output: str, staged: Staged) -> dict[str, str]:
+        job, key = self.attempt.run.job, self.begun.hash_key
+        if not (key and staged.rows):
+            return {}
+        derived = Marks(job.pipeline, job.flows, lambda column: column.hash).of(output)
+        return {name.lower(): key for name in staged.rows.columns if name in derived}
 
     def note_unchanged(self, name: str, reason: str) -> None:
         report = self.attempt.manifest.outputs[name]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loadstone import commands
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.hiding import HIDDEN
 from loadstone.records import SourceReport
 from loadstone.rows import engine
 from loadstone.rows.checks import SAMPLE_ROWS
@@ -62,6 +63,8 @@ def _repeats(attempt: Attempt[Manifest], name: str, extracted: Extracted) -> Ite
                 continue
             worst = f"{rows} where value in ({repeated} order by count(*) desc, value limit {SAMPLE_ROWS})"
             found = engine.sample(session, f"from ({worst}) order by value, {PART}, {LINE}", 2 * SAMPLE_ROWS)
+        if column in attempt.run.workspace.personal.of(name):
+            found = [row | {"value": HIDDEN} for row in found]
         yield Problem(
             f"`{column}` of `{name}` must be unique, but has {counted(count, 'value')} on several rows.",
             "Fix the data. If later rows correct earlier ones, drop `unique` and merge with `latest_by`.",

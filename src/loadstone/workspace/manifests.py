@@ -77,6 +77,8 @@ class Begun(Manifest):
     """A digest of the sources and outputs as they were defined."""
     recipes: dict[str, str] = {}
     """Each published output's. An edit while the run goes on then counts as one after it."""
+    hash_key: str | None = None
+    """The fingerprint of the key for `hash` columns."""
     ledger: dict[str, Entry] = {}
     """What the ledger held for each published output. Only those that read `only_new` files have deliveries here."""
     previous_counts: dict[str, int] = {}

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar, cast
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
+from loadstone.hiding import hiding
 from loadstone.masking import mask_all, mask_problem
 from loadstone.meter import Meter
 from loadstone.records import RunRecord
@@ -22,6 +23,7 @@ from loadstone.user_code import RunContext
 from loadstone.workspace import manifests
 from loadstone.workspace.assembly import assembled
 from loadstone.workspace.manifests import Begun, Manifest, Request
+from loadstone.workspace.personal import shown_problem, shown_rows
 from loadstone.workspace.store import Store, new_run_id
 from loadstone.workspace.workspace import Workspace
 
@@ -66,6 +68,16 @@ class Run:
     def step(self, name: str, manifest: M) -> Iterator["Attempt[M]"]:
         """One try of a step. Its manifest is stored when the block ends, also when it ends in an error."""
         manifest.attempt = f"{name}-{secrets.token_hex(8)}"
+        with hiding(self._has_personal_values(name)), self._stored(name, manifest) as attempt:
+            yield attempt
+
+    def _has_personal_values(self, step: str) -> bool:
+        """Those of a `hash` column are gone once the sources are read."""
+        is_reading = step.startswith((manifests.extract_step(""), manifests.split_step(""), manifests.SHARE))
+        return bool(self.workspace.personal.anywhere) or (is_reading and self.job.hashes)
+
+    @contextmanager
+    def _stored(self, name: str, manifest: M) -> Iterator["Attempt[M]"]:
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
             self.folder.remove(_manifest_name(name))
@@ -81,6 +93,7 @@ class Run:
     def fail(self, step: str, error: Exception, manifest: Manifest | None = None) -> LoadstoneError:
         """Record that a step has failed, and give the error as it may be shown."""
         told = plainly(error)
+        told = type(told)(*(shown_problem(each, self.workspace.personal) for each in told.problems))
         failure = (manifest or Manifest()).model_copy(update={"problems": told.problems, "exit_code": told.exit_code})
         with suppress(OSError, LoadstoneError):  # the store itself may be what failed
             self._store(step, failure)
@@ -109,8 +122,10 @@ class Run:
         ]
 
     def _store(self, step: str, manifest: Manifest) -> None:
-        manifest.warnings = [*map(masked, manifest.warnings)]
-        for report in manifest.outputs.values():
+        personal = self.workspace.personal
+        manifest.warnings = [masked(shown_problem(each, personal)) for each in manifest.warnings]
+        for name, report in manifest.outputs.items():
+            report.preview = shown_rows(report.preview, personal.of(name))
             report.preview, report.target, report.note = mask_all([report.preview, report.target, report.note])
         self.folder.write(_manifest_name(step), manifest)
 

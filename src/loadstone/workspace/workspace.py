@@ -8,10 +8,12 @@ from loadstone.connections import Connections
 from loadstone.destinations import open_destination
 from loadstone.modes.targets import Target, targets_of
 from loadstone.ports.publishing import Destination, TargetState, Warehouse
+from loadstone.spec.marked_columns import Marks
 from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
 from loadstone.storage import Location, locate
+from loadstone.workspace.personal import personal_columns
 from loadstone.workspace.store import Store
 
 if TYPE_CHECKING:
@@ -57,6 +59,10 @@ class Workspace:
     def open(cls, project: Project, pipeline: str | Pipeline) -> "Workspace":
         """Raises Invalid if the pipeline is wrong. A task, which has Airflow's own connections, makes one directly."""
         return cls(project.job(pipeline), connections_of(project))
+
+    @cached_property
+    def personal(self) -> Marks:
+        return personal_columns(self.job)
 
     @cached_property
     def store(self) -> Store:

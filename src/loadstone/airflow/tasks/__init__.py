@@ -24,7 +24,8 @@ from loadstone.airflow.tasks.output import logged_output
 from loadstone.airflow.tasks.task import ERROR, Task, hand_secrets_to_airflow
 from loadstone.airflow_home.home import DAGS
 from loadstone.errors import Failed, LoadstoneError
-from loadstone.masking import mask, mask_all
+from loadstone.hiding import hiding, withheld
+from loadstone.masking import mask_all
 from loadstone.report.terminal import print_problems, problem_in_one_line
 from loadstone.spec.project import Project
 from loadstone.workspace.run import plainly
@@ -100,7 +101,10 @@ def _print_origin(task: Task, error: BaseException) -> None:
     while isinstance(error, LoadstoneError) and error.__cause__:
         error = error.__cause__
     if not isinstance(error, LoadstoneError):
-        task.say(f"::group::Traceback\n{mask(''.join(traceback.format_exception(error)))}::endgroup::")
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        with hiding(task.job.hashes or bool(task.workspace.personal.anywhere)):
+            told = withheld("".join(traceback.format_exception(error)), f"{frames}{type(error).__name__}")
+        task.say(f"::group::Traceback\n{told.rstrip()}\n::endgroup::")
 
 
 def _prefer_pipeline_modules(project: Project) -> None:

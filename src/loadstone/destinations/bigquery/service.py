@@ -213,7 +213,8 @@ def translated() -> Iterator[None]:
             hint = "Link a billing account to the project. Loads need DML, which the free sandbox does not allow."
             raise Failed(f"BigQuery says: {cause}", hint=hint) from None
         refused = isinstance(error, errors.BadRequest)
-        raise StatementError(cause, by_data=refused and bool(_BAD_VALUE.search(cause)), by_types=refused) from None
+        by_data, gist = refused and bool(_BAD_VALUE.search(cause)), "Bad request" if refused else ""
+        raise StatementError(cause, by_data=by_data, by_types=refused, gist=gist) from None
     except errors.RetryError as error:
         hint = "Check the network, any proxy, and the connection's `api_endpoint` if it has one. Or run again later."
         raise Failed(mask(f"BigQuery is not available: {error.cause}"), hint=hint) from None

@@ -12,6 +12,7 @@ from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader
 
 from loadstone.databases import DATABASES
+from loadstone.databases.postgres import gist_of
 from loadstone.destinations.postgres.binary_copy import copy_data
 from loadstone.destinations.postgres.interference import Surroundings, check_deferred, check_policies, watching
 from loadstone.destinations.postgres.locks import Locks, LockTimeout, lock_name
@@ -77,6 +78,7 @@ def translated() -> Iterator[None]:
             " ".join(" ".join(filter(None, parts)).split()),
             by_data=isinstance(error, psycopg.DataError | psycopg.IntegrityError),
             by_types=isinstance(error, _WRONG_TYPES),
+            gist=gist_of(error),
         ) from error
 
 

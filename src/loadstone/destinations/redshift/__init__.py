@@ -225,5 +225,5 @@ def _bad_values_told() -> Iterator[None]:
     try:
         yield
     except StatementError as error:
-        error.by_data = error.by_data or bool(_BAD_VALUE.search(str(error)))
+        error.by_data = error.by_data or bool(_BAD_VALUE.search(error.cause))
         raise

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from loadstone import sqltext
 from loadstone.errors import Invalid
+from loadstone.hiding import withheld
 
 _NAME = r'"(?:[^"]|"")+"|[^."]+'
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -69,8 +70,10 @@ class Dialect:
 class StatementError(Exception):
     """The database refused a statement. A link raises this in place of its driver's errors."""
 
-    def __init__(self, cause: str, *, by_data: bool = False, by_types: bool = False) -> None:
-        super().__init__(cause)
+    def __init__(self, cause: str, *, by_data: bool = False, by_types: bool = False, gist: str = "") -> None:
+        """`gist` is for a cause that may quote a value, and is what can be said of it without one."""
+        super().__init__(withheld(cause, gist) if by_data or gist else cause)
+        self.cause = cause
         self.by_data = by_data
         """A value or a constraint was at fault."""
         self.by_types = by_types

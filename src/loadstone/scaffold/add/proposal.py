@@ -7,14 +7,17 @@ from typing import Any
 from loadstone.contract import apply_contract
 from loadstone.contract.spelling import OddYear
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.hiding import HIDDEN
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
 from loadstone.records import SourceReport
 from loadstone.rows import engine
+from loadstone.rows.headers import header_key
 from loadstone.scaffold.add.profile import Profile, Settle, profile
 from loadstone.spec.columns import Column
+from loadstone.spec.project import Project
 from loadstone.spec.source import BaseSource
-from loadstone.sqltext import quote
+from loadstone.sqltext import literal, quote
 
 _KEY_TYPES = ("integer", "text", "date", "timestamp", "timestamptz")
 _KEY_ENDINGS = ("id", "key", "no", "number", "code", "sku", "uuid", "ref")
@@ -81,7 +84,24 @@ def propose(spec: BaseSource, parts: Sequence[Part], reading: Reading, settle: S
             kind = found.columns[name].type
             _make_text(found, name, f"{kind} but for {counted(group.count, 'value')}: one {group.reason}")
     warnings = found.warnings + typed.warnings + _about_rejects(typed.report)
+    _mark_personal(found, reading.project)
+    spec = spec.model_copy(update={"columns": found.columns})
     return Proposal(spec, found.notes, typed.report, _summaries(typed, found.columns), warnings)
+
+
+def _mark_personal(found: Profile, project: Project) -> None:
+    """A header that another pipeline keeps private is likely to hold the same here."""
+    marked = {
+        header_key(column.from_ or name): job.name
+        for job in (*project.jobs_that_say("personal"), *project.jobs_that_say("hash"))
+        for source in job.pipeline.sources.values()
+        for name, column in source.columns.items()
+        if column.personal or column.hash
+    }
+    for name, column in found.columns.items():
+        if other := marked.get(header_key(column.from_ or name)):
+            found.columns[name] = column.model_copy(update={"personal": True})
+            found.notes[name] = f"it is personal, as `{other}` keeps a column of that name private"
 
 
 def _make_text(found: Profile, name: str, why: str) -> None:
@@ -106,6 +126,7 @@ def _summaries(typed: Typed, columns: dict[str, Column]) -> dict[str, Summary]:
         for name in columns:
             column = quote(name)
             ends = f"cast(min({column}) as varchar), cast(max({column}) as varchar)"
+            ends = f"{literal(HIDDEN)}, {literal(HIDDEN)}" if columns[name].personal else ends
             sql = f"select count(*) - count({column}), count(distinct {column}), {ends} from {rows}"
             summaries[name] = Summary(*session.execute(sql).fetchall()[0])
     return summaries

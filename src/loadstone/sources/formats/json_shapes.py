@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from loadstone.errors import Blocked, suggest
+from loadstone.hiding import withheld
 from loadstone.rows.cells import MISSING, Repeated, dig
 from loadstone.rows.headers import header_key, numbered
 from loadstone.spec.source import ParsedSource
@@ -171,7 +172,9 @@ def refuse_envelope(document: Any, spec: ParsedSource) -> None:
         return
     if len(keyed) > 1:
         hint = f"Set `records: '{above}*'` if each is a record, or `records: '{above}*.*'` if each is a column."
-        raise Blocked(f"The JSON's objects, such as `{next(iter(found))}`, may be records or columns.", hint=hint)
+        raise Blocked(
+            f"The JSON's objects, such as `{withheld(next(iter(found)))}`, may be records or columns.", hint=hint
+        )
     settings = (f"`records: '{each}'`" if "*" in each else f"`records: {each}`" for each in islice(tables, 5))
     error = RecordsElsewhere(
         "The JSON is one object, with records further in.", hint=f"Say where they are, with {' or '.join(settings)}."

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from loadstone.errors import Blocked
+from loadstone.hiding import withheld
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.rows.cells import EXACT_JSON, too_deep
 from loadstone.sources.formats.csv_shape import LONGEST_RECORD
@@ -197,4 +198,4 @@ class _Scanner:
         if not (near := self._text[position : position + 20].partition("\n")[0]):
             return Blocked(f"The JSON is cut off, or broken, at line {line:,}.", hint="Ask for the file again.")
         hint = "JSON allows no comments, no comma after the last item and no text around it."
-        return Blocked(f"Line {line:,} is not JSON: {cause}, at `{near}`.", hint=hint)
+        return Blocked(f"Line {line:,} is not JSON: {cause}, at `{withheld(near)}`.", hint=hint)

@@ -21,6 +21,7 @@ import httpx
 import tenacity
 
 from loadstone.errors import Failed, counted
+from loadstone.hiding import withheld
 from loadstone.masking import mask
 from loadstone.ports.reading import Reading
 from loadstone.sources.http.requests import WEB, FirstPage, shown, with_params, without_params
@@ -217,7 +218,7 @@ def quoted(text: str) -> str:
         text = title[1]
     text = " ".join(mask(html.unescape(mask(text))).split())
     text = "".join(filter(str.isprintable, text[: _LONGEST_QUOTE + 1]))
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"
+    return withheld(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
 
 
 def _pause(state: tenacity.RetryCallState) -> float:

@@ -65,7 +65,7 @@ class Page:
                 self.last_line = max(self.last_line, last, *(each.line for each in chunk.malformed))
                 self.count += rows + len(chunk.malformed)
                 if chunk.layout:
-                    self.shape = f"the headers {quoted(', '.join(sorted(chunk.rows.column_names)))}"
+                    self.shape = f"the headers {', '.join(sorted(chunk.rows.column_names))}"
                 yield replace(
                     chunk,
                     lines=lines + lines_before if isinstance(lines, int) else pc.add(lines, integer(lines_before)),

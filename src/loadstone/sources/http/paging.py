@@ -11,7 +11,7 @@ from httpx import URL, InvalidURL
 from loadstone.errors import Failed, counted
 from loadstone.rows.cells import MISSING
 from loadstone.sources.formats.json_shapes import split_path
-from loadstone.sources.http.client import Client
+from loadstone.sources.http.client import Client, quoted
 from loadstone.sources.http.links import next_links
 from loadstone.sources.http.page import Page, fault, open_page
 from loadstone.sources.http.requests import shown, with_params
@@ -60,7 +60,9 @@ class Listing:
         self._count += page.count
         self._shape = self._shape or page.shape
         if page.shape not in (None, self._shape):
-            raise fault(page.answer, f"has {page.shape}, but the first page has {self._shape}.")
+            raise fault(
+                page.answer, f"has {quoted(page.shape or '')}, but the first page has {quoted(self._shape or '')}."
+            )
         if page.count and (earlier := self._contents.setdefault(page.digest, self._pages)) != self._pages:
             hint = f"The API may not know the parameter. {_CHECK_PAGING}"
             raise fault(page.answer, f"repeats the records of page {earlier:,}.", hint)

@@ -14,6 +14,7 @@ from loadstone.connections import Connection
 from loadstone.databases.mysql import connect
 from loadstone.errors import Failed
 from loadstone.extras import require
+from loadstone.hiding import withheld
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.identity import on_server
@@ -64,7 +65,7 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["MySql"]:
         try:
             yield MySql(session, reading.run.window)
         except pymysql.Error as error:
-            raise query_failed(connection.id, error.args[-1]) from None
+            raise query_failed(connection.id, withheld(str(error.args[-1]), f"error {error.args[0]}")) from None
 
 
 class MySql(ReadSession):

@@ -13,8 +13,9 @@ from pyarrow import csv
 
 from loadstone import sql_settings
 from loadstone.connections import Connection
-from loadstone.databases.postgres import begin, connect
+from loadstone.databases.postgres import begin, connect, gist_of
 from loadstone.errors import Failed
+from loadstone.hiding import withheld
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query import postgres_activity
@@ -69,7 +70,7 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["Postgres
             yield Postgres(session, incoming, window)
     except psycopg.Error as error:
         said = " ".join(filter(None, (error.diag.message_primary or str(error), error.diag.message_hint)))
-        raise query_failed(connection.id, said) from None
+        raise query_failed(connection.id, withheld(said, gist) if (gist := gist_of(error)) else said) from None
 
 
 def _begin(window: Window) -> str:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from loadstone import sql_settings, sqltext
 from loadstone.connections import Connection
 from loadstone.databases.sqlite import connect
+from loadstone.hiding import withheld
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.cursor import iso_time, seconds
@@ -48,7 +49,7 @@ def open_session(connection: Connection, reading: Reading) -> Iterator["Sqlite"]
             session.execute("begin")
             yield Sqlite(session, reading.run.window, in_file(file, reading.project.root))
     except sqlite3.Error as error:
-        raise query_failed(connection.id, error) from None
+        raise query_failed(connection.id, withheld(str(error), type(error).__name__)) from None
 
 
 @dataclass

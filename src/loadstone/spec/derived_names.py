@@ -1,0 +1,90 @@
+"""Which names in a query may carry the values of some columns, for `marked_columns`.
+
+It goes by names alone, in all of the query at once, since the columns of a warehouse's tables are not known.
+"""
+
+from collections.abc import Iterator, Set
+
+from sqlglot import exp
+
+from loadstone.spec.queries import is_among
+from loadstone.spec.query_tree import scopes_of
+
+_NAMELESS = (exp.Pivot, exp.Columns, exp.PositionalColumn, exp.Summarize, exp.Describe, exp.Aliases)
+"""These take or give columns that the query does not name."""
+_SPREADING = (exp.Unnest, exp.Explode, exp.Values, exp.Lateral)
+"""These name columns after what they are given."""
+
+
+def derived_names(sql: str, columns: frozenset[str]) -> frozenset[str] | None:
+    """The columns, and each name that is given to something made of them. None if that cannot be told."""
+    if not (scopes := scopes_of(sql)):
+        return None
+    tree = scopes[-1].expression.root()
+    if any(not isinstance(table.this, exp.Identifier | exp.GenerateSeries) for table in tree.find_all(exp.Table)):
+        return None  # such as a file
+    if not columns:
+        return columns
+    if tree.find(*_NAMELESS):
+        return None
+    tables = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)}
+    names = {*columns, *(it.name.lower() for alias in tree.find_all(exp.TableAlias) for it in alias.columns)}
+    definitions = list(_definitions(tree))
+    while found := {name for name, value in definitions if name not in names and _carries(value, names, tables)}:
+        if None in found:
+            return None
+        names.update(filter(None, found))
+    return frozenset(names)
+
+
+def _definitions(tree: exp.Expr) -> Iterator[tuple[str | None, exp.Expr]]:
+    """Each value that becomes a column, with the column's name if the query tells it."""
+    for node in tree.walk():
+        if isinstance(node, exp.Alias):
+            yield node.alias.lower(), node.this
+        elif isinstance(node, _SPREADING):
+            yield None, node
+        elif isinstance(node, exp.Select) and not _is_a_value(node):
+            for each in node.selects:
+                if isinstance(each, exp.Column) and each.is_star:
+                    yield from ((None, part) for part in each.parts[:-1])  # it may spread a struct
+                elif not isinstance(each, exp.Alias | exp.Star):
+                    yield _name_of(each), each
+        elif isinstance(node, exp.Union) and not node.args.get("by_name"):
+            yield from _by_position(node)
+
+
+def _by_position(union: exp.Union) -> Iterator[tuple[str | None, exp.Expr]]:
+    sides = [_first(union.left).selects, _first(union.right).selects]
+    has_star = any(each.is_star for side in sides for each in side)
+    for side in sides:
+        yield from ((None, each) for each in side) if has_star else zip(map(_name_of, sides[0]), side, strict=False)
+
+
+def _first(query: exp.Expr) -> exp.Select:
+    """The one that names the columns."""
+    while isinstance(query, exp.SetOperation | exp.Subquery):
+        query = query.this
+    return query if isinstance(query, exp.Select) else exp.select("*")
+
+
+def _name_of(value: exp.Expr) -> str | None:
+    return value.alias_or_name.lower() if isinstance(value, exp.Alias | exp.Column) else None
+
+
+def _is_a_value(query: exp.Select) -> bool:
+    """Whether it stands in a condition or in another column, so that its own columns' names do not matter."""
+    holder = query.find_ancestor(exp.Alias, exp.Where, exp.Having, exp.From, exp.Join, exp.CTE)
+    return isinstance(holder, exp.Alias | exp.Where | exp.Having)
+
+
+def _carries(value: exp.Expr, names: Set[str], tables: Set[str]) -> bool:
+    """A star or a table's name stands for whole rows. A count tells no value."""
+    for node in value.walk(prune=lambda node: isinstance(node, exp.Count)):
+        if isinstance(node, exp.Star) or (isinstance(node, exp.Identifier) and is_among(node.name, names)):
+            return True
+        if isinstance(node, exp.Column) and node.name.lower() in tables:
+            return True
+        if isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier) and node.this.name.lower() in tables:
+            return True
+    return False

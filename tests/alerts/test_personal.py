@@ -1,0 +1,183 @@
+"""A personal value reaches its table and `rejects`, and nothing else that a run writes, prints or sends."""
+
+import json
+
+import duckdb
+import pytest
+
+from loadstone.contract.personal import without_personal
+from loadstone.hiding import HIDDEN
+from loadstone.records import Reject
+from loadstone.sources.files.spec import FileSource
+from loadstone.spec.project import Project
+from loadstone.testing.project import BLOCKED, FAILED, INVALID, OK
+from loadstone.workspace.personal import personal_columns
+
+MARKER = "hush"
+GOOD = "id,email\n1,ada@hush.example\n2,bob@hush.example\n"
+CODE = """
+def same(s):
+    print(s)
+    return s.rename_columns(["email", "id"])
+
+def broken(s):
+    return int(s["email"][0].as_py())
+"""
+
+
+def define(project, outputs, rules="", source="", more=""):
+    project.write("pipelines/code.py", CODE)
+    project.pipeline(f"""
+sources: {{s: {{file: in.csv, columns: {{id: integer, email: {{personal: true, {rules}}}}}, {source}}}}}
+outputs: {{{outputs}}}
+{more}
+""")
+
+
+def all_that_is_shown(project, catcher, code):
+    printed = project.call("run", "p", "--notify", code=code)
+    project.call("report", "--output", ".loadstone/page.html")
+    status = project.call("status", "p", code={OK, FAILED})
+    files = [it for it in (project.root / ".loadstone").rglob("*") if it.is_file() and it.suffix != ".parquet"]
+    parts = [it.get_payload(decode=True) or b"" for mail in catcher.mails for it in mail.message.walk()]
+    assert parts
+    texts = [it.decode() for it in (*parts, *(file.read_bytes() for file in files))]
+    return "\n".join([printed.out, printed.err, status.out, *(mail.subject for mail in catcher.mails), *texts])
+
+
+ALL = "t: {sql: from s}"
+TWINS = GOOD + "3,ada@hush.example\n"
+RUNS = {
+    "renamed": ("t: {sql: \"select id, 'to ' || upper(email) as who from s\"}", {}, GOOD, OK, HIDDEN),
+    "in the warehouse": ("u: {sql: from s}, t: {warehouse_sql: select email as e from u}", {}, GOOD, OK, HIDDEN),
+    "python": ("t: {python: 'code.py:same'}", {}, GOOD, OK, "The code has printed"),
+    "rejects": (ALL, {"rules": "pattern: 'a.*'"}, GOOD + "x,a@hush\n3,a@hush,3\n4,a\n", BLOCKED, "3 rejected"),
+    "unique": (ALL, {"rules": "unique: true"}, TWINS, BLOCKED, "must be unique"),
+    "check": ("t: {sql: from s, checks: {c: select email as e from t}}", {}, GOOD, BLOCKED, "failed the check"),
+    "warning": ("t: {sql: from s, checks: {c: {sql: select lower(email) from t, warn: true}}}", {}, GOOD, OK, "`c`"),
+    "same key": ("t: {sql: from s, mode: merge, key: [email]}", {}, TWINS, BLOCKED, "same key"),
+    "latest_by": ("t: {sql: from s, mode: merge, key: [id], latest_by: email}", {}, GOOD, BLOCKED, "do not sort"),
+    "cast": ("t: {sql: 'select upper(email)::int as n from s'}", {}, GOOD, FAILED, "Conversion Error"),
+    "where": (ALL, {"source": "where: 'email::int > 0'"}, GOOD, FAILED, "Conversion Error"),
+    "exception": ("t: {python: 'code.py:broken'}", {}, GOOD, FAILED, "ValueError"),
+    "footer": (ALL, {}, GOOD + "\nSent by ada@hush.example to you all\n", {OK, BLOCKED}, "hidden"),
+    "no header": (ALL, {"source": "header_row: 1"}, "one,ada@hush.example\n2,b\n", BLOCKED, "lacks"),
+    "set aside": (
+        "t: {sql: from s, mode: append}",
+        {"rules": "pattern: 'a.*'", "source": "only_new: true, on_bad_file: set_aside"},
+        GOOD,
+        OK,
+        "set aside",
+    ),
+}
+EVERYONE = "notify: {failure: [{email: a@b.example}], warning: [{email: a@b.example, attach: [t]}], success: [{email: a@b.example, attach: [t]}]}"  # noqa: E501
+
+
+@pytest.mark.parametrize(("outputs", "options", "rows", "code", "says"), RUNS.values(), ids=RUNS)
+def test_it_is_shown_nowhere(project, catcher, outputs, options, rows, code, says):
+    define(project, outputs, more=EVERYONE, **options)
+    project.write("in.csv", rows)
+    shown = all_that_is_shown(project, catcher, code)
+    assert says in shown
+    assert MARKER not in shown.lower()
+
+
+def test_a_constraint_is_named_without_the_value(either_project, request):
+    project = either_project
+    define(project, "t: {sql: from s}")
+    project.write("in.csv", GOOD)
+    project.run()
+    index = "create unique index one_each on t (email)"
+    if (project.root / "warehouse.duckdb").exists():
+        with duckdb.connect(project.root / "warehouse.duckdb") as session:
+            session.execute(index)
+    else:
+        import psycopg
+
+        with psycopg.connect(request.getfixturevalue("postgres_url")) as session:
+            session.execute(index)
+    project.write("in.csv", TWINS)
+    printed = project.call("run", "p", code=BLOCKED)
+    assert "Constraint Error" in printed or "UniqueViolation one_each" in printed
+    assert MARKER not in printed
+
+
+def test_the_table_and_rejects_have_it_and_marking_it_is_no_edit(project):
+    define(project, ALL, source="max_rejected: 1")
+    project.write("in.csv", GOOD + "x,eve@hush.example\n")
+    record = project.run()
+    assert record["outputs"]["t"]["preview"][0] == {"id": 1, "email": HIDDEN}
+    assert record["sources"]["s"]["worst"][0]["record"] == {"id": "x", "email": HIDDEN}
+    assert project.rows("t", "email") == [("ada@hush.example",), ("bob@hush.example",)]
+    assert "eve@hush.example" in json.dumps(project.rejects())
+    recipes, file = Project.find(project.root).job("p").recipes(), project.root / "pipelines/p.yaml"
+    file.write_text(file.read_text().replace("{personal: true, }", "text"))
+    assert Project.find(project.root).job("p").recipes() == recipes
+
+
+QUERIES = {
+    "select s.* from s": ["email"],
+    "select id, email as a, a || '!' as b, count(email) as n from s group by all": ["a", "b"],
+    "with c(x, y) as (from s) select y as z, 1 as n from c": ["z"],
+    "select * rename (email as e) from s": ["e"],
+    "select * replace (email as id) from s": ["id", "email"],
+    "select id, s as whole, to_json(s) as j from s": ["whole", "j"],
+    "select id, email.upper() as u from s": ["u"],
+    "select * from s as a join s as b using (id)": ["email", "email_1"],
+    "select 'a' as x, 1 as n union all select 'b', 2 union all select email, id from s": ["x"],
+    "select id, (select max(email) from s) as m from s where email in (select lower(email) from s)": ["m"],
+    "select id from s order by email": [],
+    "select upper(email) from s": None,
+    "select columns('e.*') as x from s": None,
+    "select #2 as x from s": None,
+    "select 1 as a, 'b' as b union all from s": None,
+    "select x.* from (select {'k': email} as x from s)": None,
+    "select unnest({'k': email}) as x from s": None,
+    "select * from s, unnest([email])": None,
+    "pivot s on email": None,
+    "unpivot s on email": None,
+    "select * from (summarize s)": None,
+    "select * from read_csv('in.csv')": None,
+}
+
+
+@pytest.mark.parametrize(("sql", "hidden"), QUERIES.items())
+def test_values_are_followed_through_sql(project, sql, hidden):
+    define(project, f"t: {{sql: {json.dumps(sql)}}}")
+    found = personal_columns(Project.find(project.root).job("p")).of("t")
+    assert found.is_all == (hidden is None)
+    if hidden is not None:
+        with duckdb.connect() as session:
+            session.execute("create table s as select 1 as id, 'hush' as email")
+            rows = session.sql(f"select * from ({sql})").to_arrow_table().to_pydict()
+        assert [name for name in rows if name in found] == hidden
+        assert MARKER not in str([values for name, values in rows.items() if name not in found]).lower()
+
+
+def test_they_are_followed_into_other_pipelines(project):
+    define(project, ALL)
+    project.write("in.csv", GOOD)
+    project.pipeline("outputs: {u: {warehouse_sql: 'select id, email as e from t'}}", "q")
+    project.pipeline("outputs: {v: {warehouse_sql: 'select id, e as f from u order by 1'}}", "a")
+    records = [project.run(name=name) for name in "pqa"]
+    assert records[-1]["outputs"]["v"]["preview"][0] == {"id": 1, "f": HIDDEN}
+    assert MARKER not in project.call("add", "in.csv", "--name", "again")
+    assert "personal: true" in (project.root / "pipelines/again.yaml").read_text()
+
+
+def test_a_reject_keeps_only_the_fields_of_other_columns():
+    columns = {"id": "integer", "mail": {"from": "user.mail", "personal": True}, "age": {"from": "user.age"}}
+    source = FileSource(file="in.json", columns=columns | {"whole": {"from": "user"}})
+    record = {"ID": "1", "user": '{"mail": "a@b", "age": "x"}', "contact": "a@b"}
+    reject = Reject(source="s", file="in.json", line=1, column="age", value="x", reason="is bad", record=record)
+    shown = without_personal(reject, source)
+    assert (shown.value, shown.record) == ("x", {"ID": "1", "user": HIDDEN, "contact": HIDDEN})
+    assert without_personal(reject.model_copy(update={"column": "whole"}), source).value == HIDDEN
+
+
+def test_a_cursor_cannot_be_personal(project):
+    project.pipeline("""
+        sources: {s: {query: select 1, connection: app, cursor: id, columns: {id: {type: integer, personal: true}}}}
+        outputs: {t: {sql: from s, mode: merge, key: [id]}}
+    """)
+    project.call("lint", code=INVALID, says=["`id` cannot be kept private"])
