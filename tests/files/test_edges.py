@@ -1,7 +1,9 @@
 """What stands around a table is left out and named, a run blocks where it is in doubt, and its hint works."""
 
+import io
 import json
 
+import openpyxl
 import pytest
 
 from loadstone.errors import Blocked
@@ -114,3 +116,33 @@ def test_a_run_in_doubt_ends_as_blocked(project):
     project.write("in.csv", SHOPS + "Toplam,,34.75\n")
     project.pipeline("sources: {s: {file: in.csv}}\noutputs: {t: {sql: select * from s}}")
     project.call("run", "p", code=Blocked.exit_code, says=["in.csv", "Line 5", "totals: last"])
+
+
+def test_a_word_among_figures_is_a_reject_under_a_contract_and_may_be_a_header_without_one(load):
+    content = "Shop,Amount\nAnn,1\nBo,2\nTown,Budget\nOslo,7\n"
+    assert [each["line"] for each in load(content, {"amount": "integer"}).rejects] == [4]
+    with pytest.raises(Blocked, match="below: tables"):
+        load(content)
+
+
+def test_a_table_without_a_header_is_not_taken_for_the_titles_of_another(load):
+    with pytest.raises(Blocked, match="header_row"):
+        load("Ann,1\nBo,2\nCy,4\nTown,Day\nOslo,2026-03-01\nRome,2026-03-02\n")
+
+
+def test_a_sheet_has_the_same_edges(load):
+    book = openpyxl.Workbook()
+    for row in (
+        ["Sales"],
+        ["shop", "amount"],
+        [None, "EUR"],
+        ["Ann", 0.1],
+        ["Bo", 0.2],
+        [None, 0.1 + 0.2],
+        [],
+        ["As of May."],
+    ):
+        book.active.append(row)
+    book.save(saved := io.BytesIO())
+    loaded = load(saved.getvalue(), file="in.xlsx", header_rows=2, totals="last")
+    assert (loaded["shop"], left_out(loaded)) == (["Ann", "Bo"], [(1, "title"), (6, "total"), (8, "note")])

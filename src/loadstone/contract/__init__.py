@@ -31,7 +31,8 @@ def apply_contract(spec: BaseSource, parts: Sequence[Part], reading: Reading) ->
     mark, nulls = spec.read_options.decimal_mark, spec.read_options.nulls
     with ExitStack() as resources:
         sql = Sql(reading.name, reading.run.window, resources)
-        edges = Edges(resources.enter_context(Replay(parts, reading.scratch, reading.meter)), spec.read_options)
+        replay = resources.enter_context(Replay(parts, reading.scratch, reading.meter))
+        edges = Edges(replay, spec.read_options, declared=bool(spec.columns))
         size = sum(part.size for part in parts)
         reading.meter.begin(size, "finding its columns")
         columns, untouched = (spec.columns, {}) if spec.columns else own_columns(parts, edges, nulls)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from itertools import pairwise
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from loadstone.contract.lines import END, lines_of, rows_around, words_in
 from loadstone.ports.reading import Chunk
-from loadstone.rows.arrays import all_between, as_octets, bytes_of, integer, matches
+from loadstone.rows.arrays import as_octets, bytes_of, integer, matches
 from loadstone.rows.headers import header_key
 from loadstone.rows.shapes import FIGURES, Pattern, Row
 
@@ -36,7 +37,15 @@ class Table:
 
     headers: Sequence[str]
     first_rows: Sequence[Row]
-    pattern: Pattern
+    has_contract: bool
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.below_header(self.first_rows)
+
+    def starts_like(self, row: Row) -> bool:
+        """Whether the first two rows have just this row's shapes. That spares most files a closer look."""
+        return [each.shapes for each in self.first_rows[:2]] == [row.shapes] * 2
 
     def is_apart(self, above: Row, row: Row) -> bool:
         """Whether there are more blank lines between two rows than between the table's."""
@@ -44,6 +53,8 @@ class Table:
         return row.line - above.last_line > (usual if len(self.first_rows) > 2 else 1)
 
     def is_ordinary(self, row: Row) -> bool:
+        if row.filled > 1 and not row.malformed and self.starts_like(row):
+            return True
         pattern = self.pattern.without(row)
         if len(self.headers) == 1:
             return not row.is_prose or any(each.is_prose for each in self.first_rows[:2])
@@ -67,8 +78,7 @@ class Table:
         if not isinstance(chunk.lines, int):
             behind_gaps = chunk.lines.filter(pc.greater(pc.pairwise_diff(chunk.lines), integer(1)))
             yield from behind_gaps[:_MOST_SUSPECTS].to_pylist()
-        places = [place for place in self.pattern.figures if place < chunk.rows.num_columns]
-        places = (unbroken := [place for place in places if self.pattern.always(place)]) or places
+        places, is_unbroken = self._figure_columns
         if not places:
             ends_otherwise = any(len(self.pattern.unlike(row)) > 1 for row in rows_around([chunk], END, 1))
             rows = [*self.first_rows[2:], *(rows_around([chunk], END, LONGEST_FOOTER) if ends_otherwise else ())]
@@ -77,14 +87,24 @@ class Table:
             )
         for place in dict.fromkeys(places[:1] + places[-1:]):
             values = words_in(chunk.rows.column(place))
-            if unbroken and (values.null_count or not all_between(pc.binary_length(values), 1, None)):
+            if is_unbroken and (values.null_count or not pc.min(pc.binary_length(values)).as_py()):
                 yield from lines_of(chunk).filter(pc.invert(matches(values, "(?s:.+)")))[:_MOST_SUSPECTS].to_pylist()
             # A column of bare figures has no byte beyond the colon, which is far quicker to see than a pattern.
-            if not all_between(as_octets(bytes_of(values)), None, ord(":")):
+            if (pc.max(as_octets(bytes_of(values))).as_py() or 0) > ord(":"):
                 wordy = matches(values, r"[^0-9].*?\pL{4}.*|\D*\pL\D*")
                 words = values.filter(wordy)
                 firsts: pa.Array = pc.index_in(pc.unique(words)[:_MOST_SUSPECTS], value_set=words)
                 yield from lines_of(chunk).filter(wordy).take(firsts).to_pylist()
+
+    @cached_property
+    def _figure_columns(self) -> tuple[list[int], bool]:
+        """The columns of figures, and whether it is those that have no blanks."""
+        width = len(self.headers)
+        if self.first_rows and self.starts_like(first := self.first_rows[0]) and first.has_figures:
+            return [place for place, shape in enumerate(first.shapes[:width]) if shape in FIGURES], True
+        places = [place for place in self.pattern.figures if place < width]
+        unbroken = [place for place in places if self.pattern.always(place)]
+        return unbroken or places, bool(unbroken)
 
     def _as_heading(self, above: Row, row: Row, below: Row) -> Belief:
         if (
@@ -107,6 +127,9 @@ class Table:
         other_shape |= bool(over_figures and pattern.unlike(row) and pattern.unlike(below))
         same_name = not {*map(header_key, self.headers)}.isdisjoint(map(header_key, filter(None, row.fields)))
         signs = sum([is_apart, over_figures > 1, min(unlike, 2), other_width, other_shape, 2 * same_name])
+        if not signs and over_figures and not self.has_contract and len(pattern.rows) > 1:
+            # It may be a row with an odd value. No type will reject it, so being written like the header is enough.
+            return Belief(row.shapes == Row(0, list(self.headers), 0).shapes)
         # A row of words is no surprise in a table of text, or where it leaves the figures blank.
         return Belief(min(Belief.LIKELY, max(0, signs - (not over_figures))))
 

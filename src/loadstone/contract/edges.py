@@ -14,7 +14,7 @@ from loadstone.hiding import withheld
 from loadstone.masking import mask
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.records import LeftOut
-from loadstone.rows.shapes import EdgeInDoubt, Pattern, Row
+from loadstone.rows.shapes import EdgeInDoubt, Row
 from loadstone.spec.read_options import ReadOptions
 
 _MOST_RECORDED = 100
@@ -38,8 +38,8 @@ class _Cut:
 class Edges:
     """Gives the chunks of each part with nothing but the rows of its table."""
 
-    def __init__(self, replay: Replay, options: ReadOptions) -> None:
-        self._replay, self._options = replay, options
+    def __init__(self, replay: Replay, options: ReadOptions, *, declared: bool = False) -> None:
+        self._replay, self._options, self._declared = replay, options, declared
         self._cuts: dict[int, _Cut] = {}
         self.filtered: dict[int, int] = {}
         """How many lines below the header were left out of each part."""
@@ -56,26 +56,25 @@ class Edges:
     def _surveyed(self, index: int) -> Iterator[Chunk]:
         """Holds the last chunks back, until it is known where the table ends."""
         held: list[Chunk] = []
-        table = heading = None
+        table: Table | None = None
+        heading = None
         size = beyond = 0
         for chunk in chain(self._replay.chunks(index), [None]):
             if chunk and (chunk.layout is None or (held and not size_of(chunk))):
                 yield chunk
                 continue
-            if held and not heading and self._options.below != "rows":
-                table = table or _table_of(held[0])
+            if table and not heading and self._options.below != "rows":
                 heading = table.heading_in([*held, chunk] if chunk else held, held[-1])
             if chunk and heading:
                 beyond += size_of(chunk)
-            elif chunk:
+            elif chunk and chunk.layout:
+                table = table or Table(chunk.rows.column_names, chunk.layout.first_rows, self._declared)
                 held.append(chunk)
                 size += size_of(chunk)
                 if len(held) > 2:
-                    table = table or _table_of(held[0])
                     yield held.pop(0)
         cut = _Cut(end=heading[0].line if heading else END)
-        if held:
-            table = table or _table_of(held[0])
+        if table:
             self._record(index, "title", held[0].layout.titles if held[0].layout else ())
             beyond += (cut_off := sum(size_of(each) - size_of(cut.applied(each)) for each in held))
             if heading:
@@ -156,12 +155,6 @@ class Edges:
 def _shown(row: Row) -> str:
     """It is masked before it is cut, or half a secret would stay."""
     return withheld(" ".join(mask(row.text).split())[:_LONGEST_TEXT])
-
-
-def _table_of(chunk: Chunk) -> Table:
-    assert chunk.layout
-    rows = chunk.layout.first_rows
-    return Table(chunk.rows.column_names, rows, Pattern.below_header(rows))
 
 
 def _tail(table: Table, chunks: Sequence[Chunk], end: int) -> list[Row]:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import takewhile
-from statistics import median
+from itertools import accumulate, takewhile
+from math import isclose
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +16,7 @@ from loadstone.contract.lines import lines_of, size_of, without, words_in
 from loadstone.contract.sums import MARKS, Amounts, Key, Sum, figures, numbers, subtotals, sum_of
 from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import flags, holds, matches
-from loadstone.rows.shapes import AMOUNTS, Pattern, Row
+from loadstone.rows.shapes import AMOUNTS, SAMPLE, Pattern, Row
 
 _WORDS = (
     r"(?:grand |overall |net |sub[- ]?)?(?:totals?|sum)|summe|gesamt(?:summe|ergebnis)?|insgesamt"
@@ -53,10 +54,12 @@ def _words(row: Row) -> list[int]:
     return [place for place, shape in enumerate(row.shapes) if shape not in ("", "null", *AMOUNTS)]
 
 
-def _size(row: Row, place: int) -> float:
+def _size(text: str) -> float:
     """An amount, roughly, whatever its spelling."""
-    whole = re.sub(r"\D", "", re.sub(r"[.,](\d{1,2}|\d{4,})\D*$", "", row.fields[place]))[:300]
-    return float(whole or 0) * (-1 if re.search(r"[-(\u2212]", row.fields[place]) else 1)
+    with suppress(ValueError):
+        return float(text)
+    digits = re.sub(r"[^\d;]", "", re.sub(r"[.,](?=(\d{1,2}|\d{4,})\D*$)", ";", text.replace(";", "")))
+    return float("0" + digits.replace(";", ".")) * (-1 if re.search(r"[-(\u2212]", text) else 1)
 
 
 @dataclass
@@ -75,6 +78,10 @@ class Totals:
 
     def find(self, tail: Sequence[Row]) -> Found | None:
         """`tail` is the last lines of the table, of which only the first is an ordinary row."""
+        edges = (self.table.first_rows[0], tail[-1])
+        is_uniform = len(tail) == 1 and self.table.starts_like(tail[0]) and all(tail[0].fields) and not self.told
+        if is_uniform and not any(label_of(row) or self._stands_out(row) for row in edges):
+            return None
         ends: list[Row] = []
         for row in reversed([row for row in tail if any(each in AMOUNTS for each in row.shapes)][-_MOST_TOTALS:]):
             if self._may_be_total(row):
@@ -109,14 +116,23 @@ class Totals:
     def _may_be_total(self, row: Row) -> bool:
         if not any(each in AMOUNTS for each in row.shapes):
             return False
-        if label_of(row) or (len(_words(row)) <= 2 and self.is_odd(row)):
-            return True
-        # Beside a single column of text, a total has every field. Only its size gives it away.
-        if len(_words(row)) > 1 or self._is_named(row):
+        return bool(label_of(row)) or (len(_words(row)) <= 2 and self.is_odd(row)) or self._stands_out(row)
+
+    def _stands_out(self, row: Row) -> bool:
+        """Beside a single column of text, a total has every field. Only its size gives it away."""
+        if len(_words(row)) > 1:
             return False
-        others = self.table.pattern.without(row).rows
-        sizes = {at: [_size(each, at) for each in others if each.shape(at) in AMOUNTS] for at in self._amounts(row)}
-        return any(each and (min(each) < 0 or _size(row, at) >= sum(each)) for at, each in sizes.items())
+        for place in (at for at, shape in enumerate(row.shapes) if shape in AMOUNTS):
+            others = [it.fields[place] for it in self.table.first_rows if it.line != row.line and it.fields[place:]]
+            size, sizes = _size(row.fields[place]), [_size(each) for each in others if each]
+            running = list(accumulate(sizes))
+            # It is as large as many rows, or sums the first few. Or one of those sums the rows before it.
+            sums_rows = any(isclose(size, each, rel_tol=1e-4) for each in running[1:])
+            has_subtotal = any(isclose(*pair, rel_tol=1e-4) for pair in zip(sizes[2:], running[1:], strict=False))
+            is_large = len(sizes) >= SAMPLE - 1 and abs(size) > abs(running[-1]) / 2
+            if sums_rows or has_subtotal or is_large or (self.told and len(sizes) == 1):
+                return not self._is_named(row)
+        return False
 
     def _is_named(self, row: Row) -> bool:
         return self.table.pattern.without(row).names(row)
@@ -256,15 +272,11 @@ class Totals:
         return None
 
     def _may_be_subtotal(self, row: Row, known: Sequence[Row]) -> bool:
-        if len(_words(row)) > 2 or not (places := self._amounts(row)):
+        if len(_words(row)) > 2 or not self._amounts(row):
             return False
-        if self._is_named(row):
-            return bool(self.told or label_of(row))
-        if self.told or label_of(row) or self.is_odd(row) or row.filled < max(each.filled for each in known):
+        if self.told or label_of(row):
             return True
-        sizes = {at: [_size(each, at) for each in known if each.shape(at) in AMOUNTS] for at in places}
-        is_large = all(_size(row, at) > median(each) for at, each in sizes.items())
-        return is_large and len(_words(row)) == 1
+        return not self._is_named(row) and (self._may_be_total(row) or row.filled < max(it.filled for it in known))
 
     def _marks(self, rows: pa.Table, seeds: list[Row]) -> pa.Array:
         """Which rows lack what a seed lacks, or have a label that ends as its label does."""

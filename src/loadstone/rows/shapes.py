@@ -49,7 +49,7 @@ def _shape(value: str) -> str:
     return value and ("upper" if value.isupper() else "lower" if value[0].islower() else "words")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     """A row that is not blank."""
 
@@ -155,7 +155,7 @@ class Pattern:
             return cls([row for row in counted if row.spans(max(each.filled for each in later))][:SAMPLE] or counted)
         # Notes are no part of a table of text, but the values of a single column look just like them.
         lone = [row for row in rows if row.filled == 1 and not row.is_prose]
-        return cls((later if len(wide) > len(lone) else rows[len(rows) // 2 :])[:SAMPLE])
+        return cls.below_header(wide[(len(wide) - 1) // 2 or 1 :] if len(wide) > len(lone) else rows[len(rows) // 2 :])
 
     @classmethod
     def below_header(cls, rows: Sequence[Row]) -> "Pattern":

@@ -62,7 +62,8 @@ def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
             width if ragged else max([width, *(row.extent for row in body if len(row.fields) == len(header.fields))])
         )
     fewest = _fewest_fields(body, width)
-    counts = Counter(len(row.fields) for row in body if row.extent <= width and fewest <= len(row.fields))
+    fitting = (row for row in body if fewest <= len(row.fields) <= width or row.extent <= width < len(row.fields))
+    counts = Counter(len(row.fields) for row in fitting)
     fields = min(counts, key=lambda count: (-counts[count], count != len(header.fields), count), default=width)
     check_width(fields)
     return CsvShape(separator, header.fields[:width], fields, fewest, max(fields, len(header.fields)), header, layout)
@@ -81,12 +82,12 @@ def _fewest_fields(body: list[Row], width: int) -> int:
 
 def _rows(head: str, separator: str, spec: ParsedSource) -> list[Row]:
     quote = None if spec.quotes == "none" else '"'
-    lines = (found[0] for found in _LINE.finditer(head))
+    lines = map(re.Match.group, _LINE.finditer(head))
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=separator != " ")
     rows: list[Row] = []
     line = 1
     for fields in reader:
-        if any(trimmed := [each.strip() for each in fields]):
+        if any(trimmed := list(map(str.strip, fields))):
             rows.append(Row(line, trimmed, reader.line_num))
         line = reader.line_num + 1
         if len(rows) >= SAMPLED_ROWS and line > (spec.header_row or 0):

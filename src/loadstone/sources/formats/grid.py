@@ -161,7 +161,8 @@ def _refuse_other_headers(rows: Sequence[Row], header: int, pattern: Pattern) ->
             doubts.append((top, row))
     for upper, first, second in zip(rows[:header], rows[1:header], rows[2:header], strict=False):
         is_headed = upper.filled == first.filled > 1 and not upper.has_figures
-        if first.shapes == second.shapes and (is_headed or (first.filled > 2 and first.has_figures)):
+        are_rows = first.has_figures and (first.filled > 2 or (first.filled > 1 and upper.shapes == first.shapes))
+        if first.shapes == second.shapes and (is_headed or are_rows):
             doubts.append((upper, top))
     for upper, lower in doubts[-1:]:
         hint = f"Set `header_row: {upper.line}` or `header_row: {lower.line}`. If both do, set `header_rows: 2`."
