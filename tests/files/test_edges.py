@@ -45,6 +45,27 @@ def test_a_run_blocks_and_names_the_setting_that_settles_it(load, case):
     assert (loaded["shop"], [line for line, _ in left_out(loaded)]) == (["Ann", "Bo", "Cy"], lines)
 
 
+@pytest.mark.parametrize(
+    ("content", "setting", "lines"),
+    [
+        ("type,sku,qty\nD,a,5\nD,b,7\nT,2\n", "last", [2, 3]),
+        ("type,qty\nD,5\nD,7\nT,2\n", "last", [2, 3]),
+        ("area,shop,n\nN,a,10\nN,b,20\nN,Total,30\nS,c,5\nS,d,7\nS,Total,12\n", "groups", [2, 3, 5, 6]),
+    ],
+)
+def test_totals_that_start_like_a_row(load, content, setting, lines):
+    with pytest.raises(Blocked, match=f"totals: {setting}"):
+        load(content)
+    assert load(content, totals=setting).lines == lines
+
+
+def test_more_notes_than_the_limit_block(load):
+    content = SHOPS + "\n" + "Figures may change.,,\n" * 254
+    assert load(content).report.filtered == 254
+    with pytest.raises(Blocked, match="more than 254"):
+        load(content + "So may this.,,\n")
+
+
 def test_what_is_in_doubt_can_be_declared_a_row(load):
     assert load(SHOPS + "Di,,34.75\n", totals="none").report.accepted == 4
     assert load(SHOPS + "Call back on Monday.,,\n", below="rows").report.accepted == 4

@@ -103,6 +103,9 @@ class Edges:
             if belief < Belief.SURE and not self._options.below:
                 hint = "Set `below: notes` to leave it out with all that follows, or `below: rows` if it is a row."
                 raise self._doubt(index, notes[0], "looks like a note below the table", hint, belief, below="notes")
+            if len(notes) >= LONGEST_FOOTER - 1:
+                finding = f"is one of more than {LONGEST_FOOTER - 2} lines at the end that look like notes"
+                raise self._doubt(index, notes[0], finding, "Remove them, or set `below: rows` if they are rows.")
             cut.lines.update(row.line for row in notes)
             cut.rejects = [each for each in cut.rejects if each.line not in cut.lines]
             self._record(index, "note", notes)

@@ -16,7 +16,7 @@ from loadstone.contract.lines import lines_of, size_of, without, words_in
 from loadstone.contract.sums import MARKS, Amounts, Key, Sum, figures, numbers, subtotals, sum_of
 from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import flags, holds, matches
-from loadstone.rows.shapes import AMOUNTS, SAMPLE, Pattern, Row
+from loadstone.rows.shapes import AMOUNTS, FIGURES, SAMPLE, Pattern, Row
 
 _WORDS = (
     r"(?:grand |overall |net |sub[- ]?)?(?:totals?|sum)|summe|gesamt(?:summe|ergebnis)?|insgesamt"
@@ -80,7 +80,11 @@ class Totals:
         """`tail` is the last lines of the table, of which only the first is an ordinary row."""
         edges = (self.table.first_rows[0], tail[-1])
         is_uniform = len(tail) == 1 and self.table.starts_like(tail[0]) and all(tail[0].fields) and not self.told
-        if is_uniform and not any(label_of(row) or self._stands_out(row) for row in edges):
+        if (
+            is_uniform
+            and tail[0].shape(0) != "initial"
+            and not any(label_of(row) or self._stands_out(row) for row in edges)
+        ):
             return None
         ends: list[Row] = []
         for row in reversed([row for row in tail if any(each in AMOUNTS for each in row.shapes)][-_MOST_TOTALS:]):
@@ -116,7 +120,9 @@ class Totals:
     def _may_be_total(self, row: Row) -> bool:
         if not any(each in AMOUNTS for each in row.shapes):
             return False
-        return bool(label_of(row)) or (len(_words(row)) <= 2 and self.is_odd(row)) or self._stands_out(row)
+        if label_of(row) or (row.shape(0) == "initial" and self.table.pattern.without(row).ends_a_constant(row)):
+            return True
+        return (len(_words(row)) <= 2 and self.is_odd(row)) or self._stands_out(row)
 
     def _stands_out(self, row: Row) -> bool:
         """Beside a single column of text, a total has every field. Only its size gives it away."""
@@ -229,11 +235,13 @@ class Totals:
     def _as_count(self, row: Row, rows: int, pattern: Pattern) -> Belief:
         """A trailer like `T,2` counts the rows, perhaps with the header and itself."""
         stated = [each.lstrip("0") for each in row.fields if each.isdecimal()]
-        is_odd = bool(row.malformed or pattern.words_for_figures(row) or pattern.misplaced(row))
-        is_odd |= len(pattern.rows) > 1 and bool(pattern.unlike(row))
-        if len(stated) != 1 or row.filled > 2 or not is_odd or self._is_named(row):
+        is_odd = row.malformed or pattern.misplaced(row) or pattern.ends_a_constant(row)
+        is_unlike = pattern.words_for_figures(row) or (len(pattern.rows) > 1 and pattern.unlike(row))
+        if len(stated) != 1 or row.filled > 2 or not (is_odd or (is_unlike and not pattern.names(row))):
             return Belief.NONE
-        return Belief.LIKELY if stated[0] == str(rows) else Belief(stated[0] in (str(rows + 1), str(rows + 2)))
+        if stated[0] == str(rows) and row.shape(0) not in FIGURES:
+            return Belief.LIKELY if not pattern.names(row) or pattern.ends_a_constant(row) else Belief.NONE
+        return Belief(stated[0] in map(str, range(rows, rows + 3)) and not pattern.names(row))
 
     def _groups(self, last: Row, tail: Sequence[Row]) -> Found | None:
         """Subtotals stand below their groups or above them, and a grand total may stand at either end."""
@@ -281,11 +289,12 @@ class Totals:
     def _marks(self, rows: pa.Table, seeds: list[Row]) -> pa.Array:
         """Which rows lack what a seed lacks, or have a label that ends as its label does."""
         pattern = self.table.pattern
-        endings = {_ending(row.fields[at]) for row in seeds for at in _words(row) if not pattern.names(row)}
+        labels = [label[0] for label in map(label_of, seeds) if label]
+        labels = labels or [row.fields[at] for row in seeds for at in _words(row) if not pattern.names(row)]
         marks = flags([False] * len(rows))
         for place in set(range(rows.num_columns)) - {at for row in seeds for at in self._amounts(row)}:
             values = words_in(rows.column(place))
-            signs = [holds(pc.match_substring(values, each, ignore_case=True)) for each in endings]
+            signs = [holds(pc.match_substring(values, each, ignore_case=True)) for each in map(_ending, labels)]
             if pattern.always(place) != "" and any(not row.shape(place) for row in seeds):
                 signs.append(pc.invert(matches(values, r"(?s:.*\S.*)")))
             marks = reduce(pc.or_, signs, marks)

@@ -15,7 +15,7 @@ SAMPLE = 20
 """How many rows show what a table's rows look like."""
 AMOUNTS = ("number", "measure")
 FIGURES = (*AMOUNTS, "date")
-_NAMING = ("letter", "mail", "code", "date")
+_NAMING = ("letter", "initial", "mail", "code", "date")
 _SIGNS = r"[-+\u2212($¢-¥₠-₿\s]*"
 _SHAPES = re.compile(
     r"(?P<date>(\d{1,4}([-/.])(\d\d?|[^\W\d]{3})\3\d{2,4}|(\d\d?\.? [^\W\d]+|[^\W\d]+\.? \d\d?)\.?,? \d{4}"
@@ -23,7 +23,7 @@ _SHAPES = re.compile(
     rf"|(?P<number>{_SIGNS}[.,]?\d[\d.,'\s]*([eE][-+]\d+)?[-)%$¢-¥₠-₿\s]*)"
     rf"|(?P<measure>{_SIGNS}[^\W\d]{{1,3}}[.$\s](?!20\d\d$){_SIGNS}\d[\d.,'\s]*|{_SIGNS}\d[\d.,'\s]*\s[^\W\d]{{1,3}}\.?)"
     r"|(?P<null>#?[Nn]/[Aa]|NA|NaN|nan|NULL|null|\W{0,2}-+|\\N|#[A-Z/0]+[!?])"
-    r"|(?P<letter>[A-Za-z])|(?P<mail>[^\s@]+@\S+)|(?P<code>[^\s\d]*\d\S*)"
+    r"|(?P<letter>[a-z])|(?P<initial>[A-Z])|(?P<mail>[^\s@]+@\S+)|(?P<code>[^\s\d]*\d\S*)"
 )
 _YEAR = re.compile(r"(19|20)\d\d")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -155,7 +155,9 @@ class Pattern:
             return cls([row for row in counted if row.spans(max(each.filled for each in later))][:SAMPLE] or counted)
         # Notes are no part of a table of text, but the values of a single column look just like them.
         lone = [row for row in rows if row.filled == 1 and not row.is_prose]
-        return cls.below_header(wide[(len(wide) - 1) // 2 or 1 :] if len(wide) > len(lone) else rows[len(rows) // 2 :])
+        if len(wide) > len(lone):
+            return cls.below_header(wide[(len(wide) - 1) // 2 or 1 :])
+        return cls(rows[len(rows) // 2 :][:SAMPLE])
 
     @classmethod
     def below_header(cls, rows: Sequence[Row]) -> "Pattern":
@@ -225,6 +227,11 @@ class Pattern:
         """The columns of text that are written in one way, and in this row in another."""
         styled = (place for place in range(len(self._columns)) if self.always(place) and place not in self.figures)
         return [place for place in styled if row.shape(place) not in ("", self.always(place))]
+
+    def ends_a_constant(self, row: Row) -> bool:
+        """Whether all rows start with one letter, as with D for detail, and this row with another."""
+        firsts = {each.fields[0] for each in self.rows}
+        return len(self.rows) > 1 == len(firsts) and self.always(0) == "initial" and row.fields[0] not in firsts
 
     def repeats(self, row: Row) -> bool:
         """Whether a value of this row comes again in its column, which a column's name does not."""
