@@ -9,31 +9,23 @@ from support.airflow_pipelines import BAD, GOOD, daily, snapshot
 from loadstone.testing.project import BLOCKED, FAILED
 
 
-def test_it_publishes_quietly_and_the_gate_holds(project, catcher, mails):
+def test_it_publishes_quietly_the_gate_holds_and_personal_values_are_in_no_log(project, catcher, mails):
     project.connect("smtp_default", catcher.connection())
-    snapshot(project, "once", "retries: {count: 3, delay: 1h}")
-    printed = project.spawn("run", "once", "--airflow", says=["2 rows read", "published"])
+    rows, outputs = GOOD + "ada@hush.example,0\n", ["people: {sql: select * from sales}"]
+    snapshot(project, "once", "retries: {count: 3, delay: 1h}", rows=rows, outputs=outputs)
+    file = project.root / "pipelines/once.yaml"
+    file.write_text(file.read_text().replace("order_id: text", "order_id: {personal: true}"))
+    printed = project.spawn("run", "once", "--airflow", says=["3 rows read", "published"])
     assert printed.err == ""
     assert project.rows("once", "total") == [("0.30",)]
-    project.write("once.csv", BAD)
+    project.write("once.csv", BAD.replace("3,", "bob@hush.example,"))
     record = project.run("--airflow", "--notify", name="once", code=BLOCKED)
     assert (record["failed_step"], record["sources"]["sales"]["rejected"]) == ("validate", 1)
     assert project.rows("once", "total") == [("0.30",)]
     assert len(mails("once")) == 1
-
-
-def test_a_personal_value_is_in_no_log_and_no_xcom(project):
-    project.write("in.csv", "id,email\n1,ada@marker.example\nx,bob@marker.example\n")
-    project.pipeline("""
-        sources: {s: {file: in.csv, max_rejected: 1, columns: {id: integer, email: {personal: true}}}}
-        outputs:
-          t: {sql: select * from s}
-          broken: {warehouse_sql: select cast(email as integer) as n from t}
-    """)
-    assert "marker.example" not in project.call("run", "p", "--airflow", code=BLOCKED, says=["Conversion Error"])
-    files = {it: it.read_bytes() for it in (project.root / ".loadstone").rglob("*") if it.is_file()}
-    assert {it.suffix for it, content in files.items() if b"marker.example" in content} <= {".parquet"}
-    assert {it.suffix for it, content in files.items() if b"(hidden)" in content} >= {".log", ".json"}
+    kept = {it: it.read_bytes() for it in (project.root / ".loadstone").rglob("*") if it.is_file()}
+    assert {it.suffix for it, content in kept.items() if b"@hush" in content} <= {".parquet"}
+    assert {it.suffix for it, content in kept.items() if b"(hidden)" in content} >= {".log", ".json"}
 
 
 def test_a_missing_file_is_not_waited_for_and_the_log_is_named(project, catcher, mails):

@@ -126,6 +126,7 @@ QUERIES = {
     "select * from s as a join s as b using (id)": ["email", "email_1"],
     "select 'a' as x, 1 as n union all select 'b', 2 union all select email, id from s": ["x"],
     "select id, (select max(email) from s) as m from s where email in (select lower(email) from s)": ["m"],
+    "select unnamed_subquery as z from (from s)": ["z"],
     "select id from s order by email": [],
     "select upper(email) from s": None,
     "select columns('e.*') as x from s": None,

@@ -144,3 +144,29 @@ def test_a_new_key_makes_deliveries_stale(project, monkeypatch):
     monkeypatch.setenv("LOADSTONE_HASH_KEY", KEY[::-1])
     project.call("backfill", "p", "--stale")
     assert project.rows("t", "email") == [(hashed("a", KEY[::-1]),)]
+
+
+def test_hashes_cannot_say_which_row_is_the_latest(project):
+    project.pipeline("""
+        sources: {s: {file: in.csv, columns: {id: integer, born: {type: date, hash: true}}}}
+        outputs: {t: {sql: 'select id, born as day from s', mode: merge, key: [id], latest_by: day}}
+    """)
+    project.call("lint", code=INVALID, says=["have no order"])
+
+
+def test_values_that_have_no_type_are_hashed_as_written_and_nested_ones_are_hidden(project):
+    project.pipeline("""
+        sources:
+          s:
+            file: in.jsonl
+            max_rejected: 2
+            columns: {id: integer, born: {type: date, hash: true}, tags: {type: json, hash: true, from: user.tags}}
+        outputs: {t: {sql: from s}}
+    """)
+    records = [(1, "2001-02-03"), (2, "never"), ("x", None)]
+    project.write("in.jsonl", "\n".join(json.dumps({"id": a, "born": b, "user": {"tags": [1]}}) for a, b in records))
+    project.run()
+    assert [it["record"] for it in project.rejects()] == [
+        {"id": "2", "born": hashed("never"), "user": HIDDEN},
+        {"id": "x", "born": None, "user": HIDDEN},
+    ]

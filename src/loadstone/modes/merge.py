@@ -30,7 +30,9 @@ class ByKey(TableMode):
     keeps_earlier_rows = tags_rows = True
 
     def objection(self, flow: Flow, job: Job) -> tuple[str, str] | None:
-        key = {name.lower() for name in flow.output.key}
+        key, latest = {name.lower() for name in flow.output.key}, flow.output.latest_by
+        if latest and job.hashes and latest.lower() in job.hashed.of(flow.name).names:
+            return f"`latest_by` names `{latest}`, whose hashes have no order.", "Name a column without `hash`."
         if not (flow.aggregates_part or (flow.aggregates_window and key.isdisjoint(flow.window_labels or ()))):
             return None
         hint = "Merge the rows themselves, and total them with `warehouse_sql`."

@@ -14,6 +14,8 @@ _NAMELESS = (exp.Pivot, exp.Columns, exp.PositionalColumn, exp.Summarize, exp.De
 """These take or give columns that the query does not name."""
 _SPREADING = (exp.Unnest, exp.Explode, exp.Values, exp.Lateral)
 """These name columns after what they are given."""
+_UNNAMED = "unnamed_subquery"
+"""DuckDB's name for a subquery that has none."""
 
 
 def derived_names(sql: str, columns: frozenset[str]) -> frozenset[str] | None:
@@ -27,7 +29,7 @@ def derived_names(sql: str, columns: frozenset[str]) -> frozenset[str] | None:
         return columns
     if tree.find(*_NAMELESS):
         return None
-    tables = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)}
+    tables = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)} | {_UNNAMED}
     names = {*columns, *(it.name.lower() for alias in tree.find_all(exp.TableAlias) for it in alias.columns)}
     definitions = list(_definitions(tree))
     while found := {name for name, value in definitions if name not in names and _carries(value, names, tables)}:
@@ -83,8 +85,8 @@ def _carries(value: exp.Expr, names: Set[str], tables: Set[str]) -> bool:
     for node in value.walk(prune=lambda node: isinstance(node, exp.Count)):
         if isinstance(node, exp.Star) or (isinstance(node, exp.Identifier) and is_among(node.name, names)):
             return True
-        if isinstance(node, exp.Column) and node.name.lower() in tables:
+        if isinstance(node, exp.Column) and is_among(node.name, tables):
             return True
-        if isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier) and node.this.name.lower() in tables:
+        if isinstance(node, exp.Dot) and isinstance(node.this, exp.Identifier) and is_among(node.this.name, tables):
             return True
     return False

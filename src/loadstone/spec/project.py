@@ -12,6 +12,7 @@ from loadstone.hash_key import HASH_KEY
 from loadstone.masking import remember_own_names
 from loadstone.spec.document import Document, read_document
 from loadstone.spec.lineage import Flow, trace
+from loadstone.spec.marked_columns import Marks
 from loadstone.spec.outputs import Kind
 from loadstone.spec.pipeline import After, Pipeline, Settings
 from loadstone.spec.recipe import recipes_of
@@ -55,6 +56,11 @@ class Job:
     @property
     def hashes(self) -> bool:
         return any(source.hashed_columns for source in self.pipeline.sources.values())
+
+    @cached_property
+    def hashed(self) -> Marks:
+        """The columns that derive from `hash` ones."""
+        return Marks(self.pipeline, self.flows, lambda column: column.hash)
 
     @property
     def unset_in_sql(self) -> list[str]:

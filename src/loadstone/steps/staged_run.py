@@ -10,7 +10,6 @@ from loadstone.modes.base import Load
 from loadstone.modes.fitting import Staged
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import Effect
-from loadstone.spec.marked_columns import Marks
 from loadstone.steps.transform import definition_of
 from loadstone.workspace import manifests
 from loadstone.workspace.manifests import Begun, Extracted, Manifest, Request, Transformed
@@ -79,7 +78,7 @@ class StagedRun:
         job, key = self.attempt.run.job, self.begun.hash_key
         if not (key and staged.rows):
             return {}
-        derived = Marks(job.pipeline, job.flows, lambda column: column.hash).of(output)
+        derived = job.hashed.of(output)
         return {name.lower(): key for name in staged.rows.columns if name in derived}
 
     def note_unchanged(self, name: str, reason: str) -> None:
