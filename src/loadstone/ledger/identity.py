@@ -31,6 +31,9 @@ class Register(Generic[T]):
                 self._file_by_date(mark, path, value)
 
     def find(self, marks: Set[str], path: str) -> Iterator[T]:
+        return iter(()) if self._by_mark.keys().isdisjoint(marks) else self._agreeing(marks, path)
+
+    def _agreeing(self, marks: Set[str], path: str) -> Iterator[T]:
         for mark in sorted(filter(self._by_mark.__contains__, marks)):
             for other, value in self._near(mark, path):
                 if other == path or self._label(other).agrees_with(self._label(path)):

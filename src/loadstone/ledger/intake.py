@@ -21,7 +21,7 @@ class Arrival(Stored):
     """When the file was first seen, a space, and its path."""
     path: str
     digest: str
-    aliases: list[str] = []
+    aliases: list[str] = Field(default_factory=list)
     replaces: str | None = None
     """The digest of the delivery with the same id, whose rows this file's take the place of."""
     home: str | None = None

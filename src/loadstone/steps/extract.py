@@ -78,12 +78,12 @@ def _stage_new(files: NewFiles, opened: Opened) -> tuple[Choice, Typed]:
         try:
             typed = apply_contract(spec, parts, opened.reading)
         except Blocked as error:
-            if files.recognise(wanted) and (choice := files.choose()).wanted != wanted:
+            if (choice := files.reconsider(choice)).wanted != wanted:
                 continue
             if not spec.sets_aside or not (bad := bad_files.unreadable(spec, parts, opened.reading, error)):
                 raise
         else:
-            if files.recognise(wanted) and (choice := files.choose()).wanted != wanted:
+            if (choice := files.reconsider(choice)).wanted != wanted:
                 typed.discard()
                 continue
             bad = files.emptied(choice, typed.report) | (bad_files.faulty(spec, typed) if spec.sets_aside else {})

@@ -65,6 +65,26 @@ class NewFiles:
             choice = self._choice()
         return choice
 
+    def reconsider(self, choice: Choice) -> Choice:
+        """Once its files were read. Most often each has cells of its own, and the choice stands."""
+        present, is_first_look = self.present, not self.present.cells
+        if not self.recognise(choice.wanted):
+            return choice
+        cells = set(present.cells.values())
+        if not is_first_look or len(cells) < len(present.cells) or not cells.isdisjoint(self._held_marks):
+            return self.choose()
+        arrivals = [arrival for each in choice.intakes.values() for arrival in each.arrivals]
+        if any(arrival.digest not in present.cells for arrival in arrivals):
+            return self.choose()
+        for arrival in arrivals:
+            arrival.aliases = [present.cells[arrival.digest]]
+        return choice
+
+    @cached_property
+    def _held_marks(self) -> set[str]:
+        held = (it for entry in self.entries.values() for it in entry.deliveries.values())
+        return {mark for it in held for mark in (*it.aliases, *it.former_digests)}
+
     def _look_for_lost(self) -> None:
         """A delivery that is to be rebuilt may have been packed or saved again since the last run."""
         held = [it for entry in self.entries.values() for it in entry.deliveries.values()]
@@ -86,7 +106,8 @@ class NewFiles:
     def learn(self, cells: Mapping[str, str]) -> None:
         """Workbooks that have the same in the sheet that is read are compared in all their sheets."""
         present, alike, sought = self.present, Register[str](self.present.label), set(cells.values())
-        if not sought:
+        if len(sought) == len(cells) and sought.isdisjoint([*self._held_marks, *present.cells.values()]):
+            present.cells |= cells
             return
         loaded = (it for entry in self.entries.values() for it in entry.deliveries.values())
         known = {mark: shared for it in loaded for shared in sought.intersection(it.aliases) for mark in it.marks}

@@ -17,7 +17,7 @@ from loadstone.rows.cells import CELLS
 
 _FIRST_ROWS = 1024
 """These go through SHA-256. That would slow a large file down, so its other rows go through a CRC for each column."""
-_TYPES, _TEXT = pa.types, pa.string()
+_TYPES = pa.types
 _JOINING = pc.JoinOptions(null_handling="replace")
 _JOIN = pc.get_function("binary_join_element_wise")
 
@@ -41,7 +41,8 @@ class CellDigest:
         if (count := len(rows)) and headers:
             first = max(0, _FIRST_ROWS - self.count)
             if first:
-                self._add_rows(rows if count <= first else rows[:first])
+                is_csv = chunk.layout is not None and not chunk.layout.sheets
+                self._add_rows(rows if count <= first else rows[:first], is_text=is_csv)
             if count > first:
                 self._add_columns(rows[first:].columns)
             if chunk.layout and chunk.layout.sheets:
@@ -53,14 +54,12 @@ class CellDigest:
         self._rest.update(hashlib.sha256(content).digest())
 
     def hexdigest(self) -> str:
-        parts = (self._first_rows.digest(), self._rest.digest(), self.count, sorted(self._sums.items()))
-        return "cells:" + hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+        sums = f"{self.count} {sorted(self._sums.items())}".encode()
+        return "cells:" + hashlib.sha256(self._first_rows.digest() + self._rest.digest() + sums).hexdigest()[:32]
 
-    def _add_rows(self, rows: pa.Table) -> None:
+    def _add_rows(self, rows: pa.Table, *, is_text: bool) -> None:
         """All columns are joined in one call, which counts where there are thousands of small files."""
-        columns = rows.columns
-        if rows.schema.types.count(_TEXT) < len(columns):
-            columns = [pa.chunked_array([_as_text(whole(each))]) for each in columns]
+        columns = rows.columns if is_text else [pa.chunked_array([_as_text(whole(each))]) for each in rows.columns]
         for joined in _JOIN.call([*columns, text("\x1e"), text("\x1f")], _JOINING).chunks:
             self._first_rows.update(bytes_of(joined))
 

@@ -28,6 +28,7 @@ _OTHERS = {
     "a SQLite database": rb"SQLite format 3\0",
     "a web page or XML": rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table|head|body)\b)",
 }
+_ANY_OTHER = re.compile(b"|".join(_OTHERS.values()))
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\]\s*$)|\s*\[\s*\[\s*["\d-]')
 
 
@@ -70,7 +71,7 @@ def _format(name: str, head: bytes, spec: FileSource) -> str:
     if claimed == "excel" and re.match(r"\s*(<|MIME-Version:)", preview(head)):
         hint = "If it holds the table, open it in a spreadsheet program and save it as xlsx. If not, ask for it again."
         raise Blocked("This is a web page or XML under the name of a workbook.", hint=hint)
-    for what, signature in _OTHERS.items():
+    for what, signature in _OTHERS.items() if _ANY_OTHER.match(head) else ():
         if re.match(signature, head):
             raise Blocked(f"This is {what}, not {claimed or 'a table'}.", hint="Ask for the data file again.")
     found = next((kind for kind, signatures in _BINARY.items() if head.startswith(signatures)), None)

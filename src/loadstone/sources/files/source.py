@@ -86,11 +86,11 @@ class _File:
             return self._naming.values(name, is_stand_in=self._spec.own_path != self._spec.file) | origin
 
     def chunks(self) -> Iterator[Chunk]:
+        return self._read(self._spec) if self._cells or not self._spec.only_new else self._digested()
+
+    def _digested(self) -> Iterator[Chunk]:
         from loadstone.sources.files.cell_digest import CellDigest
 
-        if self._cells or not self._spec.only_new:
-            yield from self._read(self._spec)
-            return
         cells, layout = CellDigest(), None
         for chunk in self._read(self._spec):
             cells.add(chunk)
