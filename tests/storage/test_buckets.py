@@ -128,6 +128,16 @@ def test_a_role_is_assumed(server, s3_server, connect):
     assert "Credential=ASIA" in server.seen[0].headers["Authorization"]
 
 
+def test_a_role_is_not_assumed_at_the_endpoint_of_s3(server, s3_server, connect, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", s3_server.endpoint)  # in the place of AWS
+    connect("aws_default", aws(server, role_arn="arn:aws:iam::123456789012:role/loader"))
+    server.answers += [(200, "content")]
+    assert at("s3://bucket").file_system.read("bucket/key") == b"content"
+    assert [(each.method, "Credential=ASIA" in each.headers["Authorization"]) for each in server.seen] == [
+        ("GET", True)
+    ]
+
+
 def test_without_a_connection_the_sdk_finds_the_login(server, monkeypatch):
     settings = {"ACCESS_KEY_ID": "FROMENV", "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": server.url}
     for name, value in settings.items():

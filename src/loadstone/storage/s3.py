@@ -122,9 +122,14 @@ def _service(connection: Connection, name: str) -> dict[str, Any]:
 def _client_settings(connection: Connection, service: str) -> dict[str, Any]:
     extra = connection.extra
     verify = extra.get("verify")
+    endpoint = _service(connection, service).get("endpoint_url")
+    if service == "sts" and not endpoint and extra.get("endpoint_url"):
+        verify = None  # both are S3's: as in Airflow's provider, a role is assumed at AWS
+    else:
+        endpoint = endpoint or extra.get("endpoint_url")
     settings = {
         "region_name": extra.get("region_name"),
-        "endpoint_url": _service(connection, service).get("endpoint_url", extra.get("endpoint_url")),
+        "endpoint_url": endpoint,
         "verify": {"true": True, "false": False}.get(str(verify).lower(), verify),
     }
     return {name: value for name, value in settings.items() if value not in (None, "")}
