@@ -26,9 +26,9 @@ def private_environment(**more):
     return own | PLAIN | {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "DO_NOT_TRACK": "1"} | more
 
 
-def in_airflow(project, code):
+def in_airflow(project, code, **settings):
     """Run Python that imports Airflow in a process of its own, and give the JSON that it prints last."""
-    environment = private_environment(AIRFLOW_HOME=str(project.root / "other-airflow"))
+    environment = private_environment(AIRFLOW_HOME=str(project.root / "other-airflow"), **settings)
     command = [sys.executable, "-P", "-c", dedent(code)]
     done = subprocess.run(command, cwd=project.root, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

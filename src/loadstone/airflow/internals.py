@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from loadstone.airflow.secrets_backends import connection_in
 from loadstone.connections import Connection, parse_connection, variable_for
 from loadstone.errors import Failed
 
@@ -106,22 +107,26 @@ def find_connection(name: str) -> Connection | None:
         if type(backend).__name__ == "EnvironmentVariablesBackend":
             text = os.environ.get(variable_for(name))
         else:
-            text = (found := backend.get_connection(conn_id=name)) and found.as_json()
+            text = connection_in(backend, name)
         if text:
             return parse_connection(name, text)
     return None
 
 
 def _ask_database(name: str) -> Connection | None:
-    from airflow.sdk.exceptions import ErrorType
+    from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
     from airflow.sdk.execution_time.comms import ErrorResponse, GetConnection
 
-    answer = _ask_supervisor(GetConnection(conn_id=name))
+    try:
+        answer = _ask_supervisor(GetConnection(conn_id=name))
+    except AirflowRuntimeError as error:
+        answer = error.error
     if not isinstance(answer, ErrorResponse):
         return parse_connection(name, json.dumps(answer.model_dump(by_alias=True)))
     if answer.error is ErrorType.CONNECTION_NOT_FOUND:
         return None
-    raise Failed(f"Airflow could not be asked for the connection `{name}`: {answer.error.value}.")
+    hint = "Check Airflow's database, its Fernet key and its secrets backend. The API server's log may say more."
+    raise Failed(f"Airflow could not be asked for the connection `{name}`: {answer.error.value}.", hint=hint)
 
 
 def _ask_supervisor(message: Any) -> Any:

@@ -28,6 +28,12 @@ def _form_middleware(app: Any) -> Any:
     return FormMiddleware(app)
 
 
+def _connection_middleware(app: Any) -> Any:
+    from loadstone.airflow.unread_connections import UnreadConnections
+
+    return UnreadConnections(app)
+
+
 def _for_sqlite() -> list[dict[str, Any]]:
     """Sets up what its one writer needs, and gives the middleware for it."""
     if settings.SQLITE_OPTION not in conf.get("database", "sql_alchemy_conn"):
@@ -46,6 +52,7 @@ class LoadstonePlugin(AirflowPlugin):
     listeners = [run_listener]
     fastapi_root_middlewares = [
         {"name": "Loadstone forms", "middleware": _form_middleware},
+        {"name": "Loadstone connections", "middleware": _connection_middleware},
         *_for_sqlite(),
     ]
     fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
