@@ -36,6 +36,8 @@ class StepOperator(BaseOperator):
     """It has no templated field, so no text of a pipeline goes through Jinja."""
 
     custom_operator_name = "Loadstone"
+    lineage: Callable[[], Any] | None = None
+    """`load` sets it once it has committed."""
 
     def __init__(self, *, setup: Setup, step: str, subject: str = "", **options: Any) -> None:
         self.local_id = f"{step}_{subject}" if subject else step
@@ -46,6 +48,10 @@ class StepOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         """What the tasks do builds on this module and on the data libraries, so only a worker imports it, by name."""
         return resolve_name("loadstone.airflow.tasks:perform")(self, context)
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """Airflow's OpenLineage provider calls this, where it is installed and set up."""
+        return self.lineage() if self.lineage else None
 
     def siblings(self) -> dict[str, "StepOperator"]:
         """The pipeline's tasks in their order, by their ids within it."""
