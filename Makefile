@@ -5,7 +5,7 @@ INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 PEERS := $(patsubst benchmarks/loading/peers/%.txt,.venv/contenders/%/.installed,$(wildcard benchmarks/loading/peers/*.txt))
 
-.PHONY: demo test lint faults soak benchmark contenders docs install standins constraints
+.PHONY: demo test lint faults soak image benchmark contenders docs install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -33,6 +33,10 @@ faults: .venv/.developing
 PART ?= up
 soak: .venv/.developing
 	"$(BIN)/pytest" tests/soak/long_run.py::test_$(PART) --capture=no --verbose
+
+# Needs root, buildah and debootstrap, and downloads Debian's and Python's packages.
+image: .venv/.developing
+	"$(BIN)/pytest" tests/deploy/image_run.py --verbose
 
 benchmark: contenders
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)

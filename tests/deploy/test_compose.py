@@ -1,5 +1,6 @@
 """What `deploy compose` writes. No Docker engine reads it here."""
 
+import os
 import re
 import stat
 import subprocess
@@ -173,3 +174,32 @@ def test_it_warns_of_what_a_container_cannot_reach(project, monkeypatch):
     says = ["outside.yaml:2", "host.docker.internal", "`smtp_default` is not in .env"]
     assert "inside.yaml" not in project.call("deploy", "compose", says=says)
     assert (project.root / "dags/inside.py").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Docker Desktop lets any user write")
+@pytest.mark.parametrize(
+    ("context", "settings", "is_rootless"),
+    [
+        ("default", {}, False),
+        ("rootless", {}, True),
+        ("rootless", {"DOCKER_CONTEXT": "default"}, False),
+        ("rootless", {"DOCKER_HOST": "unix:///var/run/docker.sock"}, False),
+        ("default", {"DOCKER_HOST": "unix:///run/user/1000/docker.sock"}, True),
+    ],
+)
+def test_containers_run_as_whom_they_see_as_the_owner(project, monkeypatch, context, settings, is_rootless):
+    owner = os.getuid() or 1234
+    os.chown(project.root, owner, -1)
+    folder = project.write("docker/config.json", f'{{"currentContext": "{context}"}}').parent
+    for name, value in {"DOCKER_CONFIG": str(folder), "DOCKER_HOST": "", "DOCKER_CONTEXT": "", **settings}.items():
+        monkeypatch.setenv(name, value)
+    project.call("deploy", "compose")
+    assert read_compose(project.root)["services"]["scheduler"]["user"] == f"{0 if is_rootless else owner}:0"
+
+
+def test_a_container_that_cannot_read_dotenv_names_the_user_who_can(project):
+    project.write(".env", "A=b\n").chmod(0)
+    project.root.chmod(0o755)
+    start = "from loadstone.local_airflow.container.main import *; os.getuid() or os.setuid(1234); main('init')"
+    done = subprocess.run([sys.executable, "-c", start], cwd=project.root, capture_output=True, text=True, check=False)
+    assert (done.returncode, f"Put AIRFLOW_UID={os.getuid()} in .env" in done.stderr) == (1, True), done.stderr

@@ -11,8 +11,8 @@ from support.standins import standin
 from loadstone.testing.project import INVALID
 
 PRIVATE = [{"Ref": "PrivateSubnet0"}, {"Ref": "PrivateSubnet1"}]
-LARGEST_TEMPLATE = 51_200
-"""A larger one would need a bucket before there is one."""
+LARGEST_TEMPLATES = {"uploads.yaml": 51_200, "stack.yaml": 1_000_000}
+"""The first makes the bucket through which the second is sent."""
 
 
 def of_type(stack, kind):
@@ -31,16 +31,16 @@ def containers(stack):
 
 def rights(stack, role):
     [policy] = properties(stack, role)["Policies"]
-    statements = policy["PolicyDocument"]["Statement"]
+    statements = [it for it in policy["PolicyDocument"]["Statement"] if it["Effect"] == "Allow"]
     return [(action, resource) for it in statements for action in it["Action"] for resource in it["Resource"]]
 
 
 def test_cfn_lint_passes_it(ecs_project):
-    template = ecs_project.root / "deploy/ecs/stack.yaml"
-    command = [standin("linters", "cfn-lint"), "--regions", "us-east-1", "--template", template]
+    limits = {ecs_project.root / "deploy/ecs" / name: limit for name, limit in LARGEST_TEMPLATES.items()}
+    command = [standin("linters", "cfn-lint"), "--regions", "us-east-1", "--template", *limits]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
-    assert template.stat().st_size <= LARGEST_TEMPLATE
+    assert all(template.stat().st_size <= limit for template, limit in limits.items())
 
 
 def test_services_and_databases_are_private_and_encrypted(stack):
@@ -133,17 +133,47 @@ def test_deleting_the_stack_keeps_the_data(stack):
         assert stack["Resources"][name]["DeletionPolicy"] == stack["Resources"][name]["UpdateReplacePolicy"] == policy
 
 
+def test_a_customers_key_opens_only_the_stacks_secrets(stack):
+    for role in ("CoreRole", "ApiRole", "WorkerRole"):
+        [policy] = properties(stack, role)["Policies"]
+        [decrypt] = [it for it in policy["PolicyDocument"]["Statement"] if it.get("Action") == ["kms:Decrypt"]]
+        secrets = dict(rights(stack, role))["secretsmanager:GetSecretValue"]
+        assert decrypt["Condition"]["StringLike"]["kms:EncryptionContext:SecretARN"] == secrets
+
+
+def run_script(project, folder, built_for="amd64", migration_code=0):
+    """The script's result, and the commands that it gave."""
+    log = folder / "calls"
+    for name, answer in (("aws", migration_code), ("docker", built_for)):
+        (folder / name).write_text(f'#!/bin/sh\necho "{name} $*" >> "{log}"\necho {answer}\n')
+        (folder / name).chmod(0o755)
+    script = ["sh", project.root / "deploy/ecs/deploy.sh", "team", "Workers=3"]
+    environment = {"PATH": f"{folder}{os.pathsep}{os.defpath}"}
+    return subprocess.run(script, env=environment, capture_output=True, check=False), log.read_text()
+
+
+@pytest.mark.parametrize(("built_for", "processor"), [("amd64", "X86_64"), ("arm64", "ARM64")])
+def test_each_task_runs_on_the_processor_that_its_image_was_built_for(
+    ecs_project, stack, tmp_path, built_for, processor
+):
+    _, calls = run_script(ecs_project, tmp_path, built_for)
+    assert "docker build --provenance=false" in calls
+    assert "--platform" not in calls
+    for name, task in of_type(stack, "ECS::TaskDefinition").items():
+        [tag] = re.findall(r"\{(\w+Tag)\}", containers(stack)[name]["Image"]["Sub"])
+        parameter = task["RuntimePlatform"]["CpuArchitecture"]["Ref"]
+        assert re.search(rf"stack.yaml --s3-bucket .* {tag}=\S+ {parameter}={processor}\b", calls)
+
+
+def test_an_image_that_fargate_cannot_run_changes_no_stack(ecs_project, tmp_path):
+    done, calls = run_script(ecs_project, tmp_path, "riscv64")
+    assert (done.returncode, "aws " in calls) == (1, False)
+
+
 @pytest.mark.parametrize("migration_code", [0, 1])
 def test_the_script_moves_the_services_only_after_the_migration(ecs_project, stack, tmp_path, migration_code):
-    log = tmp_path / "calls"
-    for name in ("aws", "docker"):
-        (tmp_path / name).write_text(f'#!/bin/sh\necho "{name} $*" >> "{log}"\necho {migration_code}\n')
-        (tmp_path / name).chmod(0o755)
-    script = ["sh", ecs_project.root / "deploy/ecs/deploy.sh", "team", "Workers=3"]
-    environment = {"PATH": f"{tmp_path}{os.pathsep}{os.defpath}"}
-    done = subprocess.run(script, env=environment, capture_output=True, check=False)
-    calls = log.read_text()
-    steps = re.findall(r"docker build|MigrationTag=\S+ Workers=3|docker push|run-task|ImageTag", calls)
+    done, calls = run_script(ecs_project, tmp_path, migration_code=migration_code)
+    steps = re.findall(r"docker build|MigrationTag=.* Workers=3|docker push|run-task|ImageTag", calls)
     expected = ["docker build", "MigrationTag", "docker push", "run-task", "ImageTag"]
     assert (done.returncode, [each.partition("=")[0] for each in steps]) == (
         migration_code,

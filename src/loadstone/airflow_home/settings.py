@@ -27,6 +27,9 @@ EVERYWHERE = {
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "120",
     # The API server builds its API for tasks on the first request, which can take longer than the usual 5 s.
     "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "30",
+    # A worker often notices its task's end only at the next heartbeat. It still bears with 15 s of failed ones.
+    "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
+    "AIRFLOW__WORKERS__MAX_FAILED_HEARTBEATS": "15",
     "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
 }
 """What suits any deployment: a laptop, Compose or a cluster."""
@@ -38,9 +41,6 @@ ON_ONE_MACHINE = {
     "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
     # `up` has a file parsed as soon as it changes, so idle pipelines need cost nothing.
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "600",
-    # A worker often notices its task's end only at the next heartbeat. It still bears with 15 s of failed ones.
-    "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
-    "AIRFLOW__WORKERS__MAX_FAILED_HEARTBEATS": "15",
     "AIRFLOW__API__HOST": "127.0.0.1",
     PATIENCE: "60",
     UPKEEP_EVERY: "3600",

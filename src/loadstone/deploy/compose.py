@@ -1,13 +1,13 @@
 """Docker Compose on one host. Every container sees the project's folder."""
 
 import secrets
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from dotenv import dotenv_values
 
 from loadstone.connections import WAREHOUSE, Connections, variable_for
+from loadstone.deploy.docker_user import user_for
 from loadstone.deploy.files import Writer
 from loadstone.deploy.image import write_image
 from loadstone.deploy.needs import connections_named, stranded
@@ -16,7 +16,6 @@ from loadstone.spec.project import STATE, Project
 
 SECRETS = "deploy/secrets.env"
 _PASSWORDS = [f"LOADSTONE_{name}_PASSWORD" for name in ("ADMIN", "DATABASE", "WAREHOUSE", "REDIS")]
-_IMAGE_USER = 50_000
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
@@ -39,8 +38,7 @@ class Compose:
         write_image(writer)
         # The records of runs that loaded warehouse.duckdb would claim windows that the new warehouse lacks.
         store = None if self.has_own_warehouse else f"{STATE}/compose-store"
-        # Docker Desktop lets any user write to a mounted folder. On Linux only its owner may.
-        user = self.project.root.stat().st_uid if sys.platform == "linux" else _IMAGE_USER
+        user = user_for(self.project.root)
         writer.render("compose.yaml", celery=self.celery, settings=settings, store=store, user=user)
         writer.warnings += self._out_of_reach()
         return writer

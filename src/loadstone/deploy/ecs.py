@@ -25,6 +25,7 @@ def write_ecs(project: Project, connections: Connections, settings: Mapping[str,
     write_image(writer)
     writer.add_lines("deploy/.gitattributes", {"*.sh text eol": "*.sh text eol=lf"})
     writer.render("deploy/ecs/stack.yaml", settings=settings)
+    writer.render("deploy/ecs/uploads.yaml")
     writer.render(SCRIPT)
 
     def in_the_stack(name: str) -> Connection | None:

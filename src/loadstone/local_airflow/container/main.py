@@ -6,6 +6,7 @@ import sys
 import time
 from importlib import import_module
 from io import StringIO
+from pathlib import Path
 
 from loadstone.airflow_home import settings
 from loadstone.errors import LoadstoneError
@@ -20,6 +21,7 @@ _PAUSE = 2
 
 
 def main(command: str, *arguments: str) -> None:
+    _check_user(command)
     project = Project.find()
     load_settings(stream=StringIO(os.environ.pop(DOTENV, "").lstrip("\ufeff")))
     os.environ.update(settings.EVERYWHERE | dict(os.environ))
@@ -39,6 +41,18 @@ def main(command: str, *arguments: str) -> None:
             _warm_up()
         sys.argv = ["airflow", command, *arguments]
         airflow.main()
+
+
+def _check_user(command: str) -> None:
+    """Some engines show a mounted folder with another owner than it has on the host, so `deploy` may have missed it."""
+    dotenv = Path(".env")
+    is_shut_out = not os.access(".", os.X_OK) or (dotenv.exists() and not os.access(dotenv, os.R_OK))
+    if is_shut_out or (command == "watch" and not os.access(".", os.W_OK)):
+        owner = Path().stat().st_uid
+        sys.exit(
+            f"The container runs as user {os.getuid()}, who cannot read .env or write to the project's folder. "
+            f"Put AIRFLOW_UID={owner} in .env, which is the folder's owner as containers see it, and start them again."
+        )
 
 
 def _warm_up() -> None:
