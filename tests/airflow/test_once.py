@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from support.airflow_pipelines import BAD, GOOD, daily, snapshot
+from support.mail import Webhook
 
 from loadstone.testing.project import BLOCKED, FAILED
 
@@ -47,6 +48,17 @@ def test_a_dry_run_of_another_file_changes_nothing(project):
     assert record["outputs"]["p"]["preview"] == [{"total": "1.30"}]
     assert project.rows("p", "total") == [("0.30",)]
     assert not (project.root / "told").exists()
+
+
+def test_it_ends_once_openlineage_has_got_its_events(project):
+    snapshot(project, "traced")
+    with Webhook() as collector:
+        transport = json.dumps({"type": "http", "url": collector.url})
+        project.write(".env", f"AIRFLOW__OPENLINEAGE__TRANSPORT='{transport}'\n")
+        project.spawn("run", "traced", "--airflow")
+    events = (post.json for post in collector.posts if post.json["eventType"] == "COMPLETE")
+    outputs = {it["job"]["name"]: [each["name"] for each in it["outputs"]] for it in events}
+    assert (outputs["traced.load"], outputs["traced.transform"], outputs["traced"]) == (["main.traced"], [], [])
 
 
 def test_a_warehouse_made_in_airflow_is_used_without_importing_airflow(project):

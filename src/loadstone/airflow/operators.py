@@ -12,6 +12,7 @@ from loadstone.spec.project import Job
 if TYPE_CHECKING:
     from loadstone.connections import Lookup
     from loadstone.records import RunRecord
+    from loadstone.report.datasets import Dataset
     from loadstone.workspace.manifests import Request
 
 
@@ -36,8 +37,8 @@ class StepOperator(BaseOperator):
     """It has no templated field, so no text of a pipeline goes through Jinja."""
 
     custom_operator_name = "Loadstone"
-    lineage: Callable[[], Any] | None = None
-    """`load` sets it once it has committed."""
+    datasets: "Callable[[], tuple[list[Dataset], list[Dataset]]] | None" = None
+    """Names the run's inputs and outputs. `load` sets it once it has ended well."""
 
     def __init__(self, *, setup: Setup, step: str, subject: str = "", **options: Any) -> None:
         self.local_id = f"{step}_{subject}" if subject else step
@@ -51,7 +52,9 @@ class StepOperator(BaseOperator):
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """Airflow's OpenLineage provider calls this, where it is installed and set up."""
-        return self.lineage() if self.lineage else None
+        from loadstone.airflow.open_lineage import lineage_of
+
+        return lineage_of(*self.datasets()) if self.datasets else lineage_of([], [])
 
     def siblings(self) -> dict[str, "StepOperator"]:
         """The pipeline's tasks in their order, by their ids within it."""

@@ -35,6 +35,8 @@ def main(name: str, request: dict[str, Any], notify: bool, scratch: str) -> None
     _create_database()
     backups.copy_saved_rows(home, database)  # for the hooks and variables that a user's function takes from Airflow
 
+    from airflow.listeners.listener import get_listener_manager
+
     from loadstone.airflow.dags import build_dag
     from loadstone.airflow.operators import Setup
 
@@ -52,7 +54,11 @@ def main(name: str, request: dict[str, Any], notify: bool, scratch: str) -> None
         on_end=lambda record: print(f'{{"record": {record.model_dump_json()}}}', file=news),
     )
     built = build_dag(setup)
-    built.test()
+    try:
+        built.test()
+    finally:
+        # As a scheduler does. OpenLineage's listener has processes of its own, which would hold `news` open for good.
+        get_listener_manager().hook.before_stopping(component=built)
 
 
 def _create_database() -> None:

@@ -1,7 +1,6 @@
 """The tasks that call the steps. Each tells its counts in its log, and returns them as its XCom."""
 
 from collections.abc import Iterator
-from pkgutil import resolve_name
 from typing import Any
 
 from airflow.sdk.exceptions import AirflowSkipException
@@ -14,6 +13,7 @@ from loadstone.airflow.tasks.task import RUN, WINDOW, Task
 from loadstone.airflow.tasks.turns import wait_for_turn
 from loadstone.records import OutputReport
 from loadstone.report import terminal
+from loadstone.report.datasets import datasets_of
 from loadstone.steps import begin as begin_step
 from loadstone.steps import load as load_step
 from loadstone.steps import then as then_step
@@ -96,8 +96,8 @@ def when(task: Task) -> None:
 
 def load(task: Task) -> dict[str, Any]:
     record = load_step.load(task.run)
-    if not record.dry_run:  # by name, since the provider is optional
-        task.operator.lineage = lambda: resolve_name(f"{__package__}.open_lineage:lineage_of")(task.run, record)
+    if not record.dry_run:
+        task.operator.datasets = lambda: datasets_of(task.run, record)
     terminal.print_record(task.console, record)
     task.sum_up(*_in_words(record.outputs))
     events, told = task.context["outlet_events"], {WINDOW: record.window.id, RUN: record.id}
