@@ -133,6 +133,7 @@ def draw(seed):
 
 def added(load, drawn):
     load.write("in.csv", drawn.text)
+    (load.root / "pipelines").mkdir(exist_ok=True)
     first = propose_file(FileSource(file="in.csv"), load.reading(), lambda it: next(iter(it.meanings)), None)
     keys = first.proposal.spec.model_dump(exclude_defaults=True, exclude={"file", "columns"})
     return load(drawn.text, first.proposal.spec.columns, **keys)
