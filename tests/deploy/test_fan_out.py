@@ -1,5 +1,6 @@
 """A source that is read in shares gives what one `extract` gives."""
 
+import json
 import random
 from datetime import UTC, datetime
 from unittest.mock import patch
@@ -51,6 +52,7 @@ class Twins:
         expected = self.single.run(code=code)
         with patch("loadstone.runner.extract", self._in_shares):
             record = self.shared.run(code=code)
+        expected = json.loads(json.dumps(expected).replace(expected["id"], record["id"]))  # a hint names its run
         for key in ("status", "sources", "outputs", "problems"):
             assert record[key] == expected[key]
         assert self.shared.rejects() == self.single.rejects()

@@ -83,8 +83,9 @@ def test_repeats_in_a_unique_column_are_shown_with_their_lines(project):
     ]
 
 
-def test_source_reads_another_file_under_the_same_contract(project):
-    define(project)
+@pytest.mark.parametrize("source", ["file: s.csv", "query: select 1, connection: shop"])
+def test_source_reads_another_file_under_the_same_contract(project, source):
+    define(project, source)
     deliver(project, "fixed/{copy} [1].csv", "z,2026-03-01,9")
     project.run("--source", "s=fixed/{copy} [1].csv")
     assert table(project) == "z=9"

@@ -13,6 +13,8 @@ from loadstone.spec.read_options import ReadOptions
 from loadstone.spec.source import FILE_COLUMN, LINE_COLUMN, BaseSource, OnChange, ParsedSource
 from loadstone.spec.values import Duration, SourcePath
 
+_ANY_PATH = "*"
+
 
 class FileSource(ParsedSource):
     """Files on disk, in a bucket or on an SFTP server."""
@@ -47,12 +49,12 @@ class FileSource(ParsedSource):
         """What `--source` reads: one file, under the source's own contract and read options."""
         if isinstance(source, FileSource):
             stand_in = source.model_copy(update={"file": file, "if_missing": "fail"})
-            stand_in._stands_in_for = source.file
-            return stand_in
-        contract = {key: getattr(source, key) for key in BaseSource.model_fields if key != "connection"}
-        return cls(
-            file=file, **contract, **{key: getattr(source.read_options, key) for key in ReadOptions.model_fields}
-        )
+        else:
+            keys = {key: getattr(source, key) for key in BaseSource.model_fields if key != "connection"}
+            keys |= {key: getattr(source.read_options, key) for key in ReadOptions.model_fields}
+            stand_in = cls(file=_ANY_PATH, **keys).model_copy(update={"file": file})
+        stand_in._stands_in_for = source.file if isinstance(source, FileSource) else _ANY_PATH
+        return stand_in
 
     @model_validator(mode="after")
     def _options_need_only_new(self) -> Self:
@@ -103,7 +105,8 @@ class FileSource(ParsedSource):
 
     @property
     def path(self) -> str:
-        return templates.as_glob(self.file)
+        """Braces in the name of a stand-in are part of that name."""
+        return self.file if self._stands_in_for else templates.as_glob(self.file)
 
     @property
     def longest_wait(self) -> timedelta | None:
