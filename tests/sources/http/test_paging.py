@@ -49,6 +49,7 @@ def test_a_link_header_is_read_by_its_standard(api, load, ids, header, target):
     [
         ('</b>; title="open; rel=next', "cannot be read"),
         ("</b> rel=next", "cannot be read"),
+        ('</b>; rel=next; anchor="/a"', "cannot be read"),
         ("</z>; rel=last </b>; rel=next", "cannot be read"),
         ("</b>; rel=next, </c>; rel=next", "2 next pages"),
     ],

@@ -13,11 +13,11 @@ _LINK = re.compile(rf"(?:<([^>]*+)>|([^\s<;,]++))\s*+((?:{_PARAMETER.pattern})*+
 
 def next_links(header: str) -> set[str]:
     """The addresses of the next page, as they are written. Raises ValueError if the header may hide one."""
-    return {
-        address
-        for address, parameters in _links(header.strip(", \t"))
-        if means_next(parameters.get("rel")) and not parameters.get("anchor")  # which would make it another page's link
-    }
+    links = [(address, it.get("anchor")) for address, it in _links(header.strip(", \t")) if means_next(it.get("rel"))]
+    own = {address for address, anchor in links if not anchor}
+    if links and not own:
+        raise ValueError("an anchor may name this page or another")
+    return own
 
 
 def means_next(relations: Any) -> bool:
