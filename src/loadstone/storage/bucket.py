@@ -61,6 +61,7 @@ class BucketFiles(RemoteFiles):
     def _list(self, folder: str, prefix: str = "") -> Iterator[FileInfo | str]:
         if not folder:  # an address that names a bucket and no more
             return iter(())
+        prefix = prefix if prefix.strip(".") else ""  # MinIO refuses `.` and `..`, even as the start of a name
         try:
             entries = self._ls(folder, prefix)
         except FileNotFoundError:
