@@ -91,14 +91,21 @@ def test_errors_name_the_connection_and_the_cause(shop, load):
     load(query="select * from missing_table", code=FAILED, says=["`shop`", "missing_table"])
 
 
-def test_an_error_after_many_rows_publishes_nothing(mariadb, load, ids):
+@pytest.fixture
+def numbers(mariadb):
+    """The table `u`, with `seq` from 1 to 50,000."""
+    values = ", ".join(f"({number})" for number in range(1, 50_001))
+    mariadb.execute(f"create table u (seq int primary key); insert into u values {values}")
+
+
+def test_an_error_after_many_rows_publishes_nothing(numbers, load, ids):
     load(query="select 7 as id")
-    failing = "select seq as id, if(seq = 45000, (select 1 union select seq), 1) as x from seq_1_to_50000"
+    failing = "select seq as id, if(seq = 45000, (select 1 union select seq), 1) as x from u"
     load(query=failing, code=FAILED, says=["more than 1 row"])
     assert ids() == [7]
 
 
-def test_a_connection_that_mariadb_drops_publishes_nothing(mariadb, load):
+def test_a_connection_that_mariadb_drops_publishes_nothing(mariadb, numbers, load):
     def drop():
         asleep = "select id from information_schema.processlist where state = 'User sleep'"
         [(session,)] = wait_until(lambda: mariadb.execute(asleep), "the query")
@@ -106,7 +113,7 @@ def test_a_connection_that_mariadb_drops_publishes_nothing(mariadb, load):
 
     with ThreadPoolExecutor() as threads:
         dropping = threads.submit(drop)
-        slow = "select seq as id, if(seq = 45000, sleep(120), 0) as x from seq_1_to_50000"
+        slow = "select seq as id, if(seq = 45000, sleep(120), 0) as x from u"
         load(query=slow, code=FAILED, says=["The query on `shop` failed"])
         dropping.result()
 

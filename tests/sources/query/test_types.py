@@ -45,11 +45,17 @@ MARIADB = [
     ("datetime(6)", "'2026-03-01 10:00:00.000001'", "TIMESTAMP", "2026-03-01 10:00:00.000001"),
     ("timestamp(6) null", "'2025-10-26 01:30:00.5'", INSTANT, "2025-10-26 01:30:00.5+00"),
     ("enum('a', 'b')", "'b'", "VARCHAR", "b"),
-    ("uuid", f"'{UUID}'", "VARCHAR", UUID),
-    ("json", """'{"a": 1.10}'""", "VARCHAR", '{"a": 1.10}'),
     ("varchar(5) collate utf8mb4_bin", "'x'", "VARCHAR", "x"),
     ("point", "point(0, 0)", "BLOB", r"\x00" * 4 + r"\x01" * 2 + r"\x00" * 19),
     ("varbinary(5)", "x'00ff'", "BLOB", r"\x00\xFF"),
+]
+ONLY_MARIADB = [
+    ("uuid", f"'{UUID}'", "VARCHAR", UUID),
+    ("json", """'{"a": 1.10}'""", "VARCHAR", '{"a": 1.10}'),
+]
+ONLY_MYSQL = [
+    ("json", """'{"a": "é"}'""", "JSON", '{"a": "é"}'),
+    ("vector(1)", "string_to_vector('[-2]')", "BLOB", r"\x00\x00\x00\xC0"),
 ]
 SQLITE = [
     ("integer", "9223372036854775807", "BIGINT", "9223372036854775807"),
@@ -84,7 +90,9 @@ def fill(shop, cases):
     [("postgres", POSTGRES), ("mariadb", MARIADB), ("sqlite", SQLITE), ("duck", DUCKDB)],
     indirect=["shop"],
 )
-def test_values_keep_their_types(shop, cases, load, project):
+def test_values_keep_their_types(shop, cases, load, project, pytestconfig):
+    if cases is MARIADB:
+        cases = cases + (ONLY_MYSQL if pytestconfig.getoption("services") else ONLY_MARIADB)
     fill(shop, cases)
     load(top="timezone: Europe/London")
     names = [f"c{index}" for index in range(len(cases))]
@@ -92,6 +100,34 @@ def test_values_keep_their_types(shop, cases, load, project):
     [values] = project.rows("t where id = 1", *names)
     assert list(zip(kinds, values, strict=True)) == [case[2:] for case in cases]
     assert project.rows("t where id = 2", *names) == [(None,) * len(cases)]
+
+
+@pytest.fixture
+def twins(mariadb):
+    """Two instants at which London's clocks both showed 01:30."""
+    mariadb.execute("create table u (id int, t timestamp null); create view v as select *, hour(t) as h from u")
+    mariadb.execute("insert into u values (1, '2025-10-26 00:30'), (2, '2025-10-26 01:30'), (3, '2025-07-01 12:00')")
+    return [("1", "1761438600"), ("2", "1761442200"), ("3", "1751371200")]
+
+
+@pytest.mark.parametrize("query", ["select * from `u`;", "SELECT id, `T`\nFROM u"])
+def test_the_hour_that_comes_twice_is_exact(twins, load, project, query):
+    for _ in range(2):
+        load("cursor: t, lookback: 0s", query=query, top="timezone: Europe/London")
+    assert project.rows("t", "id", "epoch(t)::bigint") == twins
+
+
+def test_where_a_query_needs_the_zone_that_hour_is_exact_or_blocks(twins, load, project, pytestconfig):
+    london = {"top": "timezone: Europe/London"}
+    load(query="select * from v where id = 3", **london)
+    assert project.rows("t", "h", "epoch(t)::bigint") == [("13", twins[2][1])]
+    if pytestconfig.getoption("services"):
+        load(query="select * from v", **london, code=BLOCKED, says=["01:30:00, which came twice", "unix_timestamp"])
+        load("", "--full-refresh", query="select id, unix_timestamp(t) as seconds from u where id > 0", **london)
+        assert project.rows("t", "id", "seconds") == twins
+    else:
+        load(query="select * from v", **london)
+        assert project.rows("t", "id", "epoch(t)::bigint") == twins
 
 
 def test_a_blob_of_more_than_half_a_packet_is_whole(mariadb, project):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import date, datetime, timezone, tzinfo
+from datetime import UTC, date, datetime, timezone, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,7 @@ from loadstone.hiding import withheld
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.identity import on_server
+from loadstone.sources.query.mysql_instants import AS_UTC, AS_UTC_OR_MARKED, needs_no_zone, refuse_marked
 from loadstone.sources.query.session import BATCH_ROWS, INSTANT, TEXT, Columns, ReadSession, decimal, query_failed
 from loadstone.sqltext import Scalar
 from loadstone.windows import Window
@@ -53,9 +54,7 @@ _TYPES = {
 _SPELLINGS = {
     "UBIGINT": "cast({0} as unsigned)",  # BIT would come as bytes
     "FLOAT": "{0} + 0e0",  # the server would send six digits only
-    # The session's clock cannot tell an autumn hour from its twin. A zero date stays as it is.
-    INSTANT: "if(unix_timestamp({0}) > 0, cast(timestamp '1970-01-01 00:00:00.000000' "
-    "+ interval unix_timestamp({0}) second as char), cast({0} as char))",
+    INSTANT: AS_UTC,
 }
 
 
@@ -79,6 +78,9 @@ class MySql(ReadSession):
         self._execute("start transaction with consistent snapshot, read only")
 
     def bound(self, sql: str) -> str:
+        if self._mixes_up_hours and needs_no_zone(sql, self._session):
+            self._execute("set time_zone = '+00:00'")
+            self._zone = UTC
         if isinstance(self._zone, timezone) and sqltext.parameters(sql):
             self._refuse_a_change_of_clocks(sql)
         return sql_settings.bind(sql, self._window.parameters, self.literal)
@@ -100,7 +102,9 @@ class MySql(ReadSession):
         return [(field.name, _kind(field)) for field in fields]
 
     def rows(self, sql: str, columns: Columns) -> Iterator[pa.Table]:
-        values = ", ".join(_SPELLINGS.get(kind, "{0}").format(self.quote(name)) for name, kind in columns.items())
+        in_doubt = [name for name, kind in columns.items() if kind == INSTANT and self._mixes_up_hours]
+        spellings = _SPELLINGS | ({INSTANT: AS_UTC_OR_MARKED} if in_doubt else {})
+        values = ", ".join(spellings.get(kind, "{0}").format(self.quote(name)) for name, kind in columns.items())
         schema = pa.schema({name: pa.binary() if kind == "BLOB" else pa.string() for name, kind in columns.items()})
         cursor = self._session.cursor(pymysql.cursors.SSCursor)
         self._session.use_unicode = False  # Arrow decodes the text. PyMySQL would also try that on a VECTOR's bytes
@@ -113,7 +117,10 @@ class MySql(ReadSession):
             if not rows:
                 yield schema.empty_table()
             while rows:
-                yield pa.table(list(zip(*rows, strict=True)), schema=schema)
+                table = pa.table(list(zip(*rows, strict=True)), schema=schema)
+                for name in in_doubt:
+                    refuse_marked(name, table[name], self._window.timezone)
+                yield table
                 rows = cursor.fetchmany(BATCH_ROWS)
         finally:
             # Or PyMySQL would read an abandoned result to its end, on a closed connection.
@@ -149,6 +156,11 @@ class MySql(ReadSession):
     @property
     def _local(self) -> ZoneInfo:
         return ZoneInfo(self._window.timezone)
+
+    @property
+    def _mixes_up_hours(self) -> bool:
+        has_changing_clocks = self._zone.utcoffset(None) is None
+        return has_changing_clocks and "MariaDB" not in self._session.server_version
 
     def _execute(self, sql: str) -> Any:
         cursor = self._session.cursor()
