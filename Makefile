@@ -5,7 +5,7 @@ INSTALL := "$(BIN)/uv" pip install --quiet --compile-bytecode
 STANDINS := $(patsubst tests/standins/%.txt,.venv/standins/%/.installed,$(wildcard tests/standins/*.txt))
 PEERS := $(patsubst benchmarks/loading/peers/%.txt,.venv/contenders/%/.installed,$(wildcard benchmarks/loading/peers/*.txt))
 
-.PHONY: demo test lint faults soak image benchmark contenders docs install standins constraints
+.PHONY: demo test lint faults soak services image benchmark contenders docs install standins constraints
 
 demo: .venv/.installed
 	@"$(BIN)/loadstone" init demo --example daily_sales > /dev/null
@@ -37,6 +37,18 @@ soak: .venv/.developing
 # Needs root, buildah and debootstrap, and downloads Debian's and Python's packages.
 image: .venv/.developing
 	"$(BIN)/pytest" tests/deploy/image_run.py --verbose
+
+# The tests of the MySQL source and of S3, against MySQL and MinIO. Needs Linux and micromamba.
+SERVICES ?= .venv/services
+services: .venv/.developing $(SERVICES)/bin/minio
+	"$(BIN)/pytest" --services=$(SERVICES) tests/sources/query tests/storage tests/destinations/test_file_places.py \
+		tests/destinations/test_redshift.py tests/test_certificates.py \
+		-k "not (postgres or sqlite or duck or gcs or sftp or open_transactions)"
+
+# conda-forge builds them for x86-64 only. Elsewhere the tests run them under QEMU.
+$(SERVICES)/bin/minio:
+	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --yes --quiet --prefix "$(abspath $(SERVICES))" --platform linux-64 \
+		--override-channels --channel conda-forge mysql-server=9.6 minio-server
 
 benchmark: contenders
 	PYTHONPATH=tests "$(BIN)/python" benchmarks/load_speed.py $(JOBS)

@@ -1,13 +1,14 @@
-"""moto's S3 on loopback. It takes any credentials. With `--services` it is MinIO, which checks them."""
+"""moto's S3 on loopback. It takes any credentials. With `--services`, buckets are in MinIO, which checks them."""
 
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import httpx
 import pytest
 
-from support.programs import free_port, service
+from support.programs import free_port, service, wait_until
 from support.standins import serving, standin
 
 SECRET = "dummy/secret+key"
@@ -64,22 +65,26 @@ def running_s3():
         yield S3Server(port)
 
 
-@contextmanager
-def running_minio(services):
-    port = free_port()
+@pytest.fixture(scope="session")
+def minio_server(pytestconfig):
+    def is_ready():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/minio/health/cluster", trust_env=False).is_success
+
+    port, services = free_port(), pytestconfig.getoption("services")
     settings = ["MINIO_ROOT_USER=testing", f"MINIO_ROOT_PASSWORD={SECRET}", "MINIO_BROWSER=off", "MINIO_UPDATE=off"]
     options = ["server", "data", "--address", f"127.0.0.1:{port}", "--certs-dir", "certs"]
     with serving(["env", *settings, *service(services, "minio"), *options], port):
+        wait_until(is_ready, "MinIO")  # it tries its port out long before it serves
         yield S3Server(port)
 
 
 @pytest.fixture(scope="session")
-def s3_server(pytestconfig):
-    services = pytestconfig.getoption("services")
-    with running_minio(services) if services else running_s3() as server:
+def s3_server():
+    with running_s3() as server:
         yield server
 
 
 @pytest.fixture
-def s3_bucket(s3_server):
-    return s3_server.bucket()
+def s3_bucket(request):
+    return request.getfixturevalue("minio_server" if request.config.getoption("services") else "s3_server").bucket()
