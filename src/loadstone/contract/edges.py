@@ -63,7 +63,7 @@ class Edges:
             if chunk and (chunk.layout is None or (held and not size_of(chunk))):
                 yield chunk
                 continue
-            if table and not heading and self._options.below != "rows":
+            if table and not heading and self._options.below != "rows" and (chunk or not _last_if_plain(held)):
                 heading = table.heading_in([*held, chunk] if chunk else held, held[-1])
             if chunk and heading:
                 beyond += size_of(chunk)
@@ -160,8 +160,19 @@ def _shown(row: Row) -> str:
     return withheld(" ".join(mask(row.text).split())[:_LONGEST_TEXT])
 
 
+def _last_if_plain(chunks: Sequence[Chunk]) -> Row | None:
+    """The last row, if there is one chunk, and its reader has seen that it holds nothing but rows."""
+    chunk, layout = chunks[0], chunks[0].layout
+    is_whole = len(chunks) == 1 and not chunk.malformed
+    if is_whole and layout and isinstance(chunk.lines, int) and layout.is_plain(chunk.lines + len(chunk.rows)):
+        return layout.plain_until
+    return None
+
+
 def _tail(table: Table, chunks: Sequence[Chunk], end: int) -> list[Row]:
     """A table's last ordinary row, and the lines below it."""
+    if (last := _last_if_plain(chunks)) and table.is_ordinary(last) and not label_of(last):
+        return [last]
     for count in (1, 16, LONGEST_FOOTER):
         rows = rows_around(chunks, end, count)
         for start in reversed(range(len(rows))):

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Generic, TypeVar
 
 CORES = min(os.cpu_count() or 1, 8)
@@ -16,11 +17,12 @@ Result = TypeVar("Result")
 def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, but a few items are worked on at once. The first needs no thread, as it is often the only one."""
     remaining = iter(items)
-    for first in remaining:
-        yield work(first)
-        break
+    yield from map(work, islice(remaining, 1))
+    if not (second := [*islice(remaining, 1)]):
+        return
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(WORKERS) as pool:
+        running.append(pool.submit(work, second.pop()))
         for item in remaining:
             running.append(pool.submit(work, item))
             if len(running) > WORKERS:

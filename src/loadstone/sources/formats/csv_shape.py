@@ -4,10 +4,11 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from loadstone.errors import Blocked
 from loadstone.ports.reading import Layout
-from loadstone.rows.shapes import Pattern, Row
+from loadstone.rows.shapes import FIGURES, Pattern, Row
 from loadstone.sources.formats.grid import SAMPLED_ROWS, check_width, declared_header, find_header, likely_header
 from loadstone.spec.source import ParsedSource
 
@@ -16,6 +17,7 @@ NO_SEPARATOR = "\x1f"
 """Splits nothing in a file of one column."""
 _SEPARATORS = "\t;,|"
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|.+")
+_BARE_FIGURES = re.compile(r"[ -:]+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 
 
@@ -49,7 +51,11 @@ def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
     _check_header(header, separator, spec)
     if len(header.fields) == 1 and not given and separator != NO_SEPARATOR:
         separator, body, layout = NO_SEPARATOR, [], replace(layout, first_rows=())
-    layout = replace(layout, separator=None if separator == NO_SEPARATOR else separator)
+    layout = replace(
+        layout,
+        separator=None if separator == NO_SEPARATOR else separator,
+        plain_until=_last_if_plain(header, body) if found else None,
+    )
     if not found:
         width = Counter(len(row.fields) for row in rows).most_common(1)[0][0]
         check_width(width)
@@ -67,6 +73,16 @@ def sniff(head: str, spec: ParsedSource) -> CsvShape | None:
     fields = min(counts, key=lambda count: (-counts[count], count != len(header.fields), count), default=width)
     check_width(fields)
     return CsvShape(separator, header.fields[:width], fields, fewest, max(fields, len(header.fields)), header, layout)
+
+
+def _last_if_plain(header: Row, body: list[Row]) -> Row | None:
+    fields = [row.fields for row in body]
+    if not body or body[-1].line != header.last_line + len(body) or header.fields in fields:
+        return None
+    if {*map(len, fields)} != {len(header.fields)} or not all(map(all, fields)):
+        return None
+    figures = (each for each, shape in zip(zip(*fields, strict=True), body[0].shapes, strict=True) if shape in FIGURES)
+    return body[-1] if _BARE_FIGURES.fullmatch("".join(chain.from_iterable(figures))) else None
 
 
 def _fewest_fields(body: list[Row], width: int) -> int:

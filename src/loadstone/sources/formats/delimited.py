@@ -86,7 +86,9 @@ class _Reader:
         if len(columns[0]) != line_total or records.broken or shape.fields > width:
             columns, lines, malformed = self._sort_out(columns, uneven, records, original, first_line)
         columns = _padded(columns, width)
-        keep, copies = data_rows(columns, shape.headers)
+        keep, copies = (
+            (None, 0) if shape.layout.is_plain(first_line + line_total) else data_rows(columns, shape.headers)
+        )
         if keep is not None:
             lines = (counting(lines, len(keep)) if isinstance(lines, int) else lines).filter(keep)
             columns = [column.filter(keep) for column in columns]
