@@ -73,15 +73,19 @@ def log_in(browser):
     """Gives a page in which a person is logged in to a running Airflow. Options go to the browser's context."""
     with ExitStack() as pages:
 
-        def opened(up, **options):
+        def opened(up, user=None, at=None, **options):
             page = browser.new_page(viewport={"width": 1400, "height": 900}, locale="en-US", **options)
             pages.callback(page.close)
             page.set_default_timeout(PATIENCE)
-            page.goto(up.url)
-            page.locator("input[name=username]").fill("admin")
-            page.locator("input[name=password]").fill(up.password)
+            page.goto(at or up.url)
+            name, password = user or ("admin", up.password)
+            page.locator("input[name=username]").fill(name)
+            page.locator("input[name=password]").fill(password)
             page.locator("button[type=submit]").click()
-            page.get_by_role("link", name="Dags").first.wait_for()
+            if at:
+                page.wait_for_url(at)
+            else:
+                page.get_by_role("link", name="Dags").first.wait_for()
             return page
 
         yield opened

@@ -10,9 +10,9 @@ from loadstone.airflow import run_listener
 from loadstone.airflow.priority import BackfillsLast
 from loadstone.airflow.timetable import WindowTimetable
 from loadstone.airflow_home import settings
+from loadstone.report.links import PREFIX
 
-_PREFIX = "/loadstone"
-_PAGE = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + _PREFIX
+_PAGE = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + PREFIX
 
 
 class _Report:
@@ -55,7 +55,7 @@ class LoadstonePlugin(AirflowPlugin):
         {"name": "Loadstone connections", "middleware": _connection_middleware},
         *_for_sqlite(),
     ]
-    fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": _PREFIX}]
+    fastapi_apps = [{"name": "Loadstone report", "app": _Report(), "url_prefix": PREFIX}]
     external_views = [
         {"name": "Data", "destination": "nav", "url_route": "loadstone", "href": f"{_PAGE}/", "nav_top_level": True},
         {"name": "Data", "destination": "dag", "url_route": "loadstone_dag", "href": f"{_PAGE}/?dag={{DAG_ID}}"},

@@ -18,7 +18,7 @@ from loadstone.workspace.run import Run, plainly
 __all__ = ["alert", "alert_backfill", "alert_trouble"]
 
 
-def alert(run: Run, record: RunRecord, *, log_url: str | None = None) -> list[Problem]:
+def alert(run: Run, record: RunRecord, *, url: str | None = None, log_url: str | None = None) -> list[Problem]:
     """Gives what could not be sent. Called again for the same ending, it tries only those who were not told."""
     notify = run.job.pipeline.notify
     if record.dry_run or not _may_tell(run.job, [record]):
@@ -27,10 +27,10 @@ def alert(run: Run, record: RunRecord, *, log_url: str | None = None) -> list[Pr
         from loadstone.alerts.attachments import attach
 
         state = State.read(run.job, run.connections)
-        unsent = _tell_of_silences(run, state, log_url)
+        unsent = _tell_of_silences(run, state, url)
         if recipients := _recipients(notify, [record], state):
             audience = Audience.find([run.job], run.connections, recipients)
-            message, receipts = run_message(record, state, log_url), Receipts.of(run, record)
+            message, receipts = run_message(record, state, url, log_url), Receipts.of(run, record)
             unsent += audience.tell(message, cache(lambda names: attach(run, record, names)), receipts)
         return unsent
     except Exception as error:

@@ -9,7 +9,7 @@ from loadstone.errors import counted
 from loadstone.hiding import HIDDEN
 from loadstone.masking import mask_credentials
 from loadstone.records import RunRecord
-from loadstone.report.words import one_line
+from loadstone.report.words import sentence
 from loadstone.rows import engine
 from loadstone.rows.formula_escaping import escape_formula
 from loadstone.sqltext import literal, quote
@@ -31,7 +31,7 @@ def attach(run: Run, record: RunRecord, names: Sequence[str]) -> list[Attached]:
         try:
             if report is None or report.status == "skipped":
                 why = report.note if report else "it was not built"
-                attached.append(Attached(Table(name, [], [], f"Skipped: {one_line(why)}")))
+                attached.append(Attached(Table(name, [], [], f"Skipped: {sentence(why)}")))
             elif run.workspace.personal.of(name).is_all:
                 attached.append(Attached(Table(name, [], [], "Its rows are not shown, as they may be personal.")))
             elif report.produced > MOST_ROWS:
@@ -42,7 +42,7 @@ def attach(run: Run, record: RunRecord, names: Sequence[str]) -> list[Attached]:
                 room = MOST_BYTES - sum(len(each.csv or b"") for each in attached)
                 attached.append(_read(run, name, f"{name}-{record.window.id.replace(':', '')}.csv", room))
         except Exception as error:
-            attached.append(Attached(Table(name, [], [], f"It could not be attached: {one_line(plainly(error))}")))
+            attached.append(Attached(Table(name, [], [], f"It could not be attached: {sentence(plainly(error))}")))
     return attached
 
 

@@ -7,13 +7,14 @@ from email.policy import SMTP
 from typing import TYPE_CHECKING, Any, Literal
 
 from loadstone.errors import Problem
-from loadstone.report.words import one_line
+from loadstone.report.words import one_line, sentence
 
 if TYPE_CHECKING:
     from loadstone.alerts.chat import Post
 
 LONGEST_CELL = 120
 MOST_COLUMNS = 12
+REJECT_COLUMNS = ("file", "line", "column", "value", "reason")
 _LONGEST_CAUSE = 700
 
 
@@ -38,6 +39,12 @@ class Table:
         columns = ([row[index] for row in self.rows if row[index]] for index in range(len(self.columns)))
         return [bool(values) and all(it.translate(digits).isdecimal() for it in values) for values in columns]
 
+    @property
+    def rejects(self) -> list[dict[str, str]]:
+        """Its rows, if they are rejected ones. A mail shows each as a paragraph, so that no reason is out of sight."""
+        are_rejects = sorted(self.columns) == sorted(REJECT_COLUMNS)
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows] if are_rejects else []
+
     def as_text(self) -> str:
         """A line for each row, since chat and mail show text in fonts that would not keep columns in line."""
         pairs = (
@@ -61,7 +68,7 @@ class Cause:
         columns = list(problem.rows[0]) if problem.rows else []
         rows = Table.of("", columns, ([row.get(name) for name in columns] for row in problem.rows[:5]))
         where = ", ".join(filter(None, (label, problem.where)))
-        where, message, hint = (one_line(text, _LONGEST_CAUSE) for text in (where, problem.message, problem.hint))
+        where, message, hint = (sentence(text, _LONGEST_CAUSE) for text in (where, problem.message, problem.hint))
         return cls(where, message, hint, rows if columns else None)
 
     def as_text(self) -> str:
@@ -93,10 +100,13 @@ class Message:
     """Its label and its URL."""
     fields: dict[str, Any] = field(default_factory=dict)
     """For a program that reads a webhook."""
+    log_url: str | None = None
+    """Of the task that failed, where `link` leads elsewhere."""
 
     def as_text(self, attached: Sequence[Attached] = (), *, with_link: bool = True) -> str:
         """What to do comes before the details, which chat may cut off."""
         lines = self.facts | self.commands | (dict([self.link]) if self.link and with_link else {})
+        lines |= {"Open the log": self.log_url} if self.log_url else {}
         parts: list[Cause | Table] = [*self.causes, *(each.table for each in attached), *self.tables]
         facts = "\n".join(f"{label}: {value}" for label, value in lines.items())
         return "\n\n".join([self.summary, facts, *(part.as_text() for part in parts)])

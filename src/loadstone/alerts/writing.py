@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from loadstone import commands
-from loadstone.alerts.message import Cause, Message, Table
+from loadstone.alerts.message import REJECT_COLUMNS, Cause, Message, Table
 from loadstone.errors import Problem, counted
 from loadstone.masking import mask, mask_credentials
 from loadstone.records import RunRecord, Status
@@ -25,7 +25,7 @@ def _last_good_data(state: State) -> str:
     return "none yet" if state.history else "unknown, since the store cannot be read"
 
 
-def run_message(record: RunRecord, state: State, log_url: str | None) -> Message:
+def run_message(record: RunRecord, state: State, url: str | None, log_url: str | None) -> Message:
     unusual = unusual_in(state, [record])
     last_good = None if record.status.good else _last_good_data(state)
     name, kind = record.pipeline, _kind([record], unusual)
@@ -44,8 +44,9 @@ def run_message(record: RunRecord, state: State, log_url: str | None) -> Message
         _causes([(problem, "") for problem in problems]),
         [table for table in (_rejects(record, problems), *_counts(record)) if table.rows],
         to_do,
-        _link("Open the log", log_url),
-        _fields(record) | {"last_good_data": last_good, "state": state.word},
+        _link("Open the run", url),
+        _fields(record) | {"last_good_data": last_good, "state": state.word, "log_url": web_link(log_url)},
+        web_link(log_url),
     )
 
 
@@ -143,7 +144,7 @@ def _rejects(record: RunRecord, problems: list[Problem]) -> Table:
         for it in source.worst[:_SAMPLE_REJECTS]
     ]
     note = f"{len(sample)} of {record.rejected:,} are shown." if len(sample) < record.rejected else ""
-    return Table.of("Rejected rows", ["file", "line", "column", "value", "reason"], sample, note)
+    return Table.of("Rejected rows", REJECT_COLUMNS, sample, note)
 
 
 def _counts(record: RunRecord) -> list[Table]:

@@ -1,25 +1,21 @@
 """`loadstone rejects`."""
 
-import csv
 import json
 import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loadstone.cli.common import AsJson, PipelineName, connections_of, console
 from loadstone.errors import Invalid, counted, suggest
-from loadstone.rows.formula_escaping import escape_formula
 
 if TYPE_CHECKING:
     from loadstone.rows.engine import Session
 
 _MOST_REASONS = 20
 _ROWS_PER_REASON = 5
-_ABOUT = ("source", "file", "line", "column", "reason")
 
 
 def rejects(
@@ -35,6 +31,7 @@ def rejects(
     """Show the rows that a run rejected, grouped by reason."""
     from loadstone import commands
     from loadstone.records import Status
+    from loadstone.report.rejects import as_csv
     from loadstone.rows import engine
     from loadstone.spec.project import Project
     from loadstone.workspace.store import Store
@@ -51,7 +48,8 @@ def rejects(
     with engine.scratch_folder() as scratch, engine.session() as session:
         files = store.rejects(record, scratch)
         if csv_file:
-            _export(files, csv_file)
+            with csv_file.open("wb") as file:
+                file.writelines(as_csv(files))
         if as_json:
             sys.stdout.writelines(_json_lines(files))
             return
@@ -63,25 +61,11 @@ def rejects(
             print(f"\nFor all of them, with their whole records: {commands.rejects(name, record.id, as_csv=True)}")
 
 
-def _rows(files: list[Path], *, as_they_were: bool = False) -> Iterator[dict[str, Any]]:
-    import pyarrow.parquet as pq
-
-    from loadstone.masking import mask_all
-    from loadstone.records import MASKED_SETTINGS
-    from loadstone.settings import restored
-
-    for file in files:
-        with pq.ParquetFile(file) as opened:
-            masked = json.loads((opened.metadata.metadata or {}).get(MASKED_SETTINGS, "{}")) if as_they_were else {}
-            for batch in opened.iter_batches(4096):
-                for row in batch.to_pylist():
-                    record = json.loads(row["record"])
-                    yield {**row, "record": mask_all(record, partial(restored, digests=masked)) if masked else record}
-
-
 def _json_lines(files: list[Path]) -> Iterator[str]:
+    from loadstone.report.rejects import rows_of
+
     yield "["
-    for index, row in enumerate(_rows(files)):
+    for index, row in enumerate(rows_of(files)):
         yield (",\n " if index else "") + json.dumps(row, ensure_ascii=False)
     yield "]\n"
 
@@ -100,19 +84,3 @@ def _print_groups(session: "Session", rows: str) -> None:
         print_rows(console(), ["file", "line", "value", "record"], table, indent=2)
     if len(groups) > _MOST_REASONS:
         print(f"\nand {counted(len(groups) - _MOST_REASONS, 'more reason')}")
-
-
-def _export(files: list[Path], target: Path) -> None:
-    """The records under their own headers, then why each was rejected. The byte-order mark is for Excel."""
-    from loadstone.records import REJECT_HEADERS
-
-    headers: dict[str, None] = {}
-    for row in _rows(files):
-        headers |= {} if isinstance(row["record"], str) else dict.fromkeys(row["record"])
-    with target.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow([*map(escape_formula, headers), *REJECT_HEADERS])
-        for row in _rows(files, as_they_were=True):
-            record, text = ({}, row["record"]) if isinstance(row["record"], str) else (row["record"], "")
-            values = [*map(record.get, headers), *(row[each] for each in _ABOUT), text]
-            writer.writerow([escape_formula(value) if isinstance(value, str) else value for value in values])

@@ -90,8 +90,10 @@ class Cell:
     def title(self) -> str:
         if self.day is None:
             return f"{self.label}: {MARKS[self.mark]}"
+        outcome = MARKS["empty"] if self.mark == "empty" else self.day.run.status
+        loads = f" in {len(self.day.loads):,} loads" if self.mark in ("good", "warn") and self.day.loads[1:] else ""
         rejected = f", {self.day.rejected:,} rejected" if self.day.rejected else ""
-        return f"{self.day.window}: {MARKS['empty'] if self.mark == 'empty' else self.day.run.status}{rejected}"
+        return f"{self.day.window}: {outcome}{loads}{rejected}{', unusual' if self.day.unusual else ''}"
 
 
 @dataclass

@@ -35,6 +35,11 @@ class Chart:
         top = max(max(day.read, day.published) for day in with_runs)
         return cls(bars, _round_up(top), max(day.rejected for day in with_runs))
 
+    @property
+    def unusual(self) -> list[Day]:
+        """The newest first."""
+        return [day for day in reversed(self.bars) if day and day.unusual]
+
     def heights(self, day: Day) -> str:
         """As CSS variables, in percent. A count above zero never vanishes."""
         parts = {"r": (day.read, self.top), "p": (day.published, self.top)}

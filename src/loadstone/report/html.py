@@ -1,5 +1,7 @@
 """The templates of the report page and of mails. Every value is escaped."""
 
+import base64
+import hashlib
 import re
 from functools import cache
 from typing import Any
@@ -13,6 +15,13 @@ from loadstone.report import words
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def render_page(template: str, **values: Any) -> str:
+    """One that extends frame.html, which holds the style and the script."""
+    script = source_of("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return render(template, style=Markup(source_of("page.css")), script=Markup(script), script_digest=digest, **values)
 
 
 def source_of(name: str) -> str:
@@ -30,7 +39,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": "{:,}".format, "counted": counted, "data": words.one_line, "code": _with_code}
+    environment.filters |= {"number": "{:,}".format, "counted": counted, "code": _with_code}
+    environment.filters |= {"data": words.one_line, "sentence": words.sentence}
     return environment
 
 

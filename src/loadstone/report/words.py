@@ -1,6 +1,7 @@
 """Phrases that the report page and the alerts share."""
 
 import re
+import unicodedata
 from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -11,6 +12,11 @@ from loadstone.records import RunRecord
 from loadstone.windows import Window
 
 _UNITS = [(unit, timedelta(**{f"{unit}s": 1})) for unit in ("day", "hour", "minute", "second")]
+_CONTROLS = {"\t": "tab", "\n": "line break", "\r": "carriage return"}
+_BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+"""Fillers and selectors, which count as printable and yet leave no ink."""
 
 
 def ago(moment: datetime, now: datetime) -> str:
@@ -37,10 +43,25 @@ def web_link(url: str | None) -> str | None:
 
 
 def one_line(value: Any, limit: int = 200) -> str:
-    """Data as it may be shown. It is masked before it is cut, or half a secret would stay."""
+    """Data as it may be shown, with a name for each character that cannot be seen.
+
+    It is masked before it is cut, or half a secret would stay.
+    """
     whole = "" if value is None else str(value).lower() if isinstance(value, bool) else mask(str(value))
-    text = "".join(each if each.isprintable() else " " for each in whole[:limit])
-    return text if len(whole) <= limit else f"{text}…"
+    text = "".join(map(_visible, whole[: limit + 1]))
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
+def sentence(message: object, limit: int = 200) -> str:
+    """A message, whose line breaks are only layout."""
+    return one_line(re.sub(r"[\t\r\n]", " ", mask(str(message or ""))), limit)
+
+
+def _visible(character: str) -> str:
+    if character.isprintable() and not _BLANK.match(character):
+        return character
+    name = _CONTROLS.get(character) or unicodedata.name(character, "").lower() or f"U+{ord(character):04X}"
+    return f"«{name}»"
 
 
 def duration(record: RunRecord) -> str:

@@ -12,6 +12,7 @@ from loadstone.airflow.tasks.stopping import stopped_at, stopped_by_hand
 from loadstone.airflow.tasks.task import ERROR, RUN, Task
 from loadstone.errors import Blocked, Failed, Invalid, LoadstoneError, Problem, Refused
 from loadstone.records import RunRecord
+from loadstone.report.links import Links
 from loadstone.report.terminal import print_record
 from loadstone.steps import restart
 from loadstone.steps.begin import opening_record
@@ -25,7 +26,7 @@ _NEARBY_WINDOWS = 10
 
 def notify(task: Task) -> dict[str, Any]:
     siblings, setup = task.operator.siblings(), task.operator.setup
-    run_id, states = task.dag_run.run_id, task.states()
+    states = task.states()
     failed = [siblings[name] for name, state in states.items() if state == "failed"] or stopped_at(task, states)
     if not failed and states["load"] != "success":
         raise AirflowSkipException("The pipeline did not run.")
@@ -42,8 +43,7 @@ def notify(task: Task) -> dict[str, Any]:
         cause = next(
             (each for each in failed if _step_of(each) == record.failed_step), (failed or [siblings["load"]])[0]
         )
-        log_url = f"{_dag_url(task)}/runs/{quote(run_id)}/tasks/{quote(cause.task_id)}"
-        unsent = alert(run, record, log_url=None if setup.request else log_url)
+        unsent = alert(run, record, **({} if setup.request else _addresses(task, record, cause)))
     if unsent:
         setup.on_end(record.model_copy(update={"warnings": [*record.warnings, *unsent]}))
         # Another try of an alert tells only those whom it missed, but a backfill's summary is gone.
@@ -117,7 +117,7 @@ def _sum_up_backfill(task: Task, run: Run, record: RunRecord) -> list[Problem]:
         return []
     names = folder.names()
     records = [each for name in names if (each := folder.read(name, RunRecord))]
-    unsent = alert_backfill(task.job, task.connections, records, url=f"{_dag_url(task)}/runs")
+    unsent = alert_backfill(task.job, task.connections, records, url=f"{_links(task).dag(task.instance.dag_id)}/runs")
     for name in names:
         folder.remove(name)
     return unsent
@@ -141,5 +141,13 @@ def _backfill_goes_on(task: Task, record: RunRecord) -> bool:
     return False
 
 
-def _dag_url(task: Task) -> str:
-    return f"{task.instance.log_url.rpartition('/dags/')[0]}/dags/{quote(task.instance.dag_id)}"
+def _addresses(task: Task, record: RunRecord, cause: StepOperator) -> dict[str, str]:
+    """Of the run and of the log that tells most. A pipeline that is built in Python is not in the report."""
+    links = _links(task)
+    in_airflow = f"{links.dag(task.instance.dag_id)}/runs/{quote(task.dag_run.run_id)}"
+    url = links.run(record) if record.pipeline in task.job.project.pipeline_files() else in_airflow
+    return {"url": url, "log_url": f"{in_airflow}/tasks/{quote(cause.task_id)}"}
+
+
+def _links(task: Task) -> Links:
+    return Links(task.instance.log_url.rpartition("/dags/")[0])

@@ -1,15 +1,34 @@
 "use strict";
 const all = (selector) => [...document.querySelectorAll(selector)];
 
-function reveal(target) {
-  for (let box = target; box; box = box.parentElement.closest("details")) box.open = true;
-  target.scrollIntoView();
+// In Airflow's frame, the address that a person sees, copies and reloads is Airflow's.
+const host = window.frameElement ? parent : window;
+const addressOf = (hash) => new URL(hash, host.location.href);
+
+function mark(run) {
+  for (const each of all(".current")) each.classList.remove("current");
+  run?.classList.add("current");
 }
 
-function follow(hash) {
-  const target = document.getElementById(decodeURIComponent(hash.slice(1)));
-  document.getElementById("absent").hidden = Boolean(target) || !hash.startsWith("#run-");
-  if (target) reveal(target);
+function follow() {
+  const hash = host.location.hash;
+  const named = document.getElementById(decodeURIComponent(hash.slice(1)));
+  const target = named ?? document.querySelector("[data-chosen]");
+  const absent = document.getElementById("absent");
+  if (absent && hash) absent.hidden = Boolean(named) || !hash.startsWith("#run-");
+  mark(target);
+  for (let box = target; box; box = box.parentElement.closest("details")) Object.assign(box, { open: true, hidden: false });
+  target?.scrollIntoView();
+}
+
+// Airflow keeps its light or dark mode here, and tells all its windows and frames of a change.
+function takeTheme() {
+  const theme = localStorage.getItem("theme");
+  document.documentElement.style.colorScheme = theme === "light" || theme === "dark" ? theme : "";
+}
+if (location.protocol !== "file:") {
+  takeTheme();
+  addEventListener("storage", takeTheme);
 }
 
 const search = document.querySelector("input[type=search]");
@@ -20,6 +39,7 @@ function filter() {
     const name = pipeline.querySelector("h2").textContent.toLowerCase();
     pipeline.hidden = !name.includes(text) || Boolean(state && state !== pipeline.dataset.state);
   }
+  for (const group of all(".group")) group.hidden = !group.textContent.toLowerCase().includes(text);
   document.getElementById("no-match").hidden = all(".pipeline").some((pipeline) => !pipeline.hidden);
 }
 search?.addEventListener("input", filter);
@@ -27,18 +47,27 @@ search?.addEventListener("input", filter);
 addEventListener("click", (event) => {
   const button = event.target.closest("[aria-pressed]");
   const link = event.target.closest("a[href]");
+  const run = event.target.closest(".run > summary")?.parentElement;
   if (button) {
     const wasPressed = button.ariaPressed === "true";
     for (const each of all("[aria-pressed]")) each.ariaPressed = String(each === button && !wasPressed);
     filter();
-  } else if (link?.getAttribute("href").startsWith("#")) {
-    follow(link.hash); // a second click on the same link changes no hash
-  } else if (link && window.frameElement && !event.ctrlKey && !event.metaKey) {
+  } else if (run && !run.open) {
+    host.history.replaceState(host.history.state, "", addressOf(`#${run.id}`));
+    mark(run);
+  } else if (!link || event.ctrlKey || event.metaKey) {
+    return;
+  } else if (link.getAttribute("href").startsWith("#")) {
+    event.preventDefault();
+    if (link.hash !== host.location.hash) host.history.pushState(host.history.state, "", addressOf(link.hash));
+    follow();
+  } else if (host !== window) {
     // Airflow's frame may not steer its parent, so the parent is given a link of its own.
     event.preventDefault();
     Object.assign(parent.document.createElement("a"), { href: link.href }).click();
   }
 });
-addEventListener("hashchange", () => follow(location.hash));
-all("[data-chosen]").forEach(reveal);
-follow(location.hash);
+const listen = () => host.addEventListener("hashchange", follow);
+addEventListener("pageshow", listen);
+addEventListener("pagehide", () => host.removeEventListener("hashchange", follow));
+follow();

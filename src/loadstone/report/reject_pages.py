@@ -1,0 +1,73 @@
+"""A run's rejects as the report gives them, without personal values: a page at a time, or as a download."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from math import ceil
+
+from loadstone import commands
+from loadstone.connections import Connections
+from loadstone.contract.personal import without_personal
+from loadstone.errors import Invalid
+from loadstone.records import Reject, RunRecord
+from loadstone.report.html import render_page
+from loadstone.report.links import Links
+from loadstone.report.rejects import Row, as_csv, rows_of
+from loadstone.rows.engine import scratch_folder
+from loadstone.spec.project import Project
+from loadstone.spec.source import BaseSource
+from loadstone.workspace.store import Store
+
+_ROWS_PER_PAGE = 100
+
+
+@dataclass(frozen=True)
+class RejectPages:
+    store: Store
+    record: RunRecord
+    sources: dict[str, BaseSource]
+
+    @classmethod
+    def of(cls, project: Project, connections: Connections, pipeline: str, run_id: str) -> "RejectPages":
+        store = Store.of(project, pipeline, connections)
+        record = store.record(run_id)
+        try:
+            sources = project.job(pipeline).pipeline.sources
+        except Invalid:
+            sources = {}
+        if any(it.rejected and name not in sources for name, it in record.sources.items()):
+            message = "The pipeline is broken or lacks this run's source, so nothing says which values are personal."
+            raise Invalid(message, hint=f"`{commands.rejects(pipeline, record.id, as_csv=True)}` gives the rejects.")
+        return cls(store, record, sources)
+
+    def render(self, page: int, links: Links) -> str:
+        """Pages count from 1. One that does not exist gives the nearest."""
+        pages = max(ceil(self.record.rejected / _ROWS_PER_PAGE), 1)
+        page = min(max(page, 1), pages)
+        skipped = (page - 1) * _ROWS_PER_PAGE
+        with scratch_folder() as scratch:
+            rows = [*islice(rows_of(self.store.rejects(self.record, scratch), skip=skipped), _ROWS_PER_PAGE)]
+        return render_page(
+            "rejects.html",
+            record=self.record,
+            rejects=[*map(self._shown, rows)],
+            hides=any(row["source"] in self._personal for row in rows),
+            page=page,
+            pages=pages,
+            skipped=skipped,
+            links=links,
+            commands=commands,
+        )
+
+    def download(self) -> Iterator[bytes]:
+        with scratch_folder() as scratch:
+            yield from as_csv(self.store.rejects(self.record, scratch), self._shown)
+
+    @cached_property
+    def _personal(self) -> set[str]:
+        return {name for name, it in self.sources.items() if any(column.personal for column in it.columns.values())}
+
+    def _shown(self, row: Row) -> Row:
+        source = row["source"]
+        return dict(without_personal(Reject(**row), self.sources[source])) if source in self._personal else row
