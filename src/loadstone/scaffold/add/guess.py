@@ -217,7 +217,10 @@ class Guess:
             return Column.model_validate(kind), ""
         # In a comma-separated file, 192.168.100.200 is no number.
         if self.is_number and (mark == POINT or local or self._currencies or self._traits & {"comma", "one dot"}):
-            return self._numeric(mark)
+            column, note = self._numeric(mark)
+            # A later file may be in another currency throughout.
+            currency = next(iter(self._currencies), None) if column.type != "text" else None
+            return column.model_copy(update={"currency": currency}), note
         if self.seen and not self._boolean.misfits and "surely boolean" in self._traits:
             return Column(type="boolean"), ""
         if len(self._currencies) > 1 and not self._number.misfits:
