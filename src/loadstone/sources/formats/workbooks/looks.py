@@ -51,7 +51,7 @@ def shown_by(number_format: str) -> Shown | None:
     # A comma behind the digits shows thousands, so a word there is a scale like K or M.
     found = _UNIT.search(words)
     unit = found and (found[0] if not found[1] else None if pattern.endswith(",") else found[1])
-    digits = len(pattern) if re.fullmatch("00+", pattern) else 0
+    digits = len(pattern) if re.fullmatch("0[0#]+", pattern) else 0
     return Shown(digits, unit) if digits or unit else None
 
 
