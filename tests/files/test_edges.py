@@ -27,6 +27,7 @@ IN_DOUBT = {
     "note": (SHOPS + "Figures may change.,,\n", "below: notes", [5]),
     "detail": (SHOPS + "\nExported,2026-04-01\n", "below: notes", [6]),
     "second table": (SHOPS + "person,hours,rate\nDi,3,4\n", "below: tables", [5]),
+    "underline": (HEADER + "----,----,------\n" + ROWS, "header_rows: 2", []),
     "units": (HEADER + ",,EUR\n" + ROWS, "header_rows: 2", []),
 }  # fmt: skip
 
@@ -78,7 +79,13 @@ def test_a_whole_row_that_only_equals_the_sum_stays(load, totals):
 
 @pytest.mark.parametrize(
     ("content", "totals"),
-    [(SHOPS + "Toplam,,99.00\n", "last"), (HEADER + GROUPS[0] + "Nord,,31.75\n" + GROUPS[1] + SUBTOTALS[1], "groups")],
+    [
+        (SHOPS + "Toplam,,99.00\n", "last"),
+        (HEADER + GROUPS[0] + "Nord,,31.75\n" + GROUPS[1] + SUBTOTALS[1], "groups"),
+        ("shop,n\nAnn,10.50\nBo,20.25\nToplam,34.75\n", "last"),
+        ("shop,n\nAll,34.75\nAnn,10.50\nBo,20.25\n", "top"),
+        ("type,id,n\nD,1001,10.50\nD,1002,20.25\nT,5,\n", "last"),
+    ],
 )
 def test_a_total_that_is_expected_must_be_the_sum(load, content, totals):
     with pytest.raises(Blocked, match="is not the sum"):
@@ -167,3 +174,77 @@ def test_a_sheet_has_the_same_edges(load):
     book.save(saved := io.BytesIO())
     loaded = load(saved.getvalue(), file="in.xlsx", header_rows=2, totals="last")
     assert (loaded["shop"], left_out(loaded)) == (["Ann", "Bo"], [(1, "title"), (6, "total"), (8, "note")])
+
+
+@pytest.mark.parametrize(
+    ("content", "totals", "lines"),
+    [
+        ("type,id,n\nD,1001,10.50\nT,1,\n", "last", [2]),
+        ("shop,n\nToplam,0.00\n", "last", []),
+        (GROUPED + "Di,Lima,2.00\n", "groups", [2, 3, 5, 7]),
+    ],
+)
+def test_expected_totals_are_left_out_on_a_quiet_day(load, content, totals, lines):
+    assert load(content, totals=totals).lines == lines
+
+
+def test_details_above_a_statement_are_not_its_table(load):
+    details = "Konto:;Giro\n\nVon:;01.03.2026\nBis:;31.03.2026\nSaldo:;1.234,56 EUR\n\n"
+    assert load(details + "Tag;Text;Betrag\n30.03.2026;Miete;-800,00\n28.03.2026;Lohn;2.100,00\n").lines == [8, 9]
+
+
+@pytest.mark.parametrize(
+    ("content", "header_row"),
+    [
+        ("Customer list\nemail\na@example.com\nb@example.com\n", 2),
+        ("Customers\n\nName\nAnn\nBo\n", 3),
+        ("Acme,Berlin\n\nName,City\nAnn,Oslo\nBo,Rome\n", 3),
+    ],
+)
+def test_a_title_above_a_table_of_text_is_not_its_header(load, content, header_row):
+    with pytest.raises(Blocked, match=f"header_row: {header_row}"):
+        load(content)
+    assert load(content, header_row=header_row).report.accepted == 2
+
+
+def test_figures_below_a_table_of_text_show_another_table(load):
+    with pytest.raises(Blocked, match="below: tables"):
+        load(
+            "name,ref,land\nAnn,,DE\nBo,,PE\nCy,A1,IT\nref,Budget,\nA1,2026-03-08,\nA2,2026-03-19,\n", {"name": "text"}
+        )
+
+
+@pytest.mark.parametrize("below", [None, "tables"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "shop,n,sent\nAnn,10,2026-03-01\nBo,12,2026-03-02\nCy,TBD,pending\nDi,9,2026-03-03\n",
+        "name,team,role\nAnn,Red,Lead\nBo,Red,Dev\n\nCy,Blue,QA\nDi,Blue,Dev\n",
+    ],
+)
+def test_an_odd_row_starts_no_other_table(load, content, below):
+    assert load(content, below=below).report.accepted == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "company,n,staff\nAcme Steel Inc.,1200,31\nGlobex Corp.,900,44\nInitech Ltd.,,\n",
+        "name,team,phone\nAnn,Red,5551\nBo,Red,5552\n\nCy,Blue,\nDi,Blue,\n",
+        "name,age,city\nAnn,unknown,\nBo,41,Oslo\nCy,52,Rome\n",
+        "shop,n,sent\nCy,TBD,pending\nAnn,10,2026-03-01\nBo,12,2026-03-02\n",
+    ],
+)
+def test_add_asks_before_it_leaves_out_what_is_written_like_a_row(project, content):
+    project.write("in.csv", content)
+    project.call("add", "in.csv", code=Blocked.exit_code)
+
+
+def test_add_pins_a_currency_and_only_the_totals_that_every_file_has(project):
+    project.write("in/a.csv", "shop,n\nAnn,$1.50\nBo,$2.25\nTotal,$3.75\n")
+    project.write("in/b.csv", "shop,n\nAnn,$1.50\nBo,$9.00\n")
+    project.call("add", "in", "--name", "t")
+    project.call("run", "t", says=["4 accepted"])
+    project.write("in/a.csv", "shop,n\nAnn,€1.50\n")
+    project.write("in/b.csv", "shop,n\nBo,€9.00\n")
+    project.call("run", "t", code=Blocked.exit_code, says=["another currency"])

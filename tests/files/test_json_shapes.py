@@ -104,3 +104,14 @@ def test_an_array_of_another_length_is_a_reject(load):
     loaded = load(json.dumps([["id", "n"], ["c"], *ARRAYS, ["d", 4, 5]]), COLUMNS, file="in.json")
     assert (loaded.rows, [each["line"] for each in loaded.rejects]) == (ROWS, [1, 4])
     assert load('{"columns": ["id", "n"], "rows": [[1], [2]]}', file="in.json").report.rejected == 2
+
+
+def test_arrays_of_text_that_are_all_alike_have_no_header(load):
+    with pytest.raises(Blocked, match="header_row: 0"):
+        load(json.dumps([["alice", "Paris", "FR"], ["bob", "Rome", "IT"], ["zed", "Bonn", "DE"]]), file="in.json")
+
+
+def test_the_values_of_a_google_sheet_may_lack_their_last_cells(load):
+    values = [["name", "city", "note"], ["Ann", "Oslo"], [], ["Bo", "Rome", "late"], ["As of May"]]
+    loaded = load(json.dumps({"range": "A1:C5", "values": values}), file="in.json", records="values")
+    assert (loaded.rows, loaded.report.rejected) == ([("Ann", "Oslo", None), ("Bo", "Rome", "late")], 1)

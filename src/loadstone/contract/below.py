@@ -83,7 +83,9 @@ class Table:
             ends_otherwise = any(len(self.pattern.unlike(row)) > 1 for row in rows_around([chunk], END, 1))
             rows = [*self.first_rows[2:], *(rows_around([chunk], END, LONGEST_FOOTER) if ends_otherwise else ())]
             yield from (
-                row.line for row, below in pairwise(rows) if self.pattern.unlike(row) or self.pattern.misplaced(below)
+                row.line
+                for row, below in pairwise(rows)
+                if self.pattern.unlike(row) or below.has_figures > row.has_figures
             )
         for place in dict.fromkeys(places[:1] + places[-1:]):
             values = words_in(chunk.rows.column(place))
@@ -120,16 +122,20 @@ class Table:
         over_figures = len(pattern.words_for_figures(row))
         if not pattern.rows or pattern.repeats(row) or (row.has_figures and not over_figures) or below.filled < 2:
             return Belief.NONE
+        if Pattern([below]).repeats(row):
+            return Belief.NONE
         is_apart = self.is_apart(above, row) or above.filled == 1
         unlike = max(len(pattern.unlike(each)) for each in (row, below)) if len(pattern.rows) > 1 else 0
         other_width = row.extent == below.extent != len(self.headers) and (row.malformed or bool(pattern.lacks(below)))
         other_shape = below.has_figures and bool(pattern.words_for_figures(below) or pattern.misplaced(below))
         other_shape |= bool(over_figures and pattern.unlike(row) and pattern.unlike(below))
         same_name = not {*map(header_key, self.headers)}.isdisjoint(map(header_key, filter(None, row.fields)))
-        signs = sum([is_apart, over_figures > 1, min(unlike, 2), other_width, other_shape, 2 * same_name])
-        if not signs and over_figures and not self.has_contract and len(pattern.rows) > 1:
-            # It may be a row with an odd value. No type will reject it, so being written like the header is enough.
-            return Belief(row.shapes == Row(0, list(self.headers), 0).shapes)
+        signs = sum([is_apart, min(unlike, 2), other_width, other_shape, 2 * same_name])
+        if not signs and over_figures:
+            # It may be a row with odd values, unless it is written like the header. A contract rejects a single one.
+            is_like_header = row.shapes == Row(0, list(self.headers), 0).shapes
+            return Belief(is_like_header and (over_figures > 1 or (not self.has_contract and len(pattern.rows) > 1)))
+        signs += over_figures > 1
         # A row of words is no surprise in a table of text, or where it leaves the figures blank.
         return Belief(min(Belief.LIKELY, max(0, signs - (not over_figures))))
 
@@ -139,6 +145,8 @@ class Table:
             if row in totals or not (belief := self._as_note(above, row, behind_total=above in totals)):
                 continue
             notes = [each for each in tail[index:] if each not in totals]
+            if row.filled > 1 and Pattern(notes).repeats(row):  # as rows share values, and notes seldom do
+                belief = min(belief, Belief.POSSIBLE)
             if not any(self._could_be_row(each) for each in notes[1:]):
                 return notes, belief
             # A row with gaps may follow a stray remark, so figures below a note are never surely notes.
@@ -158,7 +166,10 @@ class Table:
             is_usual = any(it.filled == 1 and not it.has_figures for it in self.first_rows if it.line <= above.line)
             if is_apart or behind_total:
                 return Belief.LIKELY
-            return Belief.NONE if is_usual else Belief.LIKELY if row.is_sentence else Belief.POSSIBLE
+            # Long names and titles read like sentences too.
+            firsts = (Row(0, it.fields[:1], 0) for it in pattern.rows)
+            stands_out = row.is_sentence and (row.malformed or not any(it.is_prose for it in firsts))
+            return Belief.NONE if is_usual else Belief.LIKELY if stands_out else Belief.POSSIBLE
         if behind_total or row.fields[0].endswith(":"):
             return Belief.LIKELY
         if row.shape(0) in FIGURES or pattern.names(row):

@@ -54,6 +54,11 @@ def _words(row: Row) -> list[int]:
     return [place for place, shape in enumerate(row.shapes) if shape not in ("", "null", *AMOUNTS)]
 
 
+def _is_total_of_nothing(row: Row) -> bool:
+    amounts = [each for each, shape in zip(row.fields, row.shapes, strict=True) if shape in AMOUNTS]
+    return bool(amounts) and not any(map(_size, amounts)) and len(_words(row)) < 2 and "date" not in row.shapes
+
+
 def _size(text: str) -> float:
     """An amount, roughly, whatever its spelling."""
     with suppress(ValueError):
@@ -86,6 +91,8 @@ class Totals:
             and not any(label_of(row) or self._stands_out(row) for row in edges)
         ):
             return None
+        if self.told and edges[0].line == edges[1].line and _is_total_of_nothing(edges[0]):
+            return Found(self.told, [edges[0].line], Belief.LIKELY)
         ends: list[Row] = []
         for row in reversed([row for row in tail if any(each in AMOUNTS for each in row.shapes)][-_MOST_TOTALS:]):
             if self._may_be_total(row):
@@ -101,12 +108,17 @@ class Totals:
     def expected(self, tail: Sequence[Row]) -> Row | None:
         """The row that stands where `totals` says, if it has the shape of a total."""
         edge = self.table.first_rows[:1] if self.told == "top" else [row for row in tail if self._amounts(row)][-1:]
-        shaped = (
-            row
-            for row in edge
-            if is_plainly_labelled(row) or (len(_words(row)) < 2 and row.filled < self.table.pattern.filled)
+        return next(filter(self._has_shape_of_total, edge), None)
+
+    def _has_shape_of_total(self, row: Row) -> bool:
+        """Its label, its blanks or its size. The total of a file that was cut short exceeds the rows that are left."""
+        others = self.table.pattern.without(row)
+        is_larger = any(
+            _size(row.fields[at]) > sum(abs(_size(it.fields[at])) for it in others.rows if it.shape(at) in AMOUNTS) > 0
+            for at in self._amounts(row)
         )
-        return next((row for row in shaped if not self._is_named(row)), None)
+        is_shaped = is_plainly_labelled(row) or (len(_words(row)) < 2 and (row.filled < others.filled or is_larger))
+        return is_shaped and not self._is_named(row)
 
     def is_odd(self, row: Row, *others: Row) -> bool:
         """Whether a row lacks what all others have: a value, a figure or their way of writing."""
@@ -120,7 +132,7 @@ class Totals:
     def _may_be_total(self, row: Row) -> bool:
         if not any(each in AMOUNTS for each in row.shapes):
             return False
-        if label_of(row) or (row.shape(0) == "initial" and self.table.pattern.without(row).ends_a_constant(row)):
+        if label_of(row) or (row.shape(0) == "initial" and self._is_trailer(row)):
             return True
         return (len(_words(row)) <= 2 and self.is_odd(row)) or self._stands_out(row)
 
@@ -141,7 +153,10 @@ class Totals:
         return False
 
     def _is_named(self, row: Row) -> bool:
-        return self.table.pattern.without(row).names(row)
+        return self.table.pattern.without(row).names(row) and not (self.told and self._is_trailer(row))
+
+    def _is_trailer(self, row: Row) -> bool:
+        return self.table.pattern.without(row).ends_a_constant(row, least=1 if self.told else 2)
 
     def _last(self, ends: list[Row]) -> Found | None:
         """The last row may sum all above it. If not, an earlier one may, and what follows it is no row either."""
@@ -235,18 +250,21 @@ class Totals:
     def _as_count(self, row: Row, rows: int, pattern: Pattern) -> Belief:
         """A trailer like `T,2` counts the rows, perhaps with the header and itself."""
         stated = [each.lstrip("0") for each in row.fields if each.isdecimal()]
-        is_odd = row.malformed or pattern.misplaced(row) or pattern.ends_a_constant(row)
+        is_odd = row.malformed or pattern.misplaced(row) or self._is_trailer(row)
         is_unlike = pattern.words_for_figures(row) or (len(pattern.rows) > 1 and pattern.unlike(row))
         if len(stated) != 1 or row.filled > 2 or not (is_odd or (is_unlike and not pattern.names(row))):
             return Belief.NONE
         if stated[0] == str(rows) and row.shape(0) not in FIGURES:
-            return Belief.LIKELY if not pattern.names(row) or pattern.ends_a_constant(row) else Belief.NONE
+            return Belief.LIKELY if not pattern.names(row) or self._is_trailer(row) else Belief.NONE
         return Belief(stated[0] in map(str, range(rows, rows + 3)) and not pattern.names(row))
 
     def _groups(self, last: Row, tail: Sequence[Row]) -> Found | None:
         """Subtotals stand below their groups or above them, and a grand total may stand at either end."""
         known = [*self.table.first_rows, *tail]
-        if not (seeds := [row for row in (last, known[0]) if self._may_be_subtotal(row, known)]):
+        # The last group may have no subtotal, as when it has one row.
+        is_open = self.told == "groups" and not (self._may_be_total(last) or self._may_be_total(known[0]))
+        inner = list(filter(self._may_be_total, known))[:1] if is_open else []
+        if not (seeds := [row for row in inner or (last, known[0]) if self._may_be_subtotal(row, known)]):
             return None
         # The first rows are enough to tell that there are subtotals. Which lines they are matters once `totals` is set.
         end = last.line + 1 if self.told == "groups" else min(last.line + 1, _LINES_TO_SHOW_GROUPS)
@@ -263,7 +281,7 @@ class Totals:
             for order in (rows, rows[1:] + rows[:1], rows[::-1], rows[-2::-1] + rows[-1:]):
                 found = dict(subtotals(order))
                 # A subtotal that is wrong spoils all later ones, so the last must be among those found.
-                is_closed = order[-1][0] in found
+                is_closed = len(found) == marked if inner else order[-1][0] in found
                 if len(found) < 2 or (self.told == "groups" and not is_closed):
                     continue
                 # Groups of one row only show that a value came twice.

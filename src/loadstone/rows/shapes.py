@@ -13,6 +13,8 @@ from loadstone.errors import Blocked, Problem
 
 SAMPLE = 20
 """How many rows show what a table's rows look like."""
+MOST_DETAILS = 12
+"""How many lines like `Account,123` are expected above a table."""
 AMOUNTS = ("number", "measure")
 FIGURES = (*AMOUNTS, "date")
 _NAMING = ("letter", "initial", "mail", "code", "date")
@@ -113,6 +115,10 @@ class Row:
     def is_distinct(self) -> bool:
         return len(set(self.fields) - {""}) == self.filled
 
+    @property
+    def is_underline(self) -> bool:
+        return "---" in self.text and not "".join(self.fields).strip("-")
+
     def spans(self, filled: int) -> bool:
         """A header may lack a few names, as over a row index. A title lacks many."""
         return self.filled >= filled - (not self.fields[0]) or self.filled > 0.75 * filled
@@ -120,6 +126,16 @@ class Row:
 
 def _are_emptier(rows: Sequence[Row], others: Sequence[Row]) -> bool:
     return max(row.filled for row in rows) < min(row.filled for row in others)
+
+
+def _are_details(rows: Sequence[Row]) -> bool:
+    """Whether these rows start with a few pairs like `From,2026-03-01`, and the header of a wider table follows."""
+    pairs = list(takewhile(lambda row: row.filled < 3 or row.fields[0].endswith(":"), rows[:MOST_DETAILS]))
+    if not 0 < len(pairs) < len(rows) or rows[len(pairs)].filled < 3 or rows[len(pairs)].has_figures:
+        return False
+    # Three pairs with the same kind of figure are a table.
+    kinds = Counter(row.shapes[row.extent - 1] for row in pairs if not row.fields[0].endswith(":"))
+    return all(kinds[each] < 3 for each in FIGURES)
 
 
 class Pattern:
@@ -144,7 +160,7 @@ class Pattern:
             wordy = [*wordy, index] if row.filled > 1 and not row.has_figures else []
             header = (each for each in rows[max(0, index - 1) : index + 1] if not each.has_figures)
             is_heading = not row.has_figures and any(each.spans(max(2, first.filled, second.filled)) for each in header)
-            if is_heading and first.has_figures and cls([first]).fits(second):
+            if is_heading and first.has_figures and cls([first]).fits(second) and not _are_details(rows[index:]):
                 return cls.below_header(rows[index + 1 :])
             # A few pairs like `Bank,Acme` are details above a table. More, or wider ones, are a table of text.
             if len(wordy) > (3 if all(rows[each].filled > 2 for each in wordy) else 8):
@@ -171,7 +187,8 @@ class Pattern:
         if any(row.has_figures for row in kept[:2]):
             return cls([*kept[:2], *takewhile(lambda row: row.has_figures, kept[2:])])
         first = cls(kept[:2])
-        return cls(list(takewhile(lambda row: not first.misplaced(row), kept)))
+        # Where figures begin, the row before them may be the header of another table.
+        return cls(kept[: next((max(2, at - 1) for at, row in enumerate(kept) if first.misplaced(row)), None)])
 
     def without(self, *rows: Row) -> "Pattern":
         others = [each for each in self.rows if all(each.line != row.line for row in rows)]
@@ -186,6 +203,12 @@ class Pattern:
         """Whether a row has numbers and dates where the others have them. Years may be headers."""
         alike = [row.fields[place] for place, shape in self.figures.items() if row.shape(place) == shape]
         return 2 * len(alike) > self._usual_figures and not all(map(_YEAR.fullmatch, alike))
+
+    def could_have(self, row: Row) -> bool:
+        """A row of text is known by values that come again, or by being written in several ways like the rest."""
+        styles = {shape for place, shape in enumerate(row.shapes) if shape and shape == self.always(place)}
+        is_alike = (len(styles) > 1 and len(self.rows) > 1) or (row.filled > 1 and self.repeats(row))
+        return self.fits(row) or (not self.figures and not self.unlike(row) and is_alike)
 
     @cached_property
     def _usual_figures(self) -> int:
@@ -228,10 +251,11 @@ class Pattern:
         styled = (place for place in range(len(self._columns)) if self.always(place) and place not in self.figures)
         return [place for place in styled if row.shape(place) not in ("", self.always(place))]
 
-    def ends_a_constant(self, row: Row) -> bool:
+    def ends_a_constant(self, row: Row, least: int = 2) -> bool:
         """Whether all rows start with one letter, as with D for detail, and this row with another."""
         firsts = {each.fields[0] for each in self.rows}
-        return len(self.rows) > 1 == len(firsts) and self.always(0) == "initial" and row.fields[0] not in firsts
+        is_constant = len(self.rows) >= least and len(firsts) == 1 and self.always(0) == "initial"
+        return is_constant and row.fields[0] not in firsts
 
     def repeats(self, row: Row) -> bool:
         """Whether a value of this row comes again in its column, which a column's name does not."""

@@ -23,6 +23,10 @@ def likely_settings(doubt: EdgeInDoubt) -> dict[str, Any]:
     is_apart = doubt.above[-1].last_line + 1 < lower.line
     if len(over_figures) + len(pattern.unlike(lower)) + is_apart < 2 and not in_brackets and not upper.has_figures:
         return {}
+    # So may several, if the upper row is written more evenly.
+    is_uneven = len(set(lower.shapes) - {""}) > len(set(upper.shapes) - {""}) and not pattern.unlike(lower)
+    if is_uneven and not (is_apart or in_brackets or upper.has_figures) and lower.shape(0) == pattern.always(0):
+        return {}
     are_units = in_brackets or (
         len(over_figures) > 1 and all(len(each.encode()) <= _LONGEST_UNIT for each in over_figures)
     )
@@ -32,7 +36,6 @@ def likely_settings(doubt: EdgeInDoubt) -> dict[str, Any]:
 
 def settings_to_keep(report: SourceReport) -> dict[str, Any]:
     """What a run is sure of in these files, it may not be in a later one."""
-    kinds = {line.kind for part in report.parts for line in part.left_out}
-    return {
-        key: value for kind, key, value in (("total", "totals", "last"), ("note", "below", "notes")) if kind in kinds
-    }
+    kinds = [{line.kind for line in part.left_out} for part in report.parts]
+    totals = {"totals": "last"} if kinds and all("total" in each for each in kinds) else {}
+    return totals | ({"below": "notes"} if any("note" in each for each in kinds) else {})

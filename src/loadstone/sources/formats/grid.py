@@ -12,12 +12,11 @@ from loadstone.errors import Blocked
 from loadstone.ports.reading import Layout
 from loadstone.rows.arrays import holds, text, trimmed
 from loadstone.rows.headers import MOST_COLUMNS, header_key, nth
-from loadstone.rows.shapes import SAMPLE, EdgeInDoubt, Pattern, Row
+from loadstone.rows.shapes import MOST_DETAILS, SAMPLE, EdgeInDoubt, Pattern, Row
 from loadstone.spec.source import ParsedSource
 
 SAMPLED_ROWS = 200
 _MOST_WIDE_TITLES = 4
-_MOST_DETAILS = 12
 
 
 class EmptySheet(Blocked):
@@ -100,7 +99,7 @@ def likely_header(rows: Sequence[Row], pattern: Pattern) -> int:
     labelled = [index for index in spanning if rows[index].is_labels and not rows[index].fields[0].startswith("# ")]
     if not labelled:
         # A detail like `Account,123` can look like data, but the header comes below it.
-        below = (index for index in range(edge, len(rows))[:_MOST_DETAILS] if _is_heading(rows, index, pattern))
+        below = (index for index in range(edge, len(rows))[:MOST_DETAILS] if _is_heading(rows, index, pattern))
         return next(chain(spanning, below), 0)
     gaps = {index for index in range(1, len(rows)) if rows[index].line > rows[index - 1].last_line + 1}
     first, double_spaced = labelled[0], len(gaps) == len(rows) - 1 > 2
@@ -142,10 +141,7 @@ def _is_heading(rows: Sequence[Row], index: int, pattern: Pattern) -> bool:
 
 
 def _refuse_data_as_header(top: Row, pattern: Pattern) -> None:
-    """A row of text is known by values that come again, or by being written in several ways like the rest."""
-    styles = {shape for place, shape in enumerate(top.shapes) if shape and shape == pattern.always(place)}
-    is_alike = (len(styles) > 1 and len(pattern.rows) > 1) or (top.filled > 1 and pattern.repeats(top))
-    if pattern.fits(top) or (not pattern.figures and not pattern.unlike(top) and is_alike):
+    if pattern.could_have(top):
         hint = f"Set `header_row: 0` if there is no header, or else its row, as in `header_row: {top.line}`."
         raise Blocked(f"Row {top.line} looks like data, not like headers.", hint=hint)
 
@@ -157,9 +153,12 @@ def _refuse_other_headers(rows: Sequence[Row], header: int, pattern: Pattern) ->
         row = rows[index]
         if row.has_figures and top.spans(pattern.filled) and not top.has_figures and row.spans(pattern.filled):
             break
-        if row.filled > 1 and row.is_distinct and _is_heading(rows, index, pattern):
+        heads_text = index == header + 1 and not pattern.figures and _may_head_text(rows, index)
+        if heads_text or (row.filled > 1 and row.is_distinct and _is_heading(rows, index, pattern)):
             doubts.append((top, row))
     for upper, first, second in zip(rows[:header], rows[1:header], rows[2:header], strict=False):
+        if first.fields[0].endswith(":"):
+            continue
         is_headed = upper.filled == first.filled > 1 and not upper.has_figures
         are_rows = first.has_figures and (first.filled > 2 or (first.filled > 1 and upper.shapes == first.shapes))
         if first.shapes == second.shapes and (is_headed or are_rows):
@@ -172,17 +171,31 @@ def _refuse_other_headers(rows: Sequence[Row], header: int, pattern: Pattern) ->
         raise doubt
 
 
+def _may_head_text(rows: Sequence[Row], index: int) -> bool:
+    """Whether the only gap is above a row of labels, or that row is a word over a single column of codes."""
+    above, row, below = rows[index - 1 : index + 2]
+    is_apart = row.line > above.last_line + 1 and below.line == row.last_line + 1
+    if not (is_apart or above.filled == 1) or not set(row.shapes) <= {"words", "lower", "upper", ""}:
+        return False
+    others = Pattern.below_header(rows[index + 1 :])
+    # A title has several words, and a word in capitals may be one of the codes.
+    is_over_codes = " " in above.text and row.shape(0) != "upper" and len(others.rows) > 1 and others.names(below)
+    return (is_apart or is_over_codes) and row.spans(others.filled) and not others.could_have(row)
+
+
 def _refuse_further_row(header: Row, count: int, row: Row, pattern: Pattern) -> None:
     """Units, or the parts of a group, stand over figures only, or where the header has gaps."""
     over_figures = len(pattern.words_for_figures(row))
     has_gaps = bool(set(pattern.lacks(row)) - set(pattern.figures)) or _completes(header, row) or not header.is_distinct
     has_gaps |= over_figures == row.filled < header.filled
     names_more = any(not header.shape(place) for place in range(1, row.extent) if row.fields[place])
-    if over_figures and row.is_labels and (has_gaps or names_more) and not pattern.repeats(row):
+    is_header = over_figures and row.is_labels and (has_gaps or names_more) and not pattern.repeats(row)
+    if is_header or row.is_underline:
         hint = f"Set `header_rows: {count + 1}` if it belongs to the header, or `header_rows: 1` if it is a row."
-        raise EdgeInDoubt(
-            f"Row {row.line} looks like a further row of headers.", hint=hint, likely={"header_rows": count + 1}
-        )
+        # Below a whole header, a row that starts like the others may just have a word for a figure.
+        may_be_row = header.is_distinct and all(header.fields) and row.shape(0) == pattern.always(0) != ""
+        likely = None if may_be_row else {"header_rows": count + 1}
+        raise EdgeInDoubt(f"Row {row.line} looks like a further row of headers.", hint=hint, likely=likely)
 
 
 def _refuse_rows_above(above: Sequence[Row], header: Row, body: Sequence[Row]) -> None:

@@ -11,6 +11,7 @@ from loadstone.errors import Blocked, suggest
 from loadstone.hiding import withheld
 from loadstone.rows.cells import MISSING, Repeated, dig
 from loadstone.rows.headers import header_key, numbered
+from loadstone.rows.shapes import SAMPLE, Pattern, Row
 from loadstone.spec.source import ParsedSource
 
 KEY = "record_key"
@@ -90,17 +91,29 @@ def listed(items: Iterable[Any], spec: ParsedSource) -> Iterator[Any]:
         by_order = len(spec.columns) == len(names) and not any(column.from_ for column in spec.columns.values())
         return _under(list(spec.columns) if by_order else names, chain(start, remaining))
     header = next(islice(chain(start, remaining), (spec.header_row or 1) - 1, None), None)
-    if not isinstance(header, list) or not (spec.header_row or _is_a_header(header, spec)):
+    first_rows = list(islice(remaining, SAMPLE))
+    if not isinstance(header, list) or not (spec.header_row or _is_a_header(header, first_rows, spec)):
         hint = "Set `header_row: 0` if there is no header, or else its place, as in `header_row: 1`."
         raise Blocked(f"Array {spec.header_row or 1} of the JSON looks like data, not like headers.", hint=hint)
-    return _under([str(each or numbered(place)) for place, each in enumerate(header)], remaining)
+    rows: Iterator[Any] = chain(first_rows, remaining)
+    if (spec.records or "").rpartition(".")[2] == "values":
+        rows = (_with_last_cells(row, len(header)) for row in rows if row != [])
+    return _under([str(each or numbered(place)) for place, each in enumerate(header)], rows)
 
 
-def _is_a_header(row: list[Any], spec: ParsedSource) -> bool:
+def _with_last_cells(row: Any, width: int) -> Any:
+    """Google Sheets leaves the empty last cells off its `values`. A single cell may be a note, so it stays a reject."""
+    return row + [None] * (width - len(row)) if isinstance(row, list) and len(row) > 1 else row
+
+
+def _is_a_header(row: list[Any], below: list[Any], spec: ParsedSource) -> bool:
     if not all(isinstance(each, str) for each in row):
         return False
     wanted = {_top_key(name, spec) for name in spec.columns}
-    return not wanted.isdisjoint(map(header_key, row)) if wanted else not any(map(_NO_NAME.fullmatch, row))
+    if wanted:
+        return not wanted.isdisjoint(map(header_key, row))
+    top, *rows = (Row(0, [str(it or "").strip() for it in each], 0) for each in [row, *below] if isinstance(each, list))
+    return not any(map(_NO_NAME.fullmatch, row)) and not Pattern(rows).could_have(top)
 
 
 def _under(names: Sequence[str], rows: Iterable[Any]) -> Iterator[Any]:
