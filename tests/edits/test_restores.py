@@ -40,7 +40,7 @@ class TestAnotherWarehouse:
 
     def test_a_lost_store_loses_only_the_days_that_had_no_file(self, project, three_days):
         shutil.rmtree(project.root / ".loadstone")
-        assert (status(project)["state"], gaps(project)) == ("published", ["3-3"])
+        assert (status(project)["state"], gaps(project)) == ("gaps", ["3-3"])
 
     def test_a_snapshot_that_went_elsewhere_is_overdue_here(self, project, monkeypatch):
         define(project, top="schedule: '@daily'\nretries: 0\ntimeout: 1s")

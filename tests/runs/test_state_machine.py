@@ -249,7 +249,7 @@ class Pipeline(RuleBasedStateMachine):
     def the_state_agrees_with_the_table(self):
         if self.not_in_place:
             return
-        job = Project(self.project.root).job("p")
+        job = Project.find(self.project.root).job("p")
         state = State.read(job, Connections())
         flow, published = job.flows["t"], {day.window.id: day.published for day in state.days if day.published}
         assert not state.history.ledger_problem
