@@ -270,3 +270,75 @@ def test_a_file_output_gets_a_fixed_file_in_the_next_window(project):
     project.run("--date", "2026-03-02")
     written = [path.read_text().split()[1:] for path in sorted(project.root.glob("out/*"))]
     assert written == [["a,2026-03-01,1"], ["b,2026-03-01,2"]]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "after", "new"),
+    [
+        ("data/in/*.csv", "data/in/a.csv", "data/in/{partner}/*.csv", "data/in/north/a.csv"),
+        ("x/in/{partner}/*.csv", "x/in/north/a.csv", "x/in/{land}/{partner}/*.csv", "x/in/uk/north/a.csv"),
+    ],
+)
+def test_files_that_move_into_the_folders_of_a_new_name_do_not_load_twice(project, before, old, after, new):
+    senders(project, before)
+    project.write(old, ROWS)
+    project.run()
+    senders(project, after)
+    (project.root / old).unlink()
+    project.write(new, ROWS)
+    project.run()
+    assert table(project) == "a=1"
+    project.call("backfill", "p", "--stale")
+    assert project.rows("t", "partner") == [("north",)]
+
+
+def test_the_only_folder_of_a_stand_in_is_no_partner(project):
+    senders(project, "drop/{partner}/stock.csv", "partner: text, sku: text")
+    project.write("fixed/stock.csv", "sku\nS1\n")
+    project.run("--source", "s=fixed/stock.csv", code=BLOCKED, says=["lacks the column `partner`"])
+    project.write("fixed/stock.csv", "partner,sku\nwest,S1\n")
+    project.run("--source", "s=fixed/stock.csv")
+    assert project.rows("t", "partner", "sku") == [("west", "S1")]
+
+
+def test_only_its_own_sender_settles_the_dates_of_a_file(project):
+    senders(project, "in/{partner}/{sent}.csv", "day: date", "on_bad_file: set_aside, origin: true")
+    project.write("in/uk/2026-03-01.csv", "day\n25/02/2026\n")
+    project.write("in/uk/2026-03-02.csv", "day\n01/02/2026\n")
+    project.write("in/us/2026-03-02.csv", "day\n01/02/2026\n")
+    project.run()
+    assert project.rows("t", "partner", "day") == [("uk", "2026-02-01"), ("uk", "2026-02-25")]
+    assert waiting(project) == ["in/us/2026-03-02.csv"]
+
+
+def test_the_decimal_comma_of_one_sender_makes_no_thousands_of_another(project):
+    senders(project, "in/{partner}.csv", "kg: float")
+    project.write("in/de.csv", 'id,kg\na,"1,5"\n')
+    project.write("in/us.csv", "id,kg\nb,1.234\n")
+    project.run()
+    assert project.rows("t", "kg") == [("1.234",), ("1.5",)]
+
+
+def test_a_refresh_keeps_the_rank_of_a_corrected_file_and_leaves_out_its_old_copy(project):
+    define(project, ASIDE, MERGE)
+    for name, rows in {"0": ["a=0", "b=0"], "1": ["a=1", "b=1", "c=1"], "2": ["a=2"]}.items():
+        drop(project, name, *rows)
+        project.run()
+    drop(project, "1 (copy)", "a=1", "b=1", "c=1")
+    drop(project, "1", "a=1")
+    project.run(code=BLOCKED, says=["--full-refresh"])
+    project.run("--full-refresh")
+    assert table(project) == "a=2 b=0"
+
+
+def test_a_file_keeps_its_rank_when_files_are_no_longer_set_aside(project):
+    define(project, ASIDE, MERGE)
+    drop(project, "early", "a=1", "x=x")
+    project.run()
+    drop(project, "late", "a=2")
+    project.run()
+    define(project, NEW_FILES + ", max_rejected: 1", MERGE)
+    project.run()
+    assert table(project) == "a=2"
+    define(project, ASIDE, MERGE)
+    assert waiting(project) == []

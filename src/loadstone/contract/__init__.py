@@ -93,6 +93,7 @@ def _settle(readers: Mapping[str, ColumnReader], bundler: Bundler) -> bool:
     """Decides every spelling, and says whether any row was read by another."""
     ballots = {name: reader.ballot for name, reader in readers.items() if reader.ballot}
     for name, ballot in ballots.items():
+        ballot.senders = bundler.senders
         if readers[name].date_cells.look_swapped(ballot):
             message = f"`{name}` is part dates and part text, as when a spreadsheet has swapped day and month."
             hint = "Load the file that it was made from. If the dates are right, give the column the text's `format`."

@@ -18,7 +18,8 @@ from loadstone.ports.reading import Chunk, Part
 from loadstone.rows.arrays import integer, joined, text, whole
 from loadstone.rows.cells import CELLS, Kind, all_of_kind
 from loadstone.spec.columns import Column
-from loadstone.spec.source import LINE_COLUMN
+from loadstone.spec.path_names import sender_of
+from loadstone.spec.source import FILE_COLUMN, LINE_COLUMN
 
 _MOST_ROWS = 122_880
 _MOST_BYTES = 16 << 20
@@ -95,6 +96,8 @@ class Bundler:
     """The columns that say where a row came from."""
     local: list[bool] = field(default_factory=list)
     """For each part, whether its text may come from a place that writes decimal commas."""
+    senders: dict[int, str] = field(default_factory=dict)
+    """For the parts whose paths name one."""
     repeated_headers: int = 0
     most_fields: int = 0
     sometimes_absent: set[str] = field(default_factory=set)
@@ -137,6 +140,8 @@ class Bundler:
     def _pieces(self, index: int) -> Iterator[Piece]:
         where = f"{self.parts[index].name} (source {self.source})"
         constants = self.parts[index].constants()
+        if constants and (sender := sender_of_part(self.parts[index])):
+            self.senders[index] = sender
         given = [*constants, *self.added & {LINE_COLUMN}]
         columns = {name: it for name, it in self.columns.items() if name not in given} if given else self.columns
         lacking = dict.fromkeys(name for name, column in columns.items() if column.default is None)
@@ -178,6 +183,10 @@ class Bundler:
             unknown = place not in used and header not in self._left_out
             if unknown and (names[place] or has_values(chunk.rows.column(place))):
                 self._left_out[header] = None
+
+
+def sender_of_part(part: Part) -> str:
+    return sender_of(value for name, value in part.constants().items() if name != FILE_COLUMN)
 
 
 def has_values(column: pa.ChunkedArray) -> bool:

@@ -24,7 +24,9 @@ def evidence_of(
     for name, reader in readers.items():
         if ballot := reader.ballot:
             clear, by_place = ballot.clear(), reader.column.type in NUMERIC
-            shown = frozenset(f"{spelling} {by_place and local[part]}" for part, spelling in clear.items())
+            shown = frozenset(
+                f"{spelling} {by_place and local[part]} {ballot.senders.get(part)}" for part, spelling in clear.items()
+            )
             found[f"the spelling of `{name}`"] = Evidence(shown, relied_on=len(clear) < len(ballot.votes))
         if reader.currencies and reader.currency:
             found[f"the currency of `{name}`"] = Evidence(frozenset([reader.currency]), relied_on=True)

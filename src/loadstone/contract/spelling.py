@@ -31,6 +31,8 @@ class Ballot:
     """For each part, a value that can be read in two ways."""
     used: dict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     decided: dict[int, str] | None = None
+    senders: Mapping[int, str] = field(default_factory=dict)
+    """By part, where its path names one. One sender's spelling says nothing about another's."""
 
     def count(self, votes: Iterable[tuple[Fit, pa.Array]], values: pa.Array, parts: pa.Array | int) -> set[int]:
         """Counts some votes, and gives the parts that they came from."""
@@ -138,16 +140,16 @@ class OddYear(Blocked):
 
 
 def decide_dates(name: str, ballot: Ballot) -> Doubt | None:
-    """A part that does not show its order of day and month has that of the other parts, if they agree."""
+    """A part that does not show its order of day and month has that of its sender's other parts, if they agree."""
     clear = ballot.clear()
     for part, spelling in clear.items():
         if spelling.startswith("%y") and _has_few_of_its_own(spelling, ballot.votes[part]):
             return _doubt_about_order(name, part, ballot.examples[part], [])
-    shown = set(clear.values())
+    shown = {(ballot.senders.get(part), spelling) for part, spelling in clear.items()}
     ballot.decided = dict(clear)
     for part in sorted(ballot.votes.keys() - clear.keys()):
         leaders = ballot.leaders(part)
-        agreed = shown.intersection(leaders)
+        agreed = {each for each in leaders if (ballot.senders.get(part), each) in shown}
         if len(agreed) != 1 and ballot.doubts(part):
             return _doubt_about_order(name, part, ballot.examples[part], leaders)
         ballot.decided[part] = min(agreed) if len(agreed) == 1 else days.ISO if days.ISO in leaders else leaders[0]
@@ -172,11 +174,11 @@ def decide_marks(ballots: Mapping[str, Ballot], integers: set[str], local: Seque
     doubts: dict[str, Doubt] = {}
     for name, ballot in ballots.items():
         ballot.decided = {}
-        shown = {(local[part], mark) for part, mark in clear[name].items()}
+        shown = {(ballot.senders.get(part), local[part], mark) for part, mark in clear[name].items()}
         for part in sorted(ballot.votes):
             mark = clear[name].get(part)
             if mark is None:
-                elsewhere = {each for kind, each in shown if kind == local[part]}
+                elsewhere = {it for it in (POINT, COMMA) if (ballot.senders.get(part), local[part], it) in shown}
                 beside = {marks[part] for marks in clear.values() if part in marks}
                 mark = _likely_mark(ballot.doubts(part), elsewhere, beside, whole=name in integers, local=local[part])
             elif mark == COMMA and not local[part] and _rests_on_a_few(ballot.votes[part]):

@@ -35,6 +35,8 @@ class Delivery(Stored):
     """What the file held before it was corrected, so that a copy of that is not taken for new."""
     aliases: list[str] = []
     """The digest of its cells, and the SHA-256 of other files that were found to have them."""
+    names: list[str] = []
+    """The names in braces that its source's path had."""
     copies_until: str | None = None
     """Earlier versions skipped equal files of any date. Those up to this one stay skipped. None until it is known."""
     recipe: str | None = None

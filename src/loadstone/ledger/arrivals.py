@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from loadstone.ledger import Delivery, Entry
-from loadstone.ledger.identity import Known
+from loadstone.ledger.identity import Known, named_otherwise
 from loadstone.ledger.intake import Arrival, Intake
 from loadstone.ledger.origin import NOTHING_NEW, Origin, stale
 from loadstone.spec.path_names import labeller
+from loadstone.spec.templates import column_names
 
 
 def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
@@ -34,7 +35,7 @@ def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
 
 
 def known_to(entry: Entry, intake: Intake) -> Known:
-    return Known(entry, labeller(intake.template))
+    return Known(entry, labeller(intake.template, (), named_otherwise([entry], intake.template)))
 
 
 def was_loaded(arrival: Arrival, known: Known) -> bool:
@@ -45,7 +46,7 @@ def file_deliveries(
     intake: Intake, origin: Origin, former: Mapping[str, Delivery], counts: Mapping[str, int]
 ) -> dict[str, Delivery]:
     """`counts` has the number of each one's rows, by its id, where that is known."""
-    deliveries = {}
+    deliveries, names = {}, column_names(intake.template)
     for arrival in intake.arrivals:
         before = former.get(arrival.id)
         marks, history = arrival.marks, set(before.former_digests if before else ())
@@ -61,6 +62,7 @@ def file_deliveries(
             digest=arrival.digest,
             former_digests=sorted(history - marks),
             aliases=sorted(marks - {arrival.digest}),
+            names=names,
             copies_until=before.copies_until if before else "",
             recipe=origin.recipe,
             rows=counts.get(arrival.id),

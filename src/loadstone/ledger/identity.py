@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from loadstone.ledger import Delivery, Entry
 from loadstone.spec.path_names import Label, labeller
+from loadstone.spec.templates import column_names
 
 T = TypeVar("T")
 
@@ -70,6 +71,8 @@ class Present:
     """For the files that were read: the digest of their cells, by that of their bytes."""
     waiting_since: dict[str, datetime] = field(default_factory=dict)
     """When those were first seen that have been set aside."""
+    named_otherwise: set[str] = field(default_factory=set)
+    """The paths that were loaded before the names in braces were edited."""
 
     packed: dict[str, str] = field(default_factory=dict)
     """For files that pack one which an earlier version loaded: that one's digest, by their own."""
@@ -80,7 +83,7 @@ class Present:
 
     @cached_property
     def label(self) -> Labeller:
-        return labeller(self.template, self.days)
+        return labeller(self.template, self.days, self.named_otherwise)
 
     def without(self, paths: Collection[str]) -> "Present":
         return replace(self, digests={path: it for path, it in self.digests.items() if path not in paths})
@@ -167,6 +170,11 @@ class Known:
 
 def latest_by_path(entry: Entry) -> dict[str, Delivery]:
     return {each.path: each for _, each in sorted(entry.deliveries.items()) if each.path}
+
+
+def named_otherwise(entries: Iterable[Entry], template: str) -> set[str]:
+    names = column_names(template)
+    return {it.path for entry in entries for it in entry.deliveries.values() if it.path and len(it.names) != len(names)}
 
 
 def latest_date(labels: Iterable[Label]) -> str:

@@ -110,18 +110,24 @@ def take_again(entry: Entry, present: Present, earlier: Mapping[str, str | None]
     return Intake(arrivals=arrivals)
 
 
-def take_all(entry: Entry, present: Present) -> Intake:
-    """Every file, once. Known ones keep their ids, so that `merge` ranks them as it did before."""
+def take_all(entry: Entry, present: Present, on_change: str) -> Intake:
+    """Every file, once. Known and corrected ones keep their ids, so that `merge` ranks them as it did before."""
     known, taken, intake = Known(entry, present.label), Register[str](present.label), Intake()
     ids: set[str] = set()
     unchanged = {path for path, delivery in known.at_path.items() if present.still_has(delivery)}
-    for path in sorted(present.digests, key=lambda path: (path not in unchanged, len(path))):
+    corrected: set[str] = set()
+    for path in sorted(present.digests, key=lambda path: (path not in unchanged, path not in known.at_path, len(path))):
         marks, before = present.marks(path), known.at_path.get(path)
         holder, is_reverted = known.holder(marks, path), before and not marks.isdisjoint(before.former_digests)
         former = None if holder or is_reverted else known.former_holder(marks, path)
+        if holder and holder.id in corrected and not before:
+            former = holder
         if twin := (former.path if former else next(taken.find(marks, path), None)):
             intake.copies[path] = twin
             continue
+        if before and not holder and on_change == "correction":
+            holder = before
+            corrected.add(before.id)
         arrival = _first_arrival(entry, present, path)
         arrival.id = holder.id if holder and holder.id not in ids else arrival.id
         intake.arrivals.append(arrival)

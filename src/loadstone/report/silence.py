@@ -10,8 +10,7 @@ from loadstone.errors import Problem
 from loadstone.report.days import Day
 from loadstone.report.history import History, time_allowed
 from loadstone.report.words import length_of
-from loadstone.spec.path_dates import dates_in
-from loadstone.spec.path_names import labeller
+from loadstone.spec.path_names import labeller, sender_of
 from loadstone.windows import Window
 
 _LONG_WEEKEND = timedelta(days=4)
@@ -94,7 +93,7 @@ def _senders(history: History, source: str, days: Sequence[Day]) -> Iterator[_Se
     label, by_name = labeller(spec.address), defaultdict[str, list[Day]](list)
     for day in came:
         names = (label(file).names for file in day.arrived[source].files)
-        for name in {"/".join(it for it in each if not dates_in(it)) for each in names} - {""}:
+        for name in {*map(sender_of, names)} - {""}:
             by_name[name].append(day)
     for name, own in sorted(by_name.items()):
         if len(own) >= _LEAST_WINDOWS_OF_A_SENDER:

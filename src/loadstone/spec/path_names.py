@@ -1,7 +1,7 @@
 """What a file's path says: the values of the names in braces, and its dates."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -40,8 +40,10 @@ class Naming:
     def __init__(self, template: str, columns: Mapping[str, Column] | None = None) -> None:
         self._written, self._columns = template, columns or {}
 
-    def label(self, path: str) -> Label:
+    def label(self, path: str, *, may_lie_elsewhere: bool = True) -> Label:
         found = self._match(path)
+        if found and self._names and not may_lie_elsewhere and found.re is not self._endings[0]:
+            found = None
         values = found.groupdict() if found else {}
         windows = "/".join(text for name, text in values.items() if name.startswith("window"))
         names = tuple(self._as_compared(*each) for each in self._named(found).items()) if found else ()
@@ -91,7 +93,14 @@ class Naming:
         return [self._compiled("/".join(self._folders[start:]), "?") for start in range(first + 1)]
 
     def _match(self, path: str) -> re.Match[str] | None:
-        return next(filter(None, (each.search(path) for each in self._endings)), None)
+        found = next(filter(None, (each.search(path) for each in self._endings)), None)
+        return None if found and self._takes_its_only_folder(path, found) else found
+
+    def _takes_its_only_folder(self, path: str, found: re.Match[str]) -> bool:
+        """`fixed/stock.csv` stands for `drop/stock.csv`, so by `drop/{partner}/stock.csv` it names no partner."""
+        start = self._endings.index(found.re)
+        is_a_name = self._folders[start] in {f"{{{name}}}" for name in self._names}
+        return is_a_name and 0 < start < len(self._folders) - 1 and not path[: found.start()].strip("./")
 
     def _named(self, found: re.Match[str]) -> dict[str, str]:
         return {name: found[f"name{index}"] for index, name in enumerate(self._names)}
@@ -134,9 +143,20 @@ class Naming:
         return re.compile(rf"(?<![^/]){_PIECE.sub(expression, template)}\Z", re.IGNORECASE)
 
 
-def labeller(template: str, days: Iterable[str] = ()) -> Callable[[str], Label]:
-    """`days` are the names in braces whose columns are dates."""
-    return cache(Naming(template, {name: Column(type="date") for name in days}).label)
+def labeller(
+    template: str, days: Iterable[str] = (), named_otherwise: Set[str] = frozenset()
+) -> Callable[[str], Label]:
+    """`days` are the names in braces whose columns are dates.
+
+    A path that was loaded under other names must fit as a whole, or any folder of it would be taken for a value.
+    """
+    naming = Naming(template, {name: Column(type="date") for name in days})
+    return cache(lambda path: naming.label(path, may_lie_elsewhere=path not in named_otherwise))
+
+
+def sender_of(values: Iterable[str]) -> str:
+    """From the values of a path's names in braces: those that are no dates."""
+    return "/".join(it for it in values if not dates_in(it))
 
 
 def _shape(column: Column) -> str | None:

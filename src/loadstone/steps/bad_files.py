@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from loadstone.contract import Undecided, apply_contract
+from loadstone.contract.bundles import sender_of_part
 from loadstone.contract.rejects import Tally
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.masking import mask
@@ -34,12 +36,25 @@ def _blocking(spec: BaseSource, parts: Sequence[Part], reading: Reading, error: 
     if len(parts) < 2:
         return {part.name: error for part in parts}
     found: dict[str, Blocked] = {}
-    for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]):
+    for half in _halves(parts):
         try:
             apply_contract(spec, half, reading).discard()
         except Blocked as own:
             found |= _blocking(spec, half, reading, own)
     return found
+
+
+def _halves(parts: Sequence[Part]) -> tuple[Sequence[Part], Sequence[Part]]:
+    """A sender's files stay together for as long as they can, since one may show the spelling of another."""
+    by_sender: dict[str, list[Part]] = defaultdict(list)
+    for part in parts:
+        try:
+            by_sender[sender_of_part(part)].append(part)
+        except Blocked:  # its path is what is wrong with it
+            by_sender[""].append(part)
+    groups = [*by_sender.values()] if len(by_sender) > 1 else [[part] for part in parts]
+    middle = len(groups) // 2
+    return [*chain(*groups[:middle])], [*chain(*groups[middle:])]
 
 
 def faulty(spec: BaseSource, typed: Typed) -> dict[str, Problem]:

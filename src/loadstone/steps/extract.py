@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from loadstone import hash_key
 from loadstone.contract import apply_contract
 from loadstone.errors import Blocked, Refused
-from loadstone.ledger.identity import Present
+from loadstone.ledger.identity import Present, named_otherwise
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
 from loadstone.ports.reading import Part, Reading, Source, open_source
@@ -113,9 +113,11 @@ def new_files(attempt: Attempt[M], opened: Opened, parts: list[Part] | Present) 
     if isinstance(parts, Present):
         return NewFiles(run, begun, request, name, spec, opened.earlier, parts, opened.source.parts)
     digests = {part.name: part.digest() for part in parts if part.digest}
-    since = {path: note.since for path, note in Notes(run.store).of(name).items()} if spec.sets_aside else {}
+    since = {path: note.since for path, note in Notes(run.store).of(name).items()}
     days = [name for name, column in spec.added_columns.items() if column.type == "date"]
-    present = Present(digests, spec.own_path or "", days, datetime.now(UTC), waiting_since=since)
+    template = spec.own_path or ""
+    earlier = named_otherwise(begun.entries_of(name, run.job).values(), template)
+    present = Present(digests, template, days, datetime.now(UTC), waiting_since=since, named_otherwise=earlier)
     files = NewFiles(run, begun, request, name, spec, opened.earlier, present, lambda: parts)
     recognise_old_deliveries(files)
     return files
@@ -127,7 +129,8 @@ def account_for(attempt: Attempt[Extracted], files: NewFiles, choice: Choice, re
     for part in report.parts:
         part.digest = files.present.digests[part.name]
     report.copies = [Copy(name=mask(path), of=mask(of)) for path, of in sorted(choice.copies.items())]
-    notes = take_note(files, choice) if files.spec.sets_aside else []
+    # A file may have been set aside before `on_bad_file` was taken out.
+    notes = take_note(files, choice) if files.spec.sets_aside or files.present.waiting_since else []
     report.set_aside = [mask(note.path) for note in notes]
     attempt.manifest.warnings[:0] = [note.problem for note in notes if note.problem]
 

@@ -195,6 +195,5 @@ class NewFiles:
             return new
         # Where the path names the window, each window is refreshed with its own files.
         elsewhere = Known(Entry(deliveries={} if lacks_windows(entry) else others), present.label)
-        return intake.take_all(
-            entry, present.without({it for it in present.digests if elsewhere.holder(present.marks(it), it)})
-        )
+        own = present.without({it for it in present.digests if elsewhere.holder(present.marks(it), it)})
+        return intake.take_all(entry, own, self.spec.changed_file_is)

@@ -27,7 +27,7 @@ def take_note(files: NewFiles, choice: Choice) -> list[Note]:
             notes.put(note)
         for note in (it for path, it in before.items() if path not in after):
             notes.remove(note)
-    return [note for _, note in sorted(after.items()) if note.problem]
+    return [note for _, note in sorted(after.items()) if note.problem and files.spec.sets_aside]
 
 
 def _was_sought(files: NewFiles, note: Note) -> bool:
