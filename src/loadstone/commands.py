@@ -33,8 +33,17 @@ def rerun_all(records: list[RunRecord]) -> list[str]:
     return [*dict.fromkeys(_rerun_stretch(each) if each[1:] else rerun(each[0]) for each in stretches)]
 
 
+def run(pipeline: str) -> str:
+    return _command("run", pipeline)
+
+
 def rejects(pipeline: str, run_id: str, *, as_csv: bool = False) -> str:
     return _command("rejects", pipeline, "--run", run_id, *(["--csv", "rejects.csv"] if as_csv else []))
+
+
+def see_rejects(pipeline: str, run_id: str) -> str:
+    """The start of a hint. It holds only while the store keeps the run."""
+    return f"See them with `{rejects(pipeline, run_id)}`. "
 
 
 def fill_gaps(pipeline: str, first: Window, last: Window) -> str:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from datetime import date, timedelta
 
+import duckdb
 import pytest
 from support.programs import wait_until
 
@@ -230,3 +231,84 @@ class TestCommands:
         define(project, DAILY, APPEND, sql="select * from s where n > 0")
         project.call(*arguments.split(), code=BLOCKED)
         assert f"`loadstone {arguments}`" in hints(project)
+
+
+SHAPES = [(SNAPSHOT, "", "s.csv"), (NEW_FILES, APPEND, "in/b.csv"), (DAILY, APPEND, "in/2026-03-01.csv")]
+
+
+class TestTablesThatAreBehind:
+    @pytest.mark.parametrize(("source", "mode", "later"), SHAPES)
+    @pytest.mark.parametrize("mishap", ["restored", "dropped"])
+    def test_it_is_told_with_the_command_that_mends_it(self, project, source, mode, later, mishap):
+        define(project, source, mode)
+        deliver(project, "s.csv", "a,2026-03-01,1")
+        project.run(*day(project, 1, "a=1"))
+        warehouse = project.root / "warehouse.duckdb"
+        backup = warehouse.read_bytes()
+        deliver(project, later, "b,2026-03-01,2")
+        project.run("--date", "2026-03-01")
+        rows = table(project)
+        assert status(project)["state"] == "published"
+        if mishap == "restored":
+            warehouse.write_bytes(backup)
+        else:
+            with duckdb.connect(warehouse) as session:
+                session.execute("drop table t")
+        assert status(project)["state"] == "behind"
+        obey(project, hints(project), "run")
+        assert table(project) == rows
+        assert {it["state"] for it in status(project)["findings"]} <= {"silent"}
+
+    def test_a_table_of_no_source_is_not(self, project):
+        project.pipeline("""
+            sources: {s: {file: s.csv}}
+            outputs: {t: {sql: select 1 as n}, u: {sql: from s}, v: {warehouse_sql: from u}}
+        """)
+        deliver(project, "s.csv", "a,2026-03-01,1")
+        project.run()
+        assert status(project)["findings"] == []
+
+
+class TestRebuilds:
+    def test_one_that_failed_goes_with_its_edit(self, project):
+        define(project, DAILY, APPEND)
+        project.run(*day(project, 1, "a=1"))
+        define(project, DAILY, APPEND, sql="from s where id::int > 0")
+        project.call("backfill", "p", "--stale", code=FAILED)
+        assert status(project)["state"] == "failed"
+        define(project, DAILY, APPEND)
+        assert status(project)["findings"] == []
+
+    def test_a_good_one_does_not_make_up_for_a_new_file_that_blocks(self, project):
+        define(project, NEW_FILES, APPEND)
+        day(project, 1, "a=1")
+        project.run()
+        day(project, 2, "b=oops")
+        project.run(code=BLOCKED)
+        define(project, NEW_FILES, APPEND, sql="select id, day, n from s")
+        project.call("backfill", "p", "--stale")
+        assert status(project)["state"] == "blocked"
+
+    def test_a_day_that_a_refresh_has_dropped_counts_no_rows(self, project):
+        define(project, DAILY + ", if_missing: skip", APPEND)
+        project.run(*day(project, 1, "a=1"))
+        project.run(*day(project, 2, "b=1"))
+        (project.root / "in/2026-03-01.csv").unlink()
+        project.run("--full-refresh")
+        assert [it[-1] for it in counts(project)] == [0, 1]
+
+
+def test_a_day_beside_a_gap_still_counts_in_another_time_zone(project):
+    define(project, DAILY, APPEND, top="timezone: America/Los_Angeles")
+    project.run(*day(project, 1, "a=1"))
+    project.run(*day(project, 3, "c=1"))
+    define(project, DAILY, APPEND, top="timezone: Europe/Berlin")
+    assert [it[0] for it in counts(project)] == ["01", "03"]
+
+
+def test_no_hint_names_the_rejects_of_a_run_that_is_not_kept(project):
+    project.write("loadstone.yaml", "keep: 0s\n")
+    define(project, DAILY, APPEND)
+    project.run(*day(project, 1, "a=oops"), code=BLOCKED)
+    project.run(*day(project, 2, "b=1"))
+    assert ("run p --date 2026-03-01" in hints(project), "loadstone rejects" in hints(project)) == (True, False)

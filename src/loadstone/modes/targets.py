@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from loadstone.errors import Blocked, Invalid
+from loadstone.errors import Blocked, Invalid, Problem
 from loadstone.ledger import Delivery, Entry, Head
 from loadstone.modes import adoption
 from loadstone.modes.base import Consent
@@ -146,20 +146,27 @@ class Target:
         head, leader = state.entry.head, self.leader
         if head is None:
             return
-        needs_range = leader.keeps_each_window and lacks_windows(self.known(state))
-        refresh = self._refresh_by_range if needs_range else f"`loadstone run {self.owner} --full-refresh`"
-        if state.lost_its_rows and leader.mode.keeps_earlier_rows and not leader.reach.is_whole:
-            message = f"The table {leader.table} was {'emptied' if state.exists else 'dropped'}"
-            raise Blocked(
-                f"{message}, and this run would refill only a part of it.", hint=f"Load it again with {refresh}."
-            )
+        if refusal := self.refusal_to_refill(state):
+            raise Blocked(refusal)
         loaded_otherwise = (mode_named(head.mode), head.feed) != (leader.mode, leader.reach.feed)
         if leader.mode.repeats_what_it_gets and loaded_otherwise and state.has_rows:
             raise Blocked(
                 f"The table {leader.table} was loaded by `{head.mode}` ({head.feed}), "
                 "so appending could double its rows.",
-                hint=f"Rebuild it with {refresh}, or keep its rows as they are with --adopt.",
+                hint=f"Rebuild it with {self._refresh(state)}, or keep its rows as they are with --adopt.",
             )
+
+    def refusal_to_refill(self, state: TargetState) -> Problem | None:
+        """Why a plain run may not load a table that has lost its rows."""
+        leader = self.leader
+        if not (state.lost_its_rows and leader.mode.keeps_earlier_rows) or leader.reach.is_whole:
+            return None
+        message = f"The table {leader.table} was {state.loss}, and this run would refill only a part of it."
+        return Problem(message, f"Load it again with {self._refresh(state)}.")
+
+    def _refresh(self, state: TargetState) -> str:
+        needs_range = self.leader.keeps_each_window and lacks_windows(self.known(state))
+        return self._refresh_by_range if needs_range else f"`loadstone run {self.owner} --full-refresh`"
 
     @property
     def _refresh_by_range(self) -> str:

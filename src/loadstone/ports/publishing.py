@@ -33,6 +33,10 @@ class TargetState:
         """Whether someone has emptied or dropped it since the last load."""
         return self.entry.head is not None and self.entry.head.has_rows and not self.has_rows
 
+    @property
+    def loss(self) -> str:
+        return "emptied" if self.exists else "dropped"
+
 
 @dataclass(frozen=True)
 class Provenance:

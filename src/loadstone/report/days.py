@@ -122,6 +122,8 @@ def _count(job: Job, source: str, loaded: list[tuple[Day, RunRecord]]) -> Iterat
             if not record.reads_again and _brings_news(spec.feed, record):
                 arrived.add(record, report)
         elif report.skipped or day.window in seen:
+            if record.asked and record.asked.full_refresh:  # it has dropped the rows of a file that is gone
+                seen.add(day.window)
             continue
         else:
             seen.add(day.window)

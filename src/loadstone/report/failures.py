@@ -14,13 +14,20 @@ def unfixed(history: History) -> list[RunRecord]:
     job = history.job
     remembered = [as_it_ended(it, timedelta.max, timedelta()) for it in history.removed.failures]
     ended = [it for it in history.records if it.status is not Status.RUNNING and not it.is_idle_refresh]
+    reads_only_news = any(it.feed.incremental for it in job.pipeline.sources.values())
+    selective: list[RunRecord] = []
     by_window = any(flow.reach.by_window for flow in job.flows.values())
     fixed: list[Window] = []
     failures: dict[Window, RunRecord] = {}
     for record in sorted([*ended, *remembered], key=lambda it: it.id, reverse=True):
         window = job.calendar.in_own_zone(record.window)
         if record.status.good:
-            fixed.append(window)
+            if reads_only_news and _is_selective(record):
+                selective.append(record)
+            else:
+                fixed.append(window)
+            continue
+        if _is_needless_rebuild(record, history) or any(_repeats(it, record) for it in selective):
             continue
         fixed = joined(fixed)
         if job.every_window_counts:
@@ -31,6 +38,24 @@ def unfixed(history: History) -> list[RunRecord]:
             failures.setdefault(window, record)
     is_wanted = _is_wanted(history, [*failures])
     return [it for window, it in failures.items() if it in ended[:1] or is_wanted(window, it)]
+
+
+def _is_selective(record: RunRecord) -> bool:
+    """Whether it was told what to read, and so has not looked at what else is new."""
+    asked = record.asked
+    return bool(asked and (asked.stale or asked.redo or asked.files) and not asked.full_refresh)
+
+
+def _repeats(good: RunRecord, failed: RunRecord) -> bool:
+    is_redone = bool(good.asked and good.asked.redo == failed.id)
+    return is_redone or (_is_selective(failed) and good.window.end >= failed.window.end)
+
+
+def _is_needless_rebuild(record: RunRecord, history: History) -> bool:
+    """With nothing stale, as once the edit is taken back, `backfill --stale` starts no run to make up for it."""
+    return bool(record.asked and record.asked.stale) and not (
+        record.committed or history.stale or history.ledger_problem
+    )
 
 
 def _is_wanted(history: History, failed: list[Window]) -> Callable[[Window, RunRecord], bool]:

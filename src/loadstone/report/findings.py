@@ -29,6 +29,7 @@ class Finding:
 
 def findings_of(history: History, days: Sequence[Day], silences: Sequence[Silence]) -> Iterator[Finding]:
     yield from _failures([day.failure for day in days if day.failure])
+    yield from (Finding("behind", "bad", problem) for problem in history.behind)
     if late := history.lateness(history.due) if history.due and history.is_overdue else None:
         yield Finding("overdue", "bad", late)
     if history.ledger_problem:

@@ -38,6 +38,8 @@ class History:
     """What the runs that the store no longer has had covered."""
     lost: list[Window] = field(default_factory=list)
     """The stretches that a table should have by now, and lacks by its ledger."""
+    behind: list[Problem] = field(default_factory=list)
+    """The tables that lack what a run has published."""
     stale: int = 0
     """How many deliveries an earlier version of the pipeline built."""
     ledger_problem: Problem | None = None
@@ -80,7 +82,13 @@ class History:
             return replace(history, ledger_problem=problem)
         covered = without([*history.covered, *held.loaded], held.lacking)
         return replace(
-            history, covered=covered, lost=held.lacking, stale=held.stale, rows=held.rows, brought=held.brought
+            history,
+            covered=covered,
+            lost=held.lacking,
+            behind=held.behind,
+            stale=held.stale,
+            rows=held.rows,
+            brought=held.brought,
         )
 
     @property
@@ -89,7 +97,7 @@ class History:
 
     def is_undone(self, record: RunRecord) -> bool:
         """Whether it ended well, and yet this warehouse lacks its rows."""
-        return record.status.good and any(record.window.overlaps(each) for each in self.lost)
+        return record.status.good and any(map(self.job.calendar.in_own_zone(record.window).overlaps, self.lost))
 
     @property
     def due(self) -> Window | None:

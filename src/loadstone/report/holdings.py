@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from loadstone.errors import Problem
 from loadstone.ledger import Delivery, Entry
 from loadstone.modes.entries import lacks_windows
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
-from loadstone.records import OutputReport, RunRecord
+from loadstone.records import RunRecord
+from loadstone.report.lag import lag_of, published_to
 from loadstone.windows import Calendar, Window, joined, without
 from loadstone.workspace.retention import Coverage
 from loadstone.workspace.workspace import Outlet, Workspace
@@ -30,6 +32,8 @@ class Holdings:
     """For each output whose table keeps its deliveries: how many rows each window gave it, where that is known."""
     brought: dict[str, dict[Window, datetime]]
     """For each output: the windows that brought it rows, and when."""
+    behind: list[Problem]
+    """The tables that lack what a run has published, where that is no plain gap."""
 
     @classmethod
     def read(cls, workspace: Workspace, records: Sequence[RunRecord], removed: Coverage) -> "Holdings":
@@ -39,6 +43,7 @@ class Holdings:
         stale: dict[str, Delivery] = {}
         rows: dict[str, dict[Window, int | None]] = {}
         brought: dict[str, dict[Window, datetime]] = {}
+        behind: dict[str, Problem | None] = {}
         recipes, calendar = workspace.job.recipes(), workspace.job.calendar
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
@@ -48,6 +53,7 @@ class Holdings:
             for target in outlet.targets.values() if outlet is workspace.tables else ():
                 state = states[target.name]
                 head, leader = state.entry.head, target.leader
+                behind[target.name] = lag_of(target, state, records)
                 brought[leader.name] = dict(_arrivals(target.held(state), calendar))
                 if leader.mode.keeps_earlier_rows and not target.mixes_modes:
                     rows[leader.name] = _rows_by_window(target.held(state), calendar)
@@ -61,7 +67,9 @@ class Holdings:
         # Files follow the tables' commit, so only a run's record shows that they were written too.
         unsure = [it.window for it in records] if workspace.file_outputs else []
         loaded, unsure, lacking = ([*map(calendar.in_own_zone, each)] for each in (loaded, unsure, lacking))
-        return cls(without(loaded, unsure), joined(lacking), len(stale), rows, brought)
+        return cls(
+            without(loaded, unsure), joined(lacking), len(stale), rows, brought, [*filter(None, behind.values())]
+        )
 
 
 def stale_deliveries(
@@ -93,17 +101,12 @@ def _arrivals(entry: Entry, calendar: Calendar) -> Iterator[tuple[Window, dateti
         yield (calendar.latest_closed(came) if came < window.end else window), came
 
 
-def _published(record: RunRecord, target: Target) -> list[OutputReport]:
-    reports = (record.outputs.get(flow.name) for flow in target.flows)
-    return [it for it in reports if it and it.status == "published"]
-
-
 def _undone(target: Target, state: TargetState, records: Sequence[RunRecord]) -> Iterator[Window]:
     """For a table that only has to be up to date: the windows of the runs that it is older than."""
     head = state.entry.head
     for record in records:
         is_later = not head or (head.window.end < record.window.end and head.read_at < record.started)
-        if is_later and any(it.is_for(target.leader.table) for it in _published(record, target)):
+        if is_later and any(it.is_for(target.leader.table) for it in published_to(record, target)):
             yield record.window
 
 
@@ -119,7 +122,7 @@ def _holes(
     name, is_idle = target.leader.name, dict[Window, bool]()
     for record in reversed([it for it in records if it.covers_its_window or it.committed]):
         window = calendar.in_own_zone(record.window)
-        if reports := _published(record, target):
+        if reports := published_to(record, target):
             is_idle[window] = not any(it.produced for it in reports)
         elif name in record.idle_outputs:
             # That no file was new does not undo the run which loaded them.

@@ -40,8 +40,7 @@ def _counts(job: Job, run_id: str, name: str, report: SourceReport, request: Req
         yield Problem(
             f"`{name}` has {counted(report.rejected, 'rejected row')} of {report.read:,}, "
             f"and `max_rejected` allows {spec.max_rejected}. {reasons}.",
-            f"See them with `{commands.rejects(job.name, run_id)}`. "
-            "Fix the data or the contract, or raise `max_rejected`.",
+            f"{commands.see_rejects(job.name, run_id)}Fix the data or the contract, or raise `max_rejected`.",
             job.where("sources", name, "max_rejected"),
             [each.model_dump(exclude={"source", "record"}) for each in report.worst[:SAMPLE_ROWS]],
         )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from loadstone import commands
 from loadstone.errors import LoadstoneError
 from loadstone.records import RunRecord, Status, Stored
 from loadstone.spec.project import Job
@@ -125,7 +126,8 @@ def _unfixed(records: list[RunRecord]) -> list[RunRecord]:
         return not without([failure.window], joined(it.window for it in fixed if it.id > failure.id))
 
     def cause_alone(record: RunRecord) -> RunRecord:
-        problems = [replace(it, rows=[]) for it in record.problems[:1]]
+        expired = commands.see_rejects(record.pipeline, record.id)
+        problems = [replace(it, rows=[], hint=it.hint.removeprefix(expired)) for it in record.problems[:1]]
         emptied: dict[str, Any] = {"sources": {}, "outputs": {}, "warnings": [], "reject_files": []}
         return record.model_copy(update=emptied | {"problems": problems})
 
