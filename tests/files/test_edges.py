@@ -231,11 +231,12 @@ def test_an_odd_row_starts_no_other_table(load, content, below):
     [
         "company,n,staff\nAcme Steel Inc.,1200,31\nGlobex Corp.,900,44\nInitech Ltd.,,\n",
         "name,team,phone\nAnn,Red,5551\nBo,Red,5552\n\nCy,Blue,\nDi,Blue,\n",
+        "Item,Sum\nOpening,100\nCredits,25\nDebits,-40\n\nDay,Text,Amount\n2026-03-14,Rent,-40\n2026-03-20,Pay,25\n",
         "name,age,city\nAnn,unknown,\nBo,41,Oslo\nCy,52,Rome\n",
         "shop,n,sent\nCy,TBD,pending\nAnn,10,2026-03-01\nBo,12,2026-03-02\n",
     ],
 )
-def test_add_asks_before_it_leaves_out_what_is_written_like_a_row(project, content):
+def test_add_asks_before_it_leaves_out_what_may_be_rows(project, content):
     project.write("in.csv", content)
     project.call("add", "in.csv", code=Blocked.exit_code)
 

@@ -14,7 +14,7 @@ from loadstone.hiding import withheld
 from loadstone.masking import mask
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.records import LeftOut
-from loadstone.rows.shapes import EdgeInDoubt, Row
+from loadstone.rows.shapes import MOST_DETAILS, EdgeInDoubt, Row
 from loadstone.spec.read_options import ReadOptions
 
 _MOST_RECORDED = 100
@@ -78,7 +78,9 @@ class Edges:
             self._record(index, "title", held[0].layout.titles if held[0].layout else ())
             beyond += (cut_off := sum(size_of(each) - size_of(cut.applied(each)) for each in held))
             if heading:
-                is_minor = beyond <= size - cut_off + 1 or heading[0].extent < len(table.headers)
+                # A few narrow lines above a wider table may be only its summary, as on a bank statement.
+                wider, above = heading[0].extent - len(table.headers), size - cut_off
+                is_minor = wider < 0 or (beyond <= above + 1 and (not wider or above > MOST_DETAILS))
                 self._settle_table(index, heading[0], heading[1] if is_minor else Belief.POSSIBLE)
             self._settle_footer(index, table, held, cut)
             self._record(index, "table", heading[:1] if heading else ())
