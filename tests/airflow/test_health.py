@@ -80,7 +80,7 @@ def test_broken_and_overdue_pipelines_are_told_once_also_across_a_restart(watche
     snapshot(project, "never_sound", "tgas: [x]")
     snapshot(project, "paused", "schedule: '@daily'\ntimeout: 1s")
     wait_until(lambda: mails("was_sound") and mails("never_sound") and mails("paused"), "the alerts")
-    assert "pipelines/never_sound.yaml:5: `tgas` is not a known key" in mails("never_sound")[0].text
+    assert "pipelines/never_sound.yaml:5: “tgas” is not a known key" in mails("never_sound")[0].text
     assert "paused: The window" in up.printed
 
     receipts = project.root / ".loadstone/airflow/told.json"  # a mail whose receipt is not yet noted is sent again

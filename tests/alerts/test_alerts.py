@@ -278,7 +278,7 @@ def test_a_sender_that_has_stopped_is_told_once_for_each_silence(project, catche
         "p gets no new data",
     )
     assert (
-        "no rows for 2 days, and `expect_every` is 2 days. Its last rows are those of 2026-03-01"
+        "no rows for 2 days, and “expect_every” is 2 days. Its last rows are those of 2026-03-01"
         in catcher.mails[0].text
     )
 

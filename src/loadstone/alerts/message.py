@@ -1,13 +1,13 @@
 """An alert, and its forms: a mail in text and HTML, and a post for chat."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.policy import SMTP
 from typing import TYPE_CHECKING, Any, Literal
 
 from loadstone.errors import Problem
-from loadstone.report.words import one_line, sentence
+from loadstone.report.words import one_line, sentence, with_quotes
 
 if TYPE_CHECKING:
     from loadstone.alerts.chat import Post
@@ -16,6 +16,8 @@ LONGEST_CELL = 120
 MOST_COLUMNS = 12
 REJECT_COLUMNS = ("file", "line", "column", "value", "reason")
 _LONGEST_CAUSE = 700
+Prose = Callable[[str], str]
+"""Sets our own sentences. Data and commands stay as they are."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,11 @@ class Table:
         are_rejects = sorted(self.columns) == sorted(REJECT_COLUMNS)
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows] if are_rejects else []
 
-    def as_text(self) -> str:
+    def as_text(self, prose: Prose) -> str:
         """A line for each row, since chat and mail show text in fonts that would not keep columns in line."""
-        pairs = (
-            [f"{name} {value}" for name, value in zip(self.columns, row, strict=True) if value] for row in self.rows
-        )
-        lines = [f"{self.title}:" if self.title else "", *(f"- {', '.join(row)}" for row in pairs), self.note]
+        rows = [{**it, "reason": prose(it["reason"])}.values() for it in self.rejects] or self.rows
+        pairs = ([f"{name} {value}" for name, value in zip(self.columns, row, strict=True) if value] for row in rows)
+        lines = [f"{self.title}:" if self.title else "", *(f"- {', '.join(row)}" for row in pairs), prose(self.note)]
         return "\n".join(filter(None, lines))
 
 
@@ -71,9 +72,9 @@ class Cause:
         where, message, hint = (sentence(text, _LONGEST_CAUSE) for text in (where, problem.message, problem.hint))
         return cls(where, message, hint, rows if columns else None)
 
-    def as_text(self) -> str:
-        told = str(Problem(self.message, self.hint, self.where))
-        return f"{told}\n{self.rows.as_text()}" if self.rows else told
+    def as_text(self, prose: Prose) -> str:
+        told = str(Problem(prose(self.message), prose(self.hint), self.where))
+        return f"{told}\n{self.rows.as_text(prose)}" if self.rows else told
 
 
 @dataclass(frozen=True)
@@ -103,20 +104,20 @@ class Message:
     log_url: str | None = None
     """Of the task that failed, where `link` leads elsewhere."""
 
-    def as_text(self, attached: Sequence[Attached] = (), *, with_link: bool = True) -> str:
+    def as_text(self, attached: Sequence[Attached] = (), *, with_link: bool = True, prose: Prose = str) -> str:
         """What to do comes before the details, which chat may cut off."""
         lines = self.facts | self.commands | (dict([self.link]) if self.link and with_link else {})
         lines |= {"Open the log": self.log_url} if self.log_url else {}
         parts: list[Cause | Table] = [*self.causes, *(each.table for each in attached), *self.tables]
         facts = "\n".join(f"{label}: {value}" for label, value in lines.items())
-        return "\n\n".join([self.summary, facts, *(part.as_text() for part in parts)])
+        return "\n\n".join([prose(self.summary), facts, *(part.as_text(prose) for part in parts)])
 
     def as_mail(self, attached: Sequence[Attached] = ()) -> EmailMessage:
         from loadstone.report.html import render
 
         mail = EmailMessage(SMTP.clone(cte_type="7bit"))
-        mail["Subject"] = self.subject
-        mail.set_content(self.as_text(attached))
+        mail["Subject"] = with_quotes(self.subject)
+        mail.set_content(self.as_text(attached, prose=with_quotes))
         mail.add_alternative(render("mail.html", message=self, attached=attached), subtype="html")
         for each in attached:
             if each.csv is not None:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from functools import cache
 from typing import Any
 
@@ -45,5 +44,4 @@ def _environment() -> Environment:
 
 
 def _with_code(text: str) -> Markup:
-    """Our messages set commands and keys in backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(words.CODE.sub(r"<code>\1</code>", str(escape(text))))

@@ -13,6 +13,8 @@ from loadstone.windows import Window
 
 _UNITS = [(unit, timedelta(**{f"{unit}s": 1})) for unit in ("day", "hour", "minute", "second")]
 _CONTROLS = {"\t": "tab", "\n": "line break", "\r": "carriage return"}
+CODE = re.compile(r"`([^`]+)`")
+"""Our messages set commands and keys in backticks."""
 _BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
@@ -55,6 +57,11 @@ def one_line(value: Any, limit: int = 200) -> str:
 def sentence(message: object, limit: int = 200) -> str:
     """A message, whose line breaks are only layout."""
     return one_line(re.sub(r"[\t\r\n]", " ", mask(str(message or ""))), limit)
+
+
+def with_quotes(message: str) -> str:
+    """For plain text, where nothing turns backticks into another font."""
+    return CODE.sub(r"“\1”", message)
 
 
 def _visible(character: str) -> str:
