@@ -263,6 +263,11 @@ class RunRecord(Stored):
         """Without those of files that are set aside, which outlast the run."""
         return [it for it in self.warnings if not it.message.startswith(tuple(self.set_aside))]
 
+    def source_of(self, problem: Problem) -> str | None:
+        """The source that is its place, or that has read the file which is."""
+        places = {name: [f"source {name}", *(part.name for part in it.parts)] for name, it in self.sources.items()}
+        return next((name for name, own in places.items() if problem.where in own), None)
+
     @property
     def is_idle_refresh(self) -> bool:
         """Whether it is part of a `--full-refresh` that has changed nothing, and so says nothing of its window."""

@@ -239,6 +239,21 @@ def test_the_graph_shows_what_feeds_what_with_each_state(project, visit):
     assert "table of secret" in rendered(project, only=["a"])
 
 
+def test_a_file_that_is_set_aside_marks_its_own_source(project):
+    project.pipeline("""
+        sources:
+          s: {file: in/*.csv, only_new: true, on_bad_file: set_aside, columns: {n: integer}}
+          other: {file: in/a.csv}
+        outputs: {t: {sql: from s, mode: append}, u: {sql: from other}}
+    """)
+    project.write("in/a.csv", "n\n1\n")
+    project.write("in/b.csv", "n\nx\n")
+    project.run()
+    tones = re.findall(r'class="node (\w+)"[^>]*><bdi>(\w+)</bdi><small>source', rendered(project))
+    assert tones == [("bad", "s"), ("good", "other")]
+    assert "<b><bdi>n</bdi></b> is not a number" in rendered(project)
+
+
 def test_pipelines_that_read_each_others_tables_are_each_drawn_once(project):
     project.pipeline("outputs: {t: {warehouse_sql: from u}}", "a")
     project.pipeline("outputs: {u: {warehouse_sql: from t}}", "b")

@@ -36,6 +36,11 @@ class Arrived:
             self.at = self.at or record.finished or record.started
 
 
+@dataclass(frozen=True, kw_only=True)
+class Oddity(Problem):
+    source: str
+
+
 @dataclass
 class Day:
     """One window that has runs. It need not be a day long."""
@@ -52,7 +57,7 @@ class Day:
     published: int = 0
     arrived: dict[str, Arrived] = field(default_factory=dict)
     """For each source that a good run has looked at."""
-    unusual: list[Problem] = field(default_factory=list)
+    unusual: list[Oddity] = field(default_factory=list)
 
     @property
     def rejected(self) -> int:

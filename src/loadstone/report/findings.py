@@ -25,6 +25,8 @@ class Finding:
     """One of `state.TONES`. With "none" it is only worth knowing, and leaves the state as it is."""
     problem: Problem
     run: RunRecord | None = None
+    source: str | None = None
+    """The one that it is about. A failed or rejecting run may be about several, and tells them itself."""
 
 
 def findings_of(history: History, days: Sequence[Day], silences: Sequence[Silence]) -> Iterator[Finding]:
@@ -34,9 +36,9 @@ def findings_of(history: History, days: Sequence[Day], silences: Sequence[Silenc
         yield Finding("overdue", "bad", late)
     if history.ledger_problem:
         yield Finding("unknown", "bad", history.ledger_problem)
-    yield from (Finding("set aside", "bad", problem) for problem in history.set_aside)
+    yield from (Finding("set aside", "bad", it.problem, source=it.source) for it in history.set_aside if it.problem)
     for silence in sorted(silences, key=lambda it: not it.is_expected_by_user):
-        yield Finding("silent", "bad" if silence.is_expected_by_user else "warn", silence.problem)
+        yield Finding("silent", "bad" if silence.is_expected_by_user else "warn", silence.problem, None, silence.source)
     yield from _gaps(history, is_due_told=bool(late) or any(it.failure and it.window == history.due for it in days))
     yield from _of_the_newest_data(days)
     if history.stale:
@@ -111,8 +113,9 @@ def _of_the_newest_data(days: Sequence[Day]) -> Iterator[Finding]:
             hint = f"See them all with `{commands.rejects(record.pipeline, record.id)}`."
             yield Finding("rejects", "warn", Problem(message, hint), record)
     warnings = [(it, record) for day in shown for record in day.warned for it in record.own_warnings]
-    yield from (Finding("warning", "warn", *each) for each in warnings[:1])
-    yield from (Finding("unusual", "warn", it, day.run) for day in done[-1:] for it in day.unusual[:_MOST_NAMED])
+    yield from (Finding("warning", "warn", it, run, run.source_of(it)) for it, run in warnings[:1])
+    for day in done[-1:]:
+        yield from (Finding("unusual", "warn", it, day.run, it.source) for it in day.unusual[:_MOST_NAMED])
 
 
 def _some(names: list[str]) -> str:

@@ -146,11 +146,11 @@ def _source(job: Job, name: str, state: State) -> Node:
 
 
 def _concerns(finding: Finding, job: Job, source: str) -> bool:
-    run, problem = finding.run, finding.problem
+    run = finding.run
     if finding.word == "waiting" or (run and run.failed_step == "wait"):
         return bool(job.pipeline.sources[source].longest_wait)
     if run and (finding.word == "rejects" or (run.failed_step == VALIDATE and run.rejected)):
         return source in run.sources and run.sources[source].rejected > 0
     if run and not run.status.good:
         return run.failed_step in (extract_step(source), VALIDATE)
-    return problem.where == job.where("sources", source) or problem.message.startswith((f"`{source}`", f"`{source}."))
+    return finding.source == source

@@ -15,7 +15,7 @@ from loadstone.windows import Window, joined, without
 from loadstone.workspace.processes import as_it_ended
 from loadstone.workspace.retention import Coverage, covered_by_removed_runs
 from loadstone.workspace.run import plainly
-from loadstone.workspace.set_aside import Notes
+from loadstone.workspace.set_aside import Note, Notes
 from loadstone.workspace.store import Store
 from loadstone.workspace.waiting_note import Waiting
 from loadstone.workspace.workspace import Workspace
@@ -44,7 +44,7 @@ class History:
     """How many deliveries an earlier version of the pipeline built."""
     ledger_problem: Problem | None = None
     """Why the ledger could not be asked, so that all else is only what the runs say."""
-    set_aside: list[Problem] = field(default_factory=list)
+    set_aside: list[Note] = field(default_factory=list)
     """What is wrong with each file that waits to be fixed."""
     waiting: Waiting | None = None
     rows: Mapping[str, Mapping[Window, int | None]] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class History:
         done = [record.window for record in records if record.covers_its_window]
         removed = covered_by_removed_runs(store)
         covered = joined(map(job.calendar.in_own_zone, [*done, *removed.stretches]))
-        set_aside = [note.problem for note in Notes(store).open(job) if note.problem]
+        set_aside = Notes(store).open(job)
         return cls(job, records, covered, now, removed, set_aside=set_aside, waiting=_waiting(store, records, now))
 
     @classmethod

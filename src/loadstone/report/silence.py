@@ -25,6 +25,7 @@ class Silence:
     """Whether `expect_every` has run out. Otherwise the pause is only longer than any before."""
     key: str
     """The same for as long as this silence lasts."""
+    source: str
 
 
 @dataclass
@@ -53,7 +54,7 @@ def silences(history: History, days: Sequence[Day]) -> Iterator[Silence]:
                 hint += "raise `expect_every`." if spec.expect_every else "say so with `expect_every`."
                 message = f"{sender.name} has brought no rows for {length_of(lasted)}{allowed}. {last}"
                 where = job.where("sources", source)
-                yield Silence(Problem(message, hint, where), bool(spec.expect_every), f"{sender.name} {since}")
+                yield Silence(Problem(message, hint, where), bool(spec.expect_every), f"{sender.name} {since}", source)
                 if sender.name == f"`{source}`":
                     break  # then all of its senders have stopped
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import time
 from math import sqrt
 
-from loadstone.errors import Problem, counted
-from loadstone.report.days import Arrived, Day
+from loadstone.errors import counted
+from loadstone.report.days import Arrived, Day, Oddity
 from loadstone.windows import Window
 
 _LEAST_PEERS, _MOST_PEERS = 3, 8
@@ -40,7 +40,7 @@ def _place_in_week(window: Window) -> tuple[int, time] | None:
     return None if len(window.days) >= 7 else (window.date.weekday(), window.local_start.time())
 
 
-def _odd_count(source: str, window: Window, rows: int, peers: list[int]) -> Iterator[Problem]:
+def _odd_count(source: str, window: Window, rows: int, peers: list[int]) -> Iterator[Oddity]:
     if len(peers) < _LEAST_PEERS:
         return
     least, most = min(peers), max(peers)
@@ -50,10 +50,10 @@ def _odd_count(source: str, window: Window, rows: int, peers: list[int]) -> Iter
         alike = f"{window.date:%A}s" if _place_in_week(window) else "windows"
         usual = f"{least:,} to {most:,}" if least < most else f"{least:,}"
         found = f"`{source}` has far {'fewer' if is_low else 'more'} rows than usual for {window}"
-        yield Problem(f"{found}: {rows:,}, where the {len(peers)} {alike} before had {usual}.", _HINT)
+        yield Oddity(f"{found}: {rows:,}, where the {len(peers)} {alike} before had {usual}.", _HINT, source=source)
 
 
-def _sudden_nulls(source: str, window: Window, arrived: Arrived, before: list[Arrived]) -> Iterator[Problem]:
+def _sudden_nulls(source: str, window: Window, arrived: Arrived, before: list[Arrived]) -> Iterator[Oddity]:
     if len(before) < _LEAST_PEERS:
         return
     for column, nulls in (arrived.nulls or {}).items():
@@ -62,4 +62,6 @@ def _sudden_nulls(source: str, window: Window, arrived: Arrived, before: list[Ar
         # Where some nulls are usual, a window may well have many. Only nearly all of them is news.
         if nulls >= _LEAST_NULLS and share - most >= _NULL_JUMP and (most < 0.05 or share > 0.99):
             found = f"`{source}.{column}` is null in {nulls:,} of {counted(arrived.accepted, 'row')} for {window}"
-            yield Problem(f"{found}. In the {len(before)} windows before, it was in at most {most:.0%}.", _HINT)
+            yield Oddity(
+                f"{found}. In the {len(before)} windows before, it was in at most {most:.0%}.", _HINT, source=source
+            )

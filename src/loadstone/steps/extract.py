@@ -1,8 +1,9 @@
 """Reads one source, and types its rows under the contract."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from loadstone import hash_key
@@ -102,7 +103,7 @@ def open_for(attempt: Attempt[M], name: str) -> Opened:
         raise Refused(f"{hash_key.HASH_KEY} is not what it was when this run began.", hint=hint)
     earlier = run.store.record(request.redo).sources.get(name, SourceReport()) if request.redo else None
     since, bookmarks = starting_point(attempt, name, earlier)
-    context = attempt.context(request)
+    context = replace(attempt.context(request), warn=partial(attempt.warn, where=f"source {name}"))
     reading = Reading(name, run.job.project, context, attempt.scratch, since, bookmarks, request.adopt, run.meter)
     return Opened(spec, reading, open_source(spec, reading), earlier)
 

@@ -21,7 +21,8 @@ def starting_point(
     if edited := [name for name, it in held.items() if it.recipe not in (None, begun.recipes.get(name))]:
         attempt.warn(
             f"All of `{source}` is read again, as the pipeline was edited since `{edited[0]}` was loaded. "
-            "Rows that no longer come stay until --full-refresh."
+            "Rows that no longer come stay until --full-refresh.",
+            f"source {source}",
         )
         return None, held
     wanted = [held[name].position if name in held else None for name in heads]

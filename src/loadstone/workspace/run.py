@@ -162,8 +162,8 @@ class Attempt(Generic[M]):
         run = self.run
         return RunContext(run.job.name, run.id, request.window, run.connections, run.job.project.root, self.warn)
 
-    def warn(self, message: str) -> None:
-        self.manifest.warnings.append(Problem(message))
+    def warn(self, message: str, where: str = "") -> None:
+        self.manifest.warnings.append(Problem(message, where=where))
 
     def keep(self, local: Path) -> str:
         """Move a file into the store, under this attempt's own prefix, and give its name in the run's folder."""
