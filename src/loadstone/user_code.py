@@ -5,7 +5,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -36,6 +36,11 @@ class RunContext:
     """What the run read and published. Only `then` steps have it."""
     rows: Callable[[str], Any] | None = field(default=None, repr=False)
     """Gives an output's rows as an Arrow table. Only `then` steps have it."""
+
+
+def for_users_code(run: RunContext) -> RunContext:
+    """Its warnings may quote personal values, as Loadstone's own do not."""
+    return replace(run, warn=lambda message: run.warn(withheld(message, "The code has warned")))
 
 
 @contextmanager

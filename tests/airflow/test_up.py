@@ -44,7 +44,10 @@ def pausing(up, name, more=""):
 
 
 def test_a_person_logs_in_triggers_a_run_and_reads_it(up, log_in):
-    snapshot(up.project, "shop", "description: 'Totals of {{ 6*7 }}'")
+    rows, people = GOOD.replace("\n1,", "\nada@hush.example,"), "people: {sql: select * from sales}"
+    snapshot(up.project, "shop", "description: 'Totals of {{ 6*7 }}'", rows=rows, outputs=[people])
+    file = up.project.root / "pipelines/shop.yaml"
+    file.write_text(file.read_text().replace("order_id: text", "order_id: {personal: true}"))
     wait_until(lambda: up.api.dag("shop"), "the DAG")
     page = log_in(up)
     page.goto(f"{up.url}/dags/shop")
@@ -61,6 +64,8 @@ def test_a_person_logs_in_triggers_a_run_and_reads_it(up, log_in):
     expect(page.get_by_text("2 rows read: 2 accepted, 0 rejected")).to_be_visible()
     page.goto(f"{up.url}/dags/shop/runs/{run.id}/tasks/load/xcom")
     expect(page.get_by_text("total = 0.30")).to_be_visible()
+    xcom = str([run.xcom(task) for task in ("extract_sales", "validate", "transform", "load")])
+    assert ("(hidden)" in xcom, "@hush" in xcom) == (True, False)
 
     page.goto(f"{up.url}/dags/shop/runs/{run.id}")
     page.locator("a[href$='/plugin/loadstone_run']").click()
@@ -134,7 +139,7 @@ def test_a_query_past_its_timeout_is_stopped_and_told(up, mails):
     snapshot(up.project, "slow", "timeout: 5s", sql=endless)
     assert up.api.trigger("slow").ended() == "failed"
     [mail] = mails("slow")
-    assert "longer than the `timeout`" in mail.text
+    assert "longer than the “timeout”" in mail.text
 
 
 def test_a_connection_from_the_ui_is_used_everywhere_and_its_secret_is_in_no_log(up, mails):

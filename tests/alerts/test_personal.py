@@ -4,11 +4,15 @@ import json
 
 import duckdb
 import pytest
+from httpx import URL
 
+from loadstone.cli.common import connections_of
 from loadstone.contract.personal import without_personal
-from loadstone.hiding import HIDDEN
+from loadstone.hiding import HIDDEN, hiding
 from loadstone.records import Reject
+from loadstone.report.reject_pages import RejectPages
 from loadstone.sources.files.spec import FileSource
+from loadstone.sources.http.requests import shown as shown_address
 from loadstone.spec.project import Project
 from loadstone.testing.project import BLOCKED, FAILED, INVALID, OK
 from loadstone.workspace.personal import personal_columns
@@ -19,6 +23,10 @@ CODE = """
 def same(s):
     print(s)
     return s.rename_columns(["email", "id"])
+
+def warns(s, run):
+    run.warn(f"Look at {s['email'][0]}")
+    return s
 
 def broken(s):
     return int(s["email"][0].as_py())
@@ -41,6 +49,7 @@ def all_that_is_shown(project, catcher, code):
     files = [it for it in (project.root / ".loadstone").rglob("*") if it.is_file() and it.suffix != ".parquet"]
     parts = [it.get_payload(decode=True) or b"" for mail in catcher.mails for it in mail.message.walk()]
     assert parts
+    assert not any("`" in mail.text + mail.html for mail in catcher.mails)
     texts = [it.decode() for it in (*parts, *(file.read_bytes() for file in files))]
     return "\n".join([printed.out, printed.err, status.out, *(mail.subject for mail in catcher.mails), *texts])
 
@@ -52,6 +61,8 @@ RUNS = {
     "in the warehouse": ("u: {sql: from s}, t: {warehouse_sql: select email as e from u}", {}, GOOD, OK, HIDDEN),
     "python": ("t: {python: 'code.py:same'}", {}, GOOD, OK, "The code has printed"),
     "rejects": (ALL, {"rules": "pattern: 'a.*'"}, GOOD + "x,a@hush\n3,a@hush,3\n4,a\n", BLOCKED, "3 rejected"),
+    "slipped": (ALL, {}, "id,email\nada@hush.example,one\n2,b\n3,c\n", BLOCKED, "1 rejected"),
+    "run.warn": ("t: {python: 'code.py:warns'}", {}, GOOD, OK, "The code has warned"),
     "unique": (ALL, {"rules": "unique: true"}, TWINS, BLOCKED, "must be unique"),
     "check": ("t: {sql: from s, checks: {c: select email as e from t}}", {}, GOOD, BLOCKED, "failed the check"),
     "warning": ("t: {sql: from s, checks: {c: {sql: select lower(email) from t, warn: true}}}", {}, GOOD, OK, "`c`"),
@@ -82,6 +93,32 @@ def test_it_is_shown_nowhere(project, catcher, outputs, options, rows, code, say
     assert MARKER not in shown.lower()
 
 
+def test_what_a_then_command_prints_is_left_out(project, catcher):
+    define(project, ALL, more=f"{EVERYONE}\nthen: [{{shell: cat in.csv; exit 4}}]")
+    project.write("in.csv", GOOD)
+    shown = all_that_is_shown(project, catcher, FAILED)
+    assert "exited with 4" in shown
+    assert MARKER not in shown
+
+
+def test_an_address_that_pages_by_a_value_is_shown_without_it():
+    with hiding(True):
+        assert shown_address(URL("https://a.example/x?after=a@hush")) == f"https://a.example/x?after={HIDDEN}"
+
+
+def test_the_reports_download_cannot_overwrite_values(project):
+    define(project, "t: {sql: from s, mode: merge, key: [id]}", source="only_new: true, max_rejected: 1")
+    project.write("in.csv", GOOD + "x,eve@hush.example\n")
+    record, found = project.run(), Project.find(project.root)
+    download = b"".join(RejectPages.of(found, connections_of(found), "p", record["id"]).download()).decode()
+    project.write("fixed.csv", download.replace(HIDDEN, "2", 1))
+    project.run("--source", "s=fixed.csv", code=BLOCKED, says=["from the report"])
+    project.call("rejects", "p", "--run", record["id"], "--csv", "fixed.csv")
+    project.write("fixed.csv", (project.root / "fixed.csv").read_text().replace("\nx,", "\n3,"))
+    project.run("--source", "s=fixed.csv")
+    assert project.rows("t", "email") == [(f"{name}@hush.example",) for name in ("ada", "bob", "eve")]
+
+
 def test_a_constraint_is_named_without_the_value(either_project, request):
     project = either_project
     define(project, "t: {sql: from s}")
@@ -107,7 +144,7 @@ def test_the_table_and_rejects_have_it_and_marking_it_is_no_edit(project):
     project.write("in.csv", GOOD + "x,eve@hush.example\n")
     record = project.run()
     assert record["outputs"]["t"]["preview"][0] == {"id": 1, "email": HIDDEN}
-    assert record["sources"]["s"]["worst"][0]["record"] == {"id": "x", "email": HIDDEN}
+    assert record["sources"]["s"]["worst"][0]["record"] == {"id": HIDDEN, "email": HIDDEN}
     assert project.rows("t", "email") == [("ada@hush.example",), ("bob@hush.example",)]
     assert "eve@hush.example" in json.dumps(project.rejects())
     recipes, file = Project.find(project.root).job("p").recipes(), project.root / "pipelines/p.yaml"
@@ -166,14 +203,22 @@ def test_they_are_followed_into_other_pipelines(project):
     assert "personal: true" in (project.root / "pipelines/again.yaml").read_text()
 
 
-def test_a_reject_keeps_only_the_fields_of_other_columns():
+def test_a_reject_keeps_only_the_fields_that_have_proved_to_be_of_their_type():
     columns = {"id": "integer", "mail": {"from": "user.mail", "personal": True}, "age": {"from": "user.age"}}
     source = FileSource(file="in.json", columns=columns | {"whole": {"from": "user"}})
     record = {"ID": "1", "user": '{"mail": "a@b", "age": "x"}', "contact": "a@b"}
     reject = Reject(source="s", file="in.json", line=1, column="age", value="x", reason="is bad", record=record)
     shown = without_personal(reject, source)
-    assert (shown.value, shown.record) == ("x", {"ID": "1", "user": HIDDEN, "contact": HIDDEN})
-    assert without_personal(reject.model_copy(update={"column": "whole"}), source).value == HIDDEN
+    assert (shown.value, shown.record) == (HIDDEN, {"ID": "1", "user": HIDDEN, "contact": HIDDEN})
+    assert without_personal(reject.model_copy(update={"column": "id"}), source).record["ID"] == HIDDEN
+
+
+@pytest.mark.parametrize(("stored", "shown"), [("a@b", HIDDEN), ("0f" * 32, "0f" * 32)])
+def test_a_reject_from_before_hash_was_added_is_not_shown_in_the_clear(stored, shown):
+    source = FileSource(file="in.csv", columns={"mail": {"hash": True}})
+    reject = Reject(source="s", file="a", line=1, column="mail", value=stored, reason="is bad", record={"mail": stored})
+    found = without_personal(reject, source)
+    assert (found.value, found.record) == (shown, {"mail": shown})
 
 
 def test_a_cursor_cannot_be_personal(project):

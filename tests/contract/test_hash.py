@@ -12,7 +12,7 @@ import pytest
 from loadstone.contract import replay
 from loadstone.hiding import HIDDEN, hiding
 from loadstone.ports.reading import Chunk, Part
-from loadstone.testing.project import BLOCKED, FAILED, INVALID
+from loadstone.testing.project import BLOCKED, FAILED, INVALID, OK
 
 KEY = "0f3a9c7e1b5d4f68"
 
@@ -80,6 +80,8 @@ def test_the_clear_value_is_judged_and_stored_nowhere(project):
         assert KEY.encode() not in content, file
     project.call("rejects", "p", "--csv", "fixed.csv")
     project.run("--source", "s=fixed.csv", code=BLOCKED, says=["lost the clear values"])
+    (project.root / "fixed.csv").rename(project.root / "in/fixed.csv")
+    project.run(code=BLOCKED, says=["lost the clear values"])
 
 
 def test_rows_that_wait_on_disk_are_encrypted(tmp_path, monkeypatch):
@@ -133,6 +135,25 @@ def test_a_merge_blocks_when_its_key_is_hashed_otherwise(project, monkeypatch):
         assert project.rows("t", "who") == sorted((hashed(each, key),) for each in "ab")
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "value", "code"),
+    [
+        ("type: date", "type: timestamp", "2001-02-03", BLOCKED),
+        ("trim: false", "trim: true", " a", BLOCKED),
+        ("type: integer", "type: decimal", "12", OK),
+    ],
+)
+def test_an_edit_that_changes_a_keys_hashes_doubles_nothing(project, before, after, value, code):
+    project.write("in.csv", f"k,n\n{value},1\n")
+    for rule, wanted in ((before, OK), (after, code)):
+        project.pipeline(f"""
+            sources: {{s: {{file: in.csv, columns: {{k: {{hash: true, {rule}}}, n: integer}}}}}}
+            outputs: {{t: {{sql: from s, mode: merge, key: [k]}}}}
+        """)
+        project.run(code=wanted)
+    assert project.rows("t", "n") == [("1",)]
+
+
 def test_a_new_key_makes_deliveries_stale(project, monkeypatch):
     project.pipeline("""
         sources: {s: {file: '{date}.csv', columns: {email: {hash: true}}}}
@@ -152,6 +173,13 @@ def test_hashes_cannot_say_which_row_is_the_latest(project):
         outputs: {t: {sql: 'select id, born as day from s', mode: merge, key: [id], latest_by: day}}
     """)
     project.call("lint", code=INVALID, says=["have no order"])
+    project.write("pipelines/code.py", "def same(s):\n    return s\n")
+    project.write("in.csv", "id,born\n1,2001-02-03\n1,2002-02-03\n")
+    project.pipeline("""
+        sources: {s: {file: in.csv, columns: {id: integer, born: {type: date, hash: true}}}}
+        outputs: {t: {python: 'code.py:same', mode: merge, key: [id], latest_by: born}}
+    """)
+    project.run(code=BLOCKED, says=["have no order"])
 
 
 def test_values_that_have_no_type_are_hashed_as_written_and_nested_ones_are_hidden(project):

@@ -44,7 +44,7 @@ def pages(project):
 
 def test_pages_and_the_download_hide_personal_values(project, pages):
     for shown in (pages().render(99, Links("")), b"".join(pages().download()).decode()):
-        assert ("many" in shown, "private" in shown, "2000-01-01" in shown) == (True, False, False)
+        assert ("is not a number" in shown, "private" in shown, "2000-01-01" in shown) == (True, False, False)
         assert shown.count("(hidden)") >= 5
     project.call("rejects", "p", "--json", says=["b@private"])
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from loadstone.contract.edges import Edges
 from loadstone.contract.lines import lines_of
 from loadstone.contract.matching import Lookup, documents_in, follow, listed, match, missing, named
+from loadstone.contract.personal import refuse_lost_values
 from loadstone.contract.raw import as_cells, cleaned, raw, simplified
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ports.reading import Chunk, Part
@@ -151,6 +152,7 @@ class Bundler:
             names, layout = chunk.rows.column_names, chunk.layout
             lookups = self._matched(names, columns, chunk, where)
             values, found = _values(chunk.rows, lookups)
+            refuse_lost_values(names, values, columns, where)
             for name in given:
                 values[name] = (
                     pa.repeat(text(constants[name]), len(chunk.rows)) if name in constants else lines_of(chunk)

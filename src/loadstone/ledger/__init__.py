@@ -101,7 +101,7 @@ class Head(Stored):
     is_untrimmed: bool = False
     """Whether all its rows were loaded from sources that keep the space around their text."""
     hashed: dict[str, str] = {}
-    """The columns that derive from `hash` ones, each with the fingerprint of the key that all its rows have."""
+    """The columns that derive from `hash` ones, each with the key's fingerprint and the types that were hashed."""
     position: Bookmark | None = None
     in_place_of_cursor: list[StandIn] = []
     """The files that `--source` merged, oldest first. The source may lack their rows, so a refresh reads them too."""

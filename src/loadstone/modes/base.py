@@ -60,7 +60,7 @@ class Load:
     latest_by_spelling: str | None = None
     spacing: Spacing | None = None
     hashed: Mapping[str, str] = field(default_factory=dict)
-    """The lower-case columns that derive from `hash` ones, each with the key's fingerprint."""
+    """The lower-case columns that derive from `hash` ones, each with the key's fingerprint and what is hashed."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ def hashing_after(load: Load, held: Mapping[str, str] | None, key: Sequence[str]
         if held.get(name.lower()) != load.hashed.get(name.lower()):
             raise Blocked(
                 f"`{name}` is not hashed as it was for the rows in {load.flow.table}, so they would be doubled.",
-                hint=f"Put back {HASH_KEY} and `hash` as they were, or rebuild the table with --full-refresh.",
+                hint=f"Put back {HASH_KEY} and the column's `hash`, `type` and `trim` as they were, "
+                "or rebuild the table with --full-refresh.",
                 where=load.where("key"),
             )
     return {name: held[name] if held.get(name) == load.hashed.get(name) else _MIXED for name in {*held, *load.hashed}}

@@ -16,6 +16,7 @@ _HINT = (
     "If the table already has it as text, then rebuild that with --full-refresh."
 )
 _ISO = "ISO 8601"
+OF_A_HASH = "64 digits"
 
 
 def text_spelling(at: "Fitting", column: str) -> str | None:

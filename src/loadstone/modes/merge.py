@@ -31,7 +31,7 @@ class ByKey(TableMode):
 
     def objection(self, flow: Flow, job: Job) -> tuple[str, str] | None:
         key, latest = {name.lower() for name in flow.output.key}, flow.output.latest_by
-        if latest and job.hashes and latest.lower() in job.hashed.of(flow.name).names:
+        if latest and any(latest.lower() in it.of(flow.name).names for it in job.hashed.values()):
             return f"`latest_by` names `{latest}`, whose hashes have no order.", "Name a column without `hash`."
         if not (flow.aggregates_part or (flow.aggregates_window and key.isdisjoint(flow.window_labels or ()))):
             return None
@@ -118,6 +118,10 @@ class ByKey(TableMode):
 
     def head_fields(self, load: Load, entry: Entry) -> dict[str, Any]:
         column, new = load.flow.output.latest_by, load.latest_by_spelling
+        if column and column.lower() in load.hashed and new == latest_by.OF_A_HASH:
+            # `lint` cannot tell this of a Python function's columns.
+            message = f"`latest_by` names `{column}`, whose hashes have no order."
+            raise Blocked(message, hint="Name a column without `hash`.", where=load.where("latest_by"))
         held = entry.head.latest_by_spelling if entry.head and column else None
         if column and not latest_by.sort_alike(held, new):
             raise latest_by.spelt_otherwise(column, load.where("latest_by"))

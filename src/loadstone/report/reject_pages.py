@@ -66,7 +66,7 @@ class RejectPages:
 
     @cached_property
     def _personal(self) -> set[str]:
-        return {name for name, it in self.sources.items() if any(column.personal for column in it.columns.values())}
+        return {name for name, it in self.sources.items() if it.reads_personal_values}
 
     def _shown(self, row: Row) -> Row:
         source = row["source"]

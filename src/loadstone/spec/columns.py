@@ -64,6 +64,15 @@ class Column(Model):
     hash: bool = False
     """Store each value's HMAC-SHA-256 under LOADSTONE_HASH_KEY in its place. The rules apply to the clear value."""
 
+    @property
+    def hashed_as(self) -> str | None:
+        """Two `hash` columns give a value the same hash only if they agree in this."""
+        if not self.hash:
+            return None
+        if self.type in ("integer", "decimal", "float"):
+            return "number"
+        return "untrimmed text" if self.type == "text" and not self.trim else self.type
+
     @model_validator(mode="before")
     @classmethod
     def _from_type_name(cls, value: Any) -> Any:

@@ -58,9 +58,14 @@ class Job:
         return any(source.hashed_columns for source in self.pipeline.sources.values())
 
     @cached_property
-    def hashed(self) -> Marks:
-        """The columns that derive from `hash` ones."""
-        return Marks(self.pipeline, self.flows, lambda column: column.hash)
+    def hashed(self) -> dict[str, Marks]:
+        """The columns that derive from `hash` ones, by what those are hashed as."""
+
+        def marks(kind: str) -> Marks:
+            return Marks(self.pipeline, self.flows, lambda column: column.hashed_as == kind)
+
+        kinds = {column.hashed_as for source in self.pipeline.sources.values() for column in source.columns.values()}
+        return {kind: marks(kind) for kind in sorted(filter(None, kinds))}
 
     @property
     def unset_in_sql(self) -> list[str]:

@@ -19,7 +19,7 @@ from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
 from loadstone.spec.queries import whole_table
 from loadstone.sqltext import quote
-from loadstone.user_code import RunContext, calling
+from loadstone.user_code import RunContext, calling, for_users_code
 from loadstone.workspace.manifests import Extracted, Transformed
 from loadstone.workspace.run import Attempt
 
@@ -179,7 +179,9 @@ class Builder:
 
         tables = {name.lower(): partial(self._as_arrow, name) for name in flow.reads}
         with calling(self._job.project, flow.output.python) as function:
-            self.session.register("_loadstone_result", call_with_tables(function, tables, self._context))
+            self.session.register(
+                "_loadstone_result", call_with_tables(function, tables, for_users_code(self._context))
+            )
         return "select * from _loadstone_result"
 
     def _as_arrow(self, name: str) -> Any:

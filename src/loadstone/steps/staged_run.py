@@ -78,8 +78,8 @@ class StagedRun:
         job, key = self.attempt.run.job, self.begun.hash_key
         if not (key and staged.rows):
             return {}
-        derived = job.hashed.of(output)
-        return {name.lower(): key for name in staged.rows.columns if name in derived}
+        kinds = {name: [it for it in job.hashed if name in job.hashed[it].of(output)] for name in staged.rows.columns}
+        return {name.lower(): ", ".join([key, *own]) for name, own in kinds.items() if own}
 
     def note_unchanged(self, name: str, reason: str) -> None:
         report = self.attempt.manifest.outputs[name]

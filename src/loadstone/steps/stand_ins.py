@@ -28,20 +28,16 @@ def stand_in_of(request: Request, source: str, parts: Sequence[Part]) -> StandIn
 def refusing_rejects(job: Job, source: str, parts: Sequence[Part]) -> list[Part]:
     """The parts, which block on a file from `rejects --csv` if its few rows would replace the good ones."""
     flows = [flow for flow in job.flows.values() if flow.output.publish and source in flow.sources]
-    if not all(flow.mode.only_adds(flow) for flow in flows):
-        harm = "would take the place of the good ones, or later come twice"
-    elif job.pipeline.sources[source].hashed_columns:
-        harm = "have lost the clear values of their `hash` columns"
-    else:
+    if all(flow.mode.only_adds(flow) for flow in flows):
         return list(parts)
-    return [replace(part, chunks=partial(_chunks, part, harm)) for part in parts]
+    return [replace(part, chunks=partial(_chunks, part)) for part in parts]
 
 
-def _chunks(part: Part, harm: str) -> Iterator[Chunk]:
+def _chunks(part: Part) -> Iterator[Chunk]:
     for chunk in part.chunks():
         if not set(REJECT_HEADERS).isdisjoint(chunk.rows.column_names):
             raise Blocked(
-                f"This file holds only rejected rows, which {harm}.",
+                "This file holds only rejected rows, which would take the place of the good ones, or later come twice.",
                 hint="Fix them in the whole file, and run that.",
                 where=part.name,
             )

@@ -10,9 +10,10 @@ from typing import Any
 
 from loadstone.connections import remember_connections
 from loadstone.errors import Failed
+from loadstone.hiding import is_hiding, withheld
 from loadstone.masking import mask
 from loadstone.records import RunRecord
-from loadstone.user_code import calling
+from loadstone.user_code import calling, for_users_code
 from loadstone.workspace import manifests
 from loadstone.workspace.manifests import Manifest
 from loadstone.workspace.output_rows import output_rows
@@ -34,7 +35,7 @@ def run_then(run: Run, index: int) -> RunRecord:
                 with output_rows(run, output) as (session, sql):
                     return session.sql(sql).to_arrow_table()
 
-            context = replace(attempt.context(request), record=record, rows=rows)
+            context = replace(for_users_code(attempt.context(request)), record=record, rows=rows)
             with calling(run.job.project, step.python) as function:
                 function(*([context] if inspect.signature(function).parameters else []))
         else:
@@ -62,10 +63,11 @@ def _shell(run: Run, command: str, record: RunRecord, where: str) -> None:
         try:
             for line in process.stdout or ():
                 last_lines.append(line.strip())
-                sys.stderr.write(mask(line))
+                if not is_hiding():
+                    sys.stderr.write(mask(line))
         except BaseException:
             process.kill()
             raise
     if process.returncode:
-        said = f": {' '.join(last_lines)}" if last_lines else "."
+        said = f": {withheld(' '.join(last_lines))}" if last_lines else "."
         raise Failed(f"The command exited with {process.returncode}{said}", where=where)

@@ -12,6 +12,7 @@ from httpx import URL, Headers, InvalidURL
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid
+from loadstone.hiding import HIDDEN, is_hiding
 from loadstone.masking import MASK, mask_address, names_a_secret, remember_secret
 from loadstone.ports.reading import Reading
 from loadstone.sources.http.spec import HttpSource
@@ -162,6 +163,8 @@ def shown(url: URL) -> str:
         return mask_address(url.path.rpartition("/")[2])
 
     def hidden(pair: re.Match[str]) -> str:
+        if is_hiding():  # an API may page by a personal column
+            return f"{pair[1]}={HIDDEN}"
         return f"{pair[1]}={MASK}" if is_credential(unquote_plus(pair[1])) and "${" not in pair[0] else pair[0]
 
     return re.sub(r"(?<=[?&])([^=&]+)=[^&]*", hidden, mask_address(str(url.copy_with(userinfo=b"", fragment=None))))

@@ -14,7 +14,7 @@ from loadstone.rows.dataframes import arrow_stream
 from loadstone.sources.formats.dicts import chunks_of
 from loadstone.sources.formats.json_shapes import named_rows, table_of
 from loadstone.sources.python.spec import PythonSource
-from loadstone.user_code import RunContext, calling, try_import
+from loadstone.user_code import RunContext, calling, for_users_code, try_import
 
 _CHUNK_ROWS = 65_536
 
@@ -43,7 +43,7 @@ class FunctionReader(Source[PythonSource]):
         return try_import(self.reading.project, self.spec.python)
 
     def _chunks(self) -> Iterator[Chunk]:
-        run = _WatchedRun(**vars(self.reading.run))
+        run = _WatchedRun(**vars(for_users_code(self.reading.run)))
         yield from self._called_with(run)
         if run.looks_at_window and self.spec.windowed is None:
             raise Invalid(
