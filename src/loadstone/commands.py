@@ -37,6 +37,10 @@ def run(pipeline: str) -> str:
     return _command("run", pipeline)
 
 
+def run_window(pipeline: str, window: Window) -> str:
+    return _command("run", pipeline, "--date", window.id)
+
+
 def rejects(pipeline: str, run_id: str, *, as_csv: bool = False) -> str:
     return _command("rejects", pipeline, "--run", run_id, *(["--csv", "rejects.csv"] if as_csv else []))
 

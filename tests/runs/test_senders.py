@@ -296,6 +296,9 @@ def test_the_only_folder_of_a_stand_in_is_no_partner(project):
     senders(project, "drop/{partner}/stock.csv", "partner: text, sku: text")
     project.write("fixed/stock.csv", "sku\nS1\n")
     project.run("--source", "s=fixed/stock.csv", code=BLOCKED, says=["lacks the column `partner`"])
+    for path in ("mail/old/attached/stock.csv", project.root.parent / f"{project.root.name}-downloads/stock.csv"):
+        project.write(path, "sku\nS1\n")
+        project.run("--source", f"s={path}", code=BLOCKED, says=["lacks the column `partner`"])
     project.write("fixed/stock.csv", "partner,sku\nwest,S1\n")
     project.run("--source", "s=fixed/stock.csv")
     assert project.rows("t", "partner", "sku") == [("west", "S1")]
@@ -342,3 +345,17 @@ def test_a_file_keeps_its_rank_when_files_are_no_longer_set_aside(project):
     assert table(project) == "a=2"
     define(project, ASIDE, MERGE)
     assert waiting(project) == []
+
+
+def test_a_bad_correction_that_is_moved_and_then_fixed_still_replaces_its_rows(project):
+    define(project, ASIDE, APPEND)
+    drop(project, "a", "a=1", "b=1")
+    project.run()
+    drop(project, "a", "a=2", "b=oops")
+    project.run()
+    (project.root / "in/a.csv").rename(project.root / "in/to_fix.csv")
+    project.run()
+    assert (waiting(project), table(project)) == (["in/to_fix.csv"], "a=1 b=1")
+    drop(project, "to_fix", "a=2", "b=2")
+    project.run()
+    assert (waiting(project), table(project)) == ([], "a=2 b=2")

@@ -71,6 +71,8 @@ class Present:
     """For the files that were read: the digest of their cells, by that of their bytes."""
     waiting_since: dict[str, datetime] = field(default_factory=dict)
     """When those were first seen that have been set aside."""
+    waited_at: dict[str, str] = field(default_factory=dict)
+    """The earlier path of each such file that has been moved since, by its path now."""
     named_otherwise: set[str] = field(default_factory=set)
     """The paths that were loaded before the names in braces were edited."""
 

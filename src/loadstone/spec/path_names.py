@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
+from pathlib import PurePath, PurePosixPath
 
 from loadstone.errors import Blocked
 from loadstone.spec import templates
@@ -94,13 +95,18 @@ class Naming:
 
     def _match(self, path: str) -> re.Match[str] | None:
         found = next(filter(None, (each.search(path) for each in self._endings)), None)
-        return None if found and self._takes_its_only_folder(path, found) else found
+        return None if found and self._takes_any_folder(path, found) else found
 
-    def _takes_its_only_folder(self, path: str, found: re.Match[str]) -> bool:
-        """`fixed/stock.csv` stands for `drop/stock.csv`, so by `drop/{partner}/stock.csv` it names no partner."""
+    def _takes_any_folder(self, path: str, found: re.Match[str]) -> bool:
+        """By `drop/{partner}/stock.csv`, `fixed/west/stock.csv` names a partner, and `fixed/stock.csv` does not.
+
+        Nor does a folder outside the project, such as that of one's downloads.
+        """
         start = self._endings.index(found.re)
         is_a_name = self._folders[start] in {f"{{{name}}}" for name in self._names}
-        return is_a_name and 0 < start < len(self._folders) - 1 and not path[: found.start()].strip("./")
+        depth = len(PurePosixPath(path[: found.start()]).parts)
+        mirrors_the_source = 0 < depth <= start and not PurePath(path).is_absolute()
+        return is_a_name and 0 < start < len(self._folders) - 1 and not mirrors_the_source
 
     def _named(self, found: re.Match[str]) -> dict[str, str]:
         return {name: found[f"name{index}"] for index, name in enumerate(self._names)}

@@ -114,11 +114,16 @@ def new_files(attempt: Attempt[M], opened: Opened, parts: list[Part] | Present) 
     if isinstance(parts, Present):
         return NewFiles(run, begun, request, name, spec, opened.earlier, parts, opened.source.parts)
     digests = {part.name: part.digest() for part in parts if part.digest}
-    since = {path: note.since for path, note in Notes(run.store).of(name).items()}
+    notes = Notes(run.store).of(name)
+    gone = {note.digest: path for path, note in notes.items() if path not in digests}
+    moved = {path: gone[digest] for path, digest in digests.items() if digest in gone and path not in notes}
+    since = {path: note.since for path, note in notes.items()} | {new: notes[old].since for new, old in moved.items()}
     days = [name for name, column in spec.added_columns.items() if column.type == "date"]
     template = spec.own_path or ""
     earlier = named_otherwise(begun.entries_of(name, run.job).values(), template)
-    present = Present(digests, template, days, datetime.now(UTC), waiting_since=since, named_otherwise=earlier)
+    present = Present(
+        digests, template, days, datetime.now(UTC), waiting_since=since, waited_at=moved, named_otherwise=earlier
+    )
     files = NewFiles(run, begun, request, name, spec, opened.earlier, present, lambda: parts)
     recognise_old_deliveries(files)
     return files

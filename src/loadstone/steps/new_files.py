@@ -12,7 +12,7 @@ from functools import cached_property
 from loadstone import settings
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.ledger import Entry, intake
-from loadstone.ledger.identity import Known, Present, Register
+from loadstone.ledger.identity import Known, Present, Register, latest_by_path
 from loadstone.ledger.intake import Intake
 from loadstone.modes.entries import lacks_windows
 from loadstone.ports.reading import Part
@@ -164,6 +164,7 @@ class NewFiles:
             own = intakes[output] = self._take(output, entry, present)
             own.arrivals += intake.take_unchanged(self.run.job.flows[output].mode.read_along(entry, own), present)
             own.moved = {it: to for it, to in own.moved.items() if entry.deliveries[it].path not in self.aside}
+            own.moved |= self._moved_corrections(entry)
             own.template, own.same = present.template, intake.same_as_known(entry, present)
             own.copies_until = present.seen_until if self.takes_what_is_new else None
         arriving = {arrival.path for each in intakes.values() for arrival in each.arrivals}
@@ -173,6 +174,13 @@ class NewFiles:
             {path: of for each in intakes.values() for path, of in each.copies.items() if path not in arriving},
             {path: problem for each in intakes.values() for path, problem in each.refused.items()},
         )
+
+    def _moved_corrections(self, entry: Entry) -> dict[str, str]:
+        """A bad correction that is moved stays that delivery's, or once fixed it would load beside the old rows."""
+        moved = {old: new for new, old in self.present.waited_at.items() if new in self.aside}
+        if not moved or self.spec.changed_file_is != "correction":
+            return {}
+        return {it.id: moved[path] for path, it in latest_by_path(entry).items() if path in moved}
 
     def _take(self, output: str, entry: Entry, present: Present) -> Intake:
         request, by_window = self.request, self.spec.reach.by_window

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from loadstone import commands
 from loadstone.errors import Problem
 from loadstone.masking import mask
 from loadstone.steps.new_files import Choice, NewFiles
@@ -21,7 +22,9 @@ def take_note(files: NewFiles, choice: Choice) -> list[Note]:
             after[path] = note
     for path, problem in files.aside.items():
         since, told = present.waiting_since.get(path, present.now), masked(_told(files, path, problem))
-        after[path] = Note(source=files.source, path=path, window=window, since=since, problem=told)
+        after[path] = Note(
+            source=files.source, path=path, digest=present.digests[path], window=window, since=since, problem=told
+        )
     if not files.request.dry_run:
         for note in (it for path, it in after.items() if it != before.get(path)):
             notes.put(note)
@@ -43,7 +46,7 @@ def _is_there(files: NewFiles, note: Note) -> bool:
 
 
 def _told(files: NewFiles, path: str, problem: Problem) -> Problem:
-    command = f"loadstone run {files.run.job.name} --date {files.request.window.id}"
+    command = commands.run_window(files.run.job.name, files.request.window)
     then = f"Then load it with `{command}`." if files.spec.reach.by_window else "The next run tries it again."
     message = f"{mask(path)} is set aside. {problem.message}"
     return replace(problem, message=message, hint=f"{problem.hint} {then}", where=f"source {files.source}")

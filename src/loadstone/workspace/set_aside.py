@@ -14,6 +14,7 @@ from loadstone.workspace.store import Store
 class Note(Stored):
     source: str
     path: str
+    digest: str = ""
     window: Window
     """That of the run which last looked at the file."""
     since: datetime
