@@ -35,6 +35,8 @@ def test_a_link_header_is_followed_unasked(api, load, ids):
         ('</z>; rel=prev; rel=next, , </b>; crossorigin; rel="last next";', "/b"),
         ('</z>; rel=next; anchor="/other", </b>; rel=next, </b>; rel=next', "/b"),
         ("/b; rel='next'", "/b"),
+        ('</z?page=1>; rel="first"; </b?page=2>; rel="next"', "/b?page=2"),
+        ('</b>; rel="next,last"', "/b"),
     ],
 )
 def test_a_link_header_is_read_by_its_standard(api, load, ids, header, target):
@@ -49,6 +51,10 @@ def test_a_link_header_is_read_by_its_standard(api, load, ids, header, target):
     [
         ('</b>; title="open; rel=next', "cannot be read"),
         ("</b> rel=next", "cannot be read"),
+        ('</b>, rel="next"', "cannot be read"),
+        ("</b>; rel=last,next", "cannot be read"),
+        ("/b;page=2; rel=next", "cannot be read"),
+        ("</z; rel=prev, </b>; rel=next", "cannot be read"),
         ('</b>; rel=next; anchor="/a"', "cannot be read"),
         ("</z>; rel=last </b>; rel=next", "cannot be read"),
         ("</b>; rel=next, </c>; rel=next", "2 next pages"),

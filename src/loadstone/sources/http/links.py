@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_PARAMETER = re.compile(r';\s*+([^\s=;,]*+)\s*+(?:=\s*+(?:"((?:[^"\\]|\\.)*+)"\s*+|([^"<;,]*+)))?+')
-_LINK = re.compile(rf"(?:<([^>]*+)>|([^\s<;,]++))\s*+((?:{_PARAMETER.pattern})*+)(?:,[\s,]*+|$)")
+_PARAMETER = re.compile(r';(?!\s*+<)\s*+([^\s=;,<]*+)\s*+(?:=\s*+(?:"((?:[^"\\]|\\.)*+)"\s*+|([^"<;,]*+)))?+')
+_ADDRESS = r"""<([^<>]*+)>|([^\s<;,"']++)(?=;\s*+(?i:rel)\s*+=)"""
+"""Some servers leave the brackets out. Only a `rel` right after it shows that such an address is one, and whole."""
+_LINK = re.compile(rf"(?:{_ADDRESS})\s*+((?:{_PARAMETER.pattern})*+)(?:[,;][\s,]*+|$)")
 
 
 def next_links(header: str) -> set[str]:
@@ -21,7 +23,7 @@ def next_links(header: str) -> set[str]:
 
 
 def means_next(relations: Any) -> bool:
-    return isinstance(relations, str) and "next" in relations.strip("' ").lower().split()
+    return isinstance(relations, str) and "next" in re.split(r"[\s,']+", relations.lower())
 
 
 def _links(header: str) -> Iterator[tuple[str, dict[str, str]]]:
