@@ -18,6 +18,7 @@ MASK = "***"
 _SHORTEST_SECRET = 4  # masking anything shorter would shred ordinary text
 _SHORTEST_KEY = 8
 _NO_PART_OF_A_WORD = 12  # from this length on
+_LEAST_READ_AHEAD = 100  # for each character shown, so that a URL's password is seen to its end
 _SECRET_NAME = re.compile(
     r"passw|passphrase|secret|token|api.?key|(^|[_-])(key|pass|pwd)($|[_-])|credential|authorization|keyfile", re.I
 )
@@ -90,6 +91,15 @@ def known_secrets() -> list[str]:
 
 def mask(text: str) -> str:
     return _without_url_passwords(_masked(text, _Reach.TEXT))
+
+
+def masked_start(text: str, length: int) -> str:
+    """Masked and cut, in a time that does not grow with the text.
+
+    Half a secret would not be recognised, so it masks enough to fill the length even if all of it is secrets.
+    """
+    start = mask(text[: length * max([_LEAST_READ_AHEAD, *map(len, _known.spellings)])])
+    return start if len(start) <= length else start[:length] + "…"
 
 
 def mask_address(address: str) -> str:

@@ -91,6 +91,15 @@ def test_messages_and_commands_stay_whole():
     assert masking.mask_credentials("alter table finance.t") == "alter table finance.t"
 
 
+@pytest.mark.parametrize("before", [0, 195])
+@pytest.mark.parametrize("length", [12, 30_000])
+def test_a_long_value_is_cut_without_showing_half_a_secret(before, length):
+    secret = "k3y" * (length // 3)
+    masking.remember_secret(secret)
+    shown = masking.masked_start("." * before + secret * 300, 200)
+    assert shown == ("." * before + "***" * 300)[:200] + "…"
+
+
 def test_a_value_that_the_environment_already_has_is_masked(project):
     project.write(".env", "WORD=swordfish\n")
     os.environ["WORD"] = "halibut"

@@ -19,7 +19,7 @@ from loadstone.contract.personal import without_personal
 from loadstone.contract.raw import cleaned, raw, simplified
 from loadstone.contract.sql import ROWS, Sql
 from loadstone.hiding import HIDDEN
-from loadstone.masking import keys_in_data, mask, mask_data
+from loadstone.masking import keys_in_data, mask, mask_data, masked_start
 from loadstone.ports.reading import Malformed, Part
 from loadstone.records import MASKED_SETTINGS, Reject, RejectGroup
 from loadstone.rows.arrays import counting, integers, joined, only, text, texts, whole
@@ -203,6 +203,4 @@ def _shown(row: dict[str, str]) -> Reject:
 
 
 def _cut(value: str | None) -> str | None:
-    """It is masked first, as half a secret would not be recognised."""
-    value = value and mask(value)
-    return value if value is None or len(value) <= _LONGEST_SHOWN else value[:_LONGEST_SHOWN] + "…"
+    return value and masked_start(value, _LONGEST_SHOWN)

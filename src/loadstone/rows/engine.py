@@ -18,7 +18,7 @@ from typing import Any
 import duckdb
 
 from loadstone.hiding import withheld
-from loadstone.masking import mask
+from loadstone.masking import mask, masked_start
 from loadstone.rows.quotients import PLACES, QUOTIENT
 from loadstone.rows.threads import CORES
 from loadstone.sqltext import literal, quote
@@ -146,11 +146,12 @@ def sample(session: Session, sql: str, limit: int) -> list[dict[str, Any]]:
 
 
 def shown_rows(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
-    return [{name: shown(value, mask) for name, value in zip(names, row, strict=True)} for row in rows]
+    return [{name: shown(value, masked=True) for name, value in zip(names, row, strict=True)} for row in rows]
 
 
-def shown(value: Any, hide: Callable[[str], str] = str) -> Any:
-    """A value as JSON can hold it. Decimals are text, so that no digit is lost. Long text is cut, after `hide`."""
+def shown(value: Any, *, masked: bool = False) -> Any:
+    """A value as JSON can hold it. Decimals are text, so that no digit is lost. Long text is cut."""
+    hide: Callable[[str], str] = mask if masked else str
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
@@ -158,7 +159,8 @@ def shown(value: Any, hide: Callable[[str], str] = str) -> Any:
     if isinstance(value, Decimal):
         return hide(format(value, "f"))
     text = json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
-    text = hide(text)
+    if masked:
+        return masked_start(text, _LONGEST_SHOWN)
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "…"
 
 
