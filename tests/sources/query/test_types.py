@@ -144,6 +144,18 @@ def test_a_value_that_the_server_drops_fails_the_run(mariadb, load):
     load(query="select repeat('x', n) as x from u", code=FAILED, says=["dropped part", "max_allowed_packet"])
 
 
+def test_other_warnings_do_not_hide_a_dropped_value(mariadb, load, ids):
+    values = ", ".join(f"({number}, 1)" for number in range(1, 1101))
+    mariadb.execute(f"create table u (id int primary key, n int); insert into u values {values}, (2000, 70000000)")
+    mariadb.execute("alter table u add note longtext")
+    noise = ", ".join(f"id / 0 as z{number}" for number in range(60))
+    few, many = (f"select id, note, repeat('x', n) as x, {more} from u" for more in ("id / 0 as z", noise))
+    load(query=few, code=FAILED, says=["dropped part"])
+    load(query=many, code=FAILED, says=["A null in `x`", "Division by 0"])
+    load(query=f"{many} where id < 2000")
+    assert len(ids()) == 1100
+
+
 def test_a_long_group_concat_is_not_cut(mariadb, load, project):
     mariadb.execute("create table u (x longtext); insert into u values (repeat('x', 600000)), (repeat('y', 600000))")
     load(query="select group_concat(x) as x from u")

@@ -19,6 +19,7 @@ from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.identity import on_server
 from loadstone.sources.query.mysql_instants import AS_UTC, AS_UTC_OR_MARKED, needs_no_zone, refuse_marked
+from loadstone.sources.query.mysql_losses import keep_more_warnings, may_outgrow_a_packet, refuse_lost_values
 from loadstone.sources.query.session import BATCH_ROWS, INSTANT, TEXT, Columns, ReadSession, decimal, query_failed
 from loadstone.sqltext import Scalar
 from loadstone.windows import Window
@@ -29,8 +30,6 @@ _BINARY_CHARSET = 63
 _UNSIGNED_FLAG = 32
 _UNKNOWN_VARIABLE = 1193
 _UNKNOWN_TIME_ZONE = 1298
-_VALUE_LOST = (1260, 1301)
-"""The warnings for a `group_concat` that was cut, and for a function that gave null as its result was too long."""
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INTEGERS = {
     _FIELD.TINY: "TINYINT",
@@ -74,6 +73,7 @@ class MySql(ReadSession):
         # The server waits while a batch is checked, and must not cut the result short by a limit of its own.
         self._execute("set session net_write_timeout = 3600, sql_select_limit = 18446744073709551615")
         self._execute("set session group_concat_max_len = 1073741824")
+        keep_more_warnings(session)
         self._execute("set session transaction isolation level repeatable read")
         self._execute("start transaction with consistent snapshot, read only")
 
@@ -112,6 +112,8 @@ class MySql(ReadSession):
             cursor.execute(f"select {values} from ({sql}) as q")
         finally:
             self._session.use_unicode = True
+        long = [name for name, field in zip(columns, cursor._result.fields, strict=True) if may_outgrow_a_packet(field)]
+        with_nulls: set[str] = set()
         try:
             rows = cursor.fetchmany(BATCH_ROWS)
             if not rows:
@@ -120,12 +122,13 @@ class MySql(ReadSession):
                 table = pa.table(list(zip(*rows, strict=True)), schema=schema)
                 for name in in_doubt:
                     refuse_marked(name, table[name], self._window.timezone)
+                with_nulls.update(name for name in long if table[name].null_count)
                 yield table
                 rows = cursor.fetchmany(BATCH_ROWS)
         finally:
             # Or PyMySQL would read an abandoned result to its end, on a closed connection.
             cursor._result.unbuffered_active = False
-        self._refuse_lost_values()
+        refuse_lost_values(self._session, sorted(with_nulls))
 
     def database(self) -> Database:
         """Each replica has an id of its own, but its GTIDs name the servers that it has followed.
@@ -137,12 +140,6 @@ class MySql(ReadSession):
         uuids = _UUID.findall(f"{self._variable('server_uuid')} {self._variable('gtid_executed')}".lower())
         (name,) = self._execute("select database()").fetchone()
         return on_server(name, address, filter(None, [address, self._variable("server_uid"), *uuids]))
-
-    def _refuse_lost_values(self) -> None:
-        for _, code, message in self._session.show_warnings():
-            if int(code) in _VALUE_LOST:
-                hint = "Select the parts and join them in an output's SQL, or raise the server's max_allowed_packet."
-                raise Failed(f"The server dropped part of the query's result: {message}", hint=hint)
 
     def _variable(self, name: str) -> str:
         """Empty if this kind of server has none such."""
