@@ -1,9 +1,17 @@
-"""Amazon's own backend and client, asked for a connection by a command and by a task."""
+"""Secrets backends, asked for a connection. Amazon's is its own, with its own client."""
 
 import json
+from contextlib import suppress
+from functools import cached_property
+from types import SimpleNamespace
 
+import pytest
 from botocore.session import Session
+from google.api_core.exceptions import NotFound, PermissionDenied
 from support.airflow import in_airflow
+
+from loadstone.airflow.secrets_backends import connection_in
+from loadstone.errors import Failed
 
 BACKEND = "airflow.providers.amazon.aws.secrets.secrets_manager.SecretsManagerBackend"
 ASKING = """
@@ -51,3 +59,33 @@ def test_only_a_secret_that_is_missing_lets_the_search_go_on(project, s3_server)
     by_command, by_task = in_airflow(project, ASKING % [*expected], **settings)
     assert by_command == by_task
     assert all(part in by_task[name] for name, part in expected.items()), by_task
+
+
+class GoogleService:
+    def access_secret_version(self, request):
+        if error := {"missing": NotFound, "denied": PermissionDenied}.get(request["name"]):
+            raise error("No.")
+        return SimpleNamespace(payload=SimpleNamespace(data=b"" if request["name"] == "empty" else b"{}"))
+
+
+class CloudSecretManagerBackend:
+    """Stands in for that of Google's provider, which needs too many packages for CI, with its two layers of clients."""
+
+    class Holder:
+        client = cached_property(lambda _: GoogleService())
+
+    client = property(lambda self: self.Holder())
+
+    def get_connection(self, conn_id):
+        with suppress(NotFound, PermissionDenied):
+            text = self.client.client.access_secret_version(request={"name": conn_id}).payload.data.decode()
+            return text and SimpleNamespace(as_json=lambda: text)
+
+
+def test_a_secret_that_google_refuses_does_not_pass_for_missing():
+    backend = CloudSecretManagerBackend()
+    assert [connection_in(backend, name) for name in ("good", "missing")] == ["{}", None]
+    for name, says in {"denied": "denied cannot be read", "empty": "holds no text"}.items():
+        with pytest.raises(Failed, match=says):
+            connection_in(backend, name)
+    assert backend.get_connection("denied") is None
