@@ -75,7 +75,7 @@ def passes(*command, code=0, **options):
 def deployed(tmp_path_factory):
     project = ScratchProject(tmp_path_factory.mktemp("project"))
     project.pipeline(PIPELINE)
-    project.write("loadstone.yaml", "project: image\n")  # unlike Docker, buildah refuses a COPY that matches nothing
+    project.write("loadstone.yaml", "project: image\n")
     project.write("data/sales.csv", "amount\n0.10\n0.20\n")
     project.write(".env", "FOLDER=data\n").chmod(0o600)
     project.call("deploy", "compose")
@@ -106,7 +106,7 @@ def total_of(done):
 
 def test_the_image_for_fargate_holds_the_code_and_runs_it_on_airflow(buildah, deployed):
     container = buildah.container(deployed.root, "project")
-    files = buildah.run(container, "find", ".", "-type", "f", "-not", "-name", ".*ignore").stdout.split()
+    files = buildah.run(container, "find", ".", "-type", "f", "-not", "-regex", r".*\(ignore\|whl\)").stdout.split()
     assert sorted(files) == ["./dags/p.py", "./loadstone.yaml", "./pipelines/p.yaml"]
     buildah.run(container, "python", "-c", f"import {', '.join(SERVICES_IMPORT)}")
     options = ["--volume", f"{deployed.root}/data:/mnt:ro", "--env", "FOLDER=/mnt"]

@@ -94,7 +94,7 @@ def test_only_code_enters_the_image(deployed):
     dockerfile = (deployed.root / "Dockerfile").read_text()
     taken = re.findall(r"^(?:COPY|ADD) (?:--\S+ )*(.+) \S+$", dockerfile, re.MULTILINE)
     taken += re.findall(r"source=([^,]+)", dockerfile)
-    assert taken == ["pipelines", "dags", "loadstone.yam[l]", "deploy/image"]
+    assert taken == ["pipelines", "dags", "loadstone.yam[l] deploy/image/*.whl", "deploy/image"]
     rules = (deployed.root / ".dockerignore").read_text().splitlines()[1:]
     assert rules[:5] == ["*", "!deploy/image", "!pipelines", "!dags", "!loadstone.yaml"]
     assert "**/.env" in rules[5:]

@@ -100,6 +100,13 @@ def test_security_groups_let_in_only_what_is_needed(stack):
     assert [name for name, each in groups.items() if anywhere in each["SecurityGroupEgress"]] == ["WorkerGroup"]
 
 
+@pytest.mark.parametrize("port", [443, 5432, 5439, 6543])
+def test_the_report_reaches_a_warehouse_outside_the_stack(stack, port):
+    [rule] = of_type(stack, "EC2::SecurityGroup")["ApiGroup"]["SecurityGroupEgress"]
+    assert rule["CidrIp"] == "0.0.0.0/0"
+    assert rule["FromPort"] <= port <= rule["ToPort"]
+
+
 def test_roles_have_the_least_rights(stack):
     roles = {name: rights(stack, name) for name in of_type(stack, "IAM::Role")}
     granted = [right for each in roles.values() for right in each]
