@@ -54,3 +54,9 @@ def test_a_product_above_a_total_stays(load):
 def test_a_whole_order_that_happens_to_be_the_sum_stays_with_a_warning(load):
     loaded = load("id,customer,amount\nA1,Ann,1\nA2,Bo,2\nA3,Total Wine,3\n")
     assert (loaded["id"], "Line 4" in loaded.warnings) == (["A1", "A2", "A3"], True)
+
+
+def test_a_last_row_with_its_fields_swapped_is_not_filtered_as_their_sum(project):
+    project.pipeline("sources: {s: {file: s.csv, columns: {id: integer, email: text}}}\noutputs: {t: {sql: from s}}")
+    project.write("s.csv", "id,email\n1,a@example.com\n2,b@example.com\nc@example.com,3\n")
+    project.run(code=3)

@@ -95,3 +95,30 @@ def test_a_snapshot_that_was_read_later_is_newer(project, mode):
         deliver(project, "s.csv", f"a,2026-03-01,{number}")
         project.run("--date", f"2026-03-0{number}")
     assert (table(project), project.rows("total", "n")) == ("a=1", [("1",)])
+
+
+@pytest.mark.parametrize(("before", "after"), [("text", "integer"), ("{type: text, trim: false}", "text")])
+def test_a_key_that_is_read_otherwise_doubles_no_row(either_project, before, after):
+    def load(kind, text, *options, **expected):
+        either_project.pipeline(f"""
+            sources: {{s: {{file: s.csv, columns: {{id: {kind}, n: integer}}}}}}
+            outputs: {{t: {{sql: from s, mode: merge, key: [id]}}}}
+        """)
+        either_project.write("s.csv", f"id,n\n{text}")
+        either_project.run(*options, **expected)
+
+    load(before, "007 ,1\n8,1\n")
+    load(after, "007 ,2\n8,2\n", code=BLOCKED, says=["doubled", "--full-refresh"])
+    load(after, "007 ,2\n8,2\n", "--full-refresh")
+    assert either_project.rows("t", "n") == [("2",), ("2",)]
+
+
+def test_one_that_gives_the_same_keys_goes_on(either_project):
+    for kind, text in (("{type: text, trim: false}", "7,1\n"), ("text", "7,2\nA8,2\n"), ("text", "A9,3\n")):
+        either_project.pipeline(f"""
+            sources: {{s: {{file: s.csv, columns: {{id: {kind}, n: integer}}}}}}
+            outputs: {{t: {{sql: from s, mode: merge, key: [id]}}}}
+        """)
+        either_project.write("s.csv", f"id,n\n{text}")
+        either_project.run()
+    assert table(either_project) == "7=2 A8=2 A9=3"

@@ -19,9 +19,7 @@ Adopt = Annotated[
     typer.Option("--adopt", help="Take over tables that have another owner or none, and files that no ledger knows."),
 ]
 AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Publish even if that takes many rows away.")]
-AllowRepeats = Annotated[
-    bool, typer.Option("--allow-repeats", help="Append rows even if an adopted table has equal ones.")
-]
+AllowRepeats = Annotated[bool, typer.Option("--allow-repeats", help="Load rows that the table seems to have already.")]
 Notify = Annotated[bool, typer.Option("--notify", help="Send the pipeline's alerts.")]
 
 

@@ -172,7 +172,8 @@ class Totals:
             beliefs = [self._belief(row, above[start], rows + start, block) for row in block]
             if any(beliefs) and all(it or self.is_odd(row, *block) for it, row in zip(beliefs, block, strict=True)):
                 lines = [row.line for it, row in zip(beliefs, block, strict=True) if it or not self._is_note(row)]
-                is_sure = all(it is Belief.SURE or self._is_note(row) for it, row in zip(beliefs, block, strict=True))
+                others = (row for it, row in zip(beliefs, block, strict=True) if it is not Belief.SURE)
+                is_sure = Belief.SURE in beliefs and all(map(self._is_note, others))
                 if beliefs[0] or not self._is_named(block[0]):
                     return Found("last", lines, Belief.SURE if is_sure else min(max(beliefs), Belief.LIKELY))
         for row in filter(is_plainly_labelled, ends):

@@ -98,6 +98,8 @@ class Head(Stored):
     """Its recipe when the ledger began to keep recipes."""
     latest_by_spelling: str | None = None
     """If `latest_by` is text, how its values are spelt."""
+    key_reading: str | None = None
+    """For a merge: how the contract read the columns that its key is named after."""
     is_untrimmed: bool = False
     """Whether all its rows were loaded from sources that keep the space around their text."""
     hashed: dict[str, str] = {}

@@ -58,6 +58,7 @@ class Load:
     counts: Mapping[str, int] = field(default_factory=dict)
     """For new files: how many rows each brings, by its id."""
     latest_by_spelling: str | None = None
+    key_reading: str | None = None
     spacing: Spacing | None = None
     hashed: Mapping[str, str] = field(default_factory=dict)
     """The lower-case columns that derive from `hash` ones, each with the key's fingerprint and what is hashed."""

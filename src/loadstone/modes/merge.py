@@ -99,7 +99,7 @@ class ByKey(TableMode):
         ranks = reach.delivers_files or reach.delivers_windows
         spacing = load.spacing if has_rows and not (head and head.is_untrimmed) else None
         is_key_new = is_unchecked and bool(head and head.key)
-        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new=is_key_new, spacing=spacing)
+        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new, spacing, _may_be_respelt(load, entry))
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
         if not (again := _loaded_again(load, entry)):
@@ -125,7 +125,21 @@ class ByKey(TableMode):
         held = entry.head.latest_by_spelling if entry.head and column else None
         if column and not latest_by.sort_alike(held, new):
             raise latest_by.spelt_otherwise(column, load.where("latest_by"))
-        return {"latest_by_spelling": max(held or "", new or "", key=len) or None}
+        return {
+            "latest_by_spelling": max(held or "", new or "", key=len) or None,
+            "key_reading": _key_reading(load, entry),
+        }
+
+
+def _may_be_respelt(load: Load, entry: Entry) -> bool:
+    """After such an edit, deliveries are stale, and rebuilding them takes their old keys back. Other rows have none."""
+    is_edited = entry.head is not None and entry.head.key_reading not in (None, load.key_reading)
+    return is_edited and (load.is_read_whole or load.flow.reach.is_whole) and not load.consent.allow_repeats
+
+
+def _key_reading(load: Load, entry: Entry) -> str | None:
+    """A file in a cursor's place shows only some keys, so the edit is still to be looked into."""
+    return entry.head.key_reading if entry.head and load.in_place_of_cursor else load.key_reading
 
 
 def _loaded_again(load: Load, entry: Entry) -> list[Delivery]:

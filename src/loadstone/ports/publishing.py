@@ -130,6 +130,8 @@ class Merge:
     """Block if a stored row has no key, as it could then be there a second time."""
     spacing: Spacing | None = None
     """Block if a key that the table lacks may be there in its trimmed form."""
+    may_be_respelt: bool = False
+    """The staged rows are all of the source's, with keys that are read anew. Block if keys both come and go."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A project: a folder with pipelines/ in it."""
 
+import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from loadstone.windows import DAILY, Calendar
 PIPELINES = "pipelines"
 SETTINGS = "loadstone.yaml"
 STATE = ".loadstone"
+_READS_A_VALUE = {"type", "trim", "format", "parse", "century", "era", "from_"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,17 @@ class Job:
     def every_window_counts(self) -> bool:
         """Whether a window that is missed must be caught up."""
         return any(flow.keeps_each_window for flow in self.flows.values())
+
+    def key_reading(self, flow: Flow) -> str | None:
+        """Changes with an edit of the contract after which the same text may give another key."""
+        key = {name.lower() for name in flow.output.key}
+        declared = (it for source in sorted(flow.sources) for it in self.pipeline.sources[source].columns.items())
+        read = [
+            it.model_dump_json(include=_READS_A_VALUE, exclude_defaults=True)
+            for name, it in declared
+            if name.lower() in key
+        ]
+        return hashlib.sha256("".join(read).encode()).hexdigest()[:16] if key else None
 
     def recipes(self) -> dict[str, str]:
         """For each published output, a digest of all that decides its rows, as the files are now."""

@@ -70,6 +70,7 @@ class StagedRun:
             consent=self.request.consent,
             counts=staged.counts or dict.fromkeys(staged.tags, staged.rows.count if staged.rows else 0),
             latest_by_spelling=staged.latest_by_spelling,
+            key_reading=run.job.key_reading(target.leader),
             spacing=staged.spacing,
             hashed=self._hashed(name, staged),
         )

@@ -62,6 +62,15 @@ def unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step
             ),
             f"Check `key`, or {rebuild}.",
         )
+    if merge.may_be_respelt:
+        yield from _refuse(
+            sql.maybe_respelt(merge),
+            lambda count: (
+                f"The contract now reads the key otherwise, and {counted(count, 'key')} of {table} no longer come "
+                "while new ones do. They may be the same rows, which would be doubled."
+            ),
+            f"Take the edit back, or {rebuild}. If they are other rows, use --allow-repeats.",
+        )
     if merge.spacing:
         yield from _refuse(
             sql.maybe_stored_trimmed(merge),

@@ -94,6 +94,13 @@ class Statements:
         same = " and ".join(f"o.{self.column(it)} = {self._trimmed(it, f'n.{self.column(it)}')}" for it in merge.key)
         return f"select n.* from ({new}) as n join ({unclaimed}) as o on {same}"
 
+    def maybe_respelt(self, merge: Merge) -> str:
+        """A query for the stored keys that no staged row has, if some staged keys are new."""
+        key = ", ".join(f"t.{self.column(name)}" for name in merge.key)
+        claims = f"select 1 from {self.stage} as s where {self._same_key(merge)}"
+        new = f"select count(*) from ({self.unknown(merge)}) as n"
+        return f"select {key} from {self.table} as t where not exists ({claims}) and ({new}) > 0"
+
     def insert(self) -> str:
         names, values = self._new_row()
         return f"insert into {self.table} ({names}) select {values} from {self.stage} as s"

@@ -109,7 +109,9 @@ def _kind(declared: str, classes: str | None) -> str:
         return "BIGINT"
     if held and held <= {"integer", "real"}:
         return "DOUBLE"
-    return "BLOB" if held == {"blob"} or (not held and "BLOB" in declared.upper()) else TEXT
+    # Later versions of SQLite call any column of a view BLOB that has no declared type.
+    is_declared_blob = "BLOB" in declared.upper() and sqlite3.sqlite_version_info < (3, 41)
+    return "BLOB" if held == {"blob"} or (not held and is_declared_blob) else TEXT
 
 
 def _texts(values: Sequence[Any]) -> list[str | None]:
