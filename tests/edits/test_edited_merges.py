@@ -114,11 +114,11 @@ def test_a_key_that_is_read_otherwise_doubles_no_row(either_project, before, aft
 
 
 def test_one_that_gives_the_same_keys_goes_on(either_project):
-    for kind, text in (("{type: text, trim: false}", "7,1\n"), ("text", "7,2\nA8,2\n"), ("text", "A9,3\n")):
+    for kind, text in (("{type: text, trim: false}", "7,1\n"), ("text", "7,2\nA8,4\n"), ("text", "A9,3\n")):
         either_project.pipeline(f"""
             sources: {{s: {{file: s.csv, columns: {{id: {kind}, n: integer}}}}}}
             outputs: {{t: {{sql: from s, mode: merge, key: [id]}}}}
         """)
         either_project.write("s.csv", f"id,n\n{text}")
         either_project.run()
-    assert table(either_project) == "7=2 A8=2 A9=3"
+    assert table(either_project) == "7=2 A8=4 A9=3"
