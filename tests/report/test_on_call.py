@@ -118,6 +118,24 @@ class TestCounts:
         assert [it[2:] for it in counts(project)] == [(0, 0, 0), (0, 0, 0), (6, 1, 4)]
         assert status(project)["newest_data"]["window"] == "2026-03-02"
 
+    def test_a_file_that_is_renamed_and_then_corrected_loses_its_rejects(self, project):
+        define(project, NEW_FILES + ", max_rejected: 1, on_change: correction", APPEND)
+        deliver(project, "in/a.csv", "a,,1", "b,,oops")
+        project.run("--date", "2026-03-01")
+        (project.root / "in/a.csv").rename(project.root / "in/b.csv")
+        project.run("--date", "2026-03-01")
+        deliver(project, "in/b.csv", "a,,1", "b,,2")
+        project.run("--date", "2026-03-01")
+        assert (status(project)["state"], counts(project)) == ("published", [("01", "good", 2, 0, 2)])
+
+    def test_a_day_is_in_order_again_once_its_bad_file_is_loaded(self, project):
+        define(project, NEW_FILES + ", on_bad_file: set_aside", APPEND)
+        deliver(project, "in/a.csv", "a,,1")
+        for n in ("oops", "2"):
+            deliver(project, "in/b.csv", f"b,,{n}")
+            project.run("--date", "2026-03-01")
+        assert counts(project) == [("01", "good", 2, 0, 2)]
+
     def test_a_row_counts_once_however_many_outputs_have_it(self, project):
         project.pipeline("""
             sources: {s: {file: s.csv}, other: {file: other.csv}}

@@ -70,7 +70,7 @@ class Day:
     @property
     def warned(self) -> list[RunRecord]:
         runs = [self.latest] if self.latest.status.good and self.latest not in self.loads else []
-        return [it for it in (*runs, *self.loads) if it.warnings]
+        return [it for it in (*runs, *self.loads) if it.own_warnings]
 
     @property
     def run(self) -> RunRecord:
@@ -103,7 +103,7 @@ def days_of(history: History) -> list[Day]:
     for record in failures:
         days[own_zone(record.window)].failure = record
     loaded = [(days[own_zone(it.window)], it) for it in records if it.covers_its_window or it.committed]
-    counted = {record.id for source in job.pipeline.sources for record in _count(job, source, loaded)}
+    counted = {record.id for source in job.pipeline.sources for record in _count(history, source, loaded)}
     for day, record in loaded:
         if record.id in counted or (not record.sources and not day.loads):
             day.loads.append(record)
@@ -114,16 +114,16 @@ def days_of(history: History) -> list[Day]:
     return [days[window] for window in sorted(days)]
 
 
-def _count(job: Job, source: str, loaded: list[tuple[Day, RunRecord]]) -> Iterator[RunRecord]:
+def _count(history: History, source: str, loaded: list[tuple[Day, RunRecord]]) -> Iterator[RunRecord]:
     """Enters a source's rows into the days, and gives the runs that some of them count from. The latest comes first."""
-    spec = job.pipeline.sources[source]
-    later, seen = _ReadSince(job, source), set[Window]()
+    spec = history.job.pipeline.sources[source]
+    later, seen = _ReadSince(history.job, source), set[Window]()
     for day, record in loaded:
         if not (report := record.sources.get(source)):
             continue
         arrived = day.arrived.setdefault(source, Arrived())
         if spec.feed.incremental:
-            parts = later.leaves(record, report)
+            parts = [it for it in later.leaves(record, report) if it.digest not in history.corrected]
             if not record.reads_again and _brings_news(spec.feed, record):
                 arrived.add(record, report)
         elif report.skipped or day.window in seen:

@@ -48,7 +48,8 @@ class History:
     """What is wrong with each file that waits to be fixed."""
     waiting: Waiting | None = None
     rows: Mapping[str, Mapping[Window, int | None]] = field(default_factory=dict)
-    """As in `Holdings`, and so is `brought`."""
+    """As in `Holdings`, and so are `corrected` and `brought`."""
+    corrected: set[str] = field(default_factory=set)
     brought: Mapping[str, Mapping[Window, datetime]] = field(default_factory=dict)
 
     @classmethod
@@ -89,6 +90,7 @@ class History:
             stale=held.stale,
             rows=held.rows,
             brought=held.brought,
+            corrected=held.corrected,
         )
 
     @property

@@ -34,6 +34,8 @@ class Holdings:
     """For each output: the windows that brought it rows, and when."""
     behind: list[Problem]
     """The tables that lack what a run has published, where that is no plain gap."""
+    corrected: set[str]
+    """The digests of the files whose rows a correction has replaced."""
 
     @classmethod
     def read(cls, workspace: Workspace, records: Sequence[RunRecord], removed: Coverage) -> "Holdings":
@@ -44,10 +46,12 @@ class Holdings:
         rows: dict[str, dict[Window, int | None]] = {}
         brought: dict[str, dict[Window, datetime]] = {}
         behind: dict[str, Problem | None] = {}
+        files: list[Delivery] = []
         recipes, calendar = workspace.job.recipes(), workspace.job.calendar
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
                 states = outlet.survey()
+            files += (it for state in states.values() for it in state.entry.deliveries.values() if it.digest)
             if not workspace.job.unset_in_sql:  # a setting that this shell lacks is no edit
                 stale |= stale_deliveries(outlet, states, recipes)
             for target in outlet.targets.values() if outlet is workspace.tables else ():
@@ -67,9 +71,9 @@ class Holdings:
         # Files follow the tables' commit, so only a run's record shows that they were written too.
         unsure = [it.window for it in records] if workspace.file_outputs else []
         loaded, unsure, lacking = ([*map(calendar.in_own_zone, each)] for each in (loaded, unsure, lacking))
-        return cls(
-            without(loaded, unsure), joined(lacking), len(stale), rows, brought, [*filter(None, behind.values())]
-        )
+        corrected = {mark for it in files for mark in it.former_digests}.difference(*(it.marks for it in files))
+        lagging = [*filter(None, behind.values())]
+        return cls(without(loaded, unsure), joined(lacking), len(stale), rows, brought, lagging, corrected)
 
 
 def stale_deliveries(
