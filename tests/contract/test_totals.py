@@ -60,3 +60,12 @@ def test_a_last_row_with_its_fields_swapped_is_not_filtered_as_their_sum(project
     project.pipeline("sources: {s: {file: s.csv, columns: {id: integer, email: text}}}\noutputs: {t: {sql: from s}}")
     project.write("s.csv", "id,email\n1,a@example.com\n2,b@example.com\nc@example.com,3\n")
     project.run(code=3)
+
+
+@pytest.mark.parametrize("count", [1, 2, 30])
+def test_a_bad_last_row_is_no_count_just_because_the_rows_are_numbered(project, count):
+    source = "{file: s.csv, columns: {id: text, amount: decimal}, max_rejected: 1}"
+    project.pipeline(f"sources: {{s: {source}}}\noutputs: {{t: {{sql: from s}}}}")
+    project.write("s.csv", "id,amount\n" + "".join(f"{n + 1},0.10\n" for n in range(count)) + f"{count + 1},twelve\n")
+    report = project.run()["sources"]["s"]
+    assert (report["accepted"], report["rejected"]) == (count, 1)

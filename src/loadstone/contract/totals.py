@@ -257,7 +257,8 @@ class Totals:
             return Belief.NONE
         if stated[0] == str(rows) and row.shape(0) not in FIGURES:
             return Belief.LIKELY if not pattern.names(row) or self._is_trailer(row) else Belief.NONE
-        return Belief(stated[0] in map(str, range(rows, rows + 3)) and not pattern.names(row))
+        is_its_own_number = row.filled == 2 and not row.malformed and row.fields[0].lstrip("0") == str(rows + 1)
+        return Belief(not is_its_own_number and stated[0] in map(str, range(rows, rows + 3)) and not pattern.names(row))
 
     def _groups(self, last: Row, tail: Sequence[Row]) -> Found | None:
         """Subtotals stand below their groups or above them, and a grand total may stand at either end."""

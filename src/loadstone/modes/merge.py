@@ -133,7 +133,9 @@ class ByKey(TableMode):
 
 def _may_be_respelt(load: Load, entry: Entry) -> bool:
     """After such an edit, deliveries are stale, and rebuilding them takes their old keys back. Other rows have none."""
-    is_edited = entry.head is not None and entry.head.key_reading not in (None, load.key_reading)
+    if not (head := entry.head):
+        return False
+    is_edited = head.key_reading not in (None, load.key_reading) or (head.is_untrimmed and not load.flow.untrimmed)
     return is_edited and (load.is_read_whole or load.flow.reach.is_whole) and not load.consent.allow_repeats
 
 

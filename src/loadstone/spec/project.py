@@ -25,7 +25,7 @@ from loadstone.windows import DAILY, Calendar
 PIPELINES = "pipelines"
 SETTINGS = "loadstone.yaml"
 STATE = ".loadstone"
-_READS_A_VALUE = {"type", "trim", "format", "parse", "century", "era", "from_"}
+_READS_A_VALUE = {"type", "format", "parse", "century", "era", "from_"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Job:
             for name, it in declared
             if name.lower() in key
         ]
-        return hashlib.sha256("".join(read).encode()).hexdigest()[:16] if key else None
+        return hashlib.sha256("".join(it for it in read if it != "{}").encode()).hexdigest()[:16] if key else None
 
     def recipes(self) -> dict[str, str]:
         """For each published output, a digest of all that decides its rows, as the files are now."""

@@ -62,7 +62,7 @@ def unsound_merge(change: Write, sql: Statements, merge: Merge) -> Iterator[Step
             ),
             f"Check `key`, or {rebuild}.",
         )
-    if merge.may_be_respelt:
+    if merge.may_be_respelt and any(sql.is_text(sql.shape.types[sql.shape.names[sql.source(it)]]) for it in merge.key):
         yield from _refuse(
             sql.maybe_respelt(merge),
             lambda count: (
