@@ -31,6 +31,8 @@ _YEAR = re.compile(r"(19|20)\d\d")
 _WORD = re.compile(r"[^\W\d_]+")
 _PUNCTUATED = re.compile(r"^[*#©]|:\s|[.!:]$")
 _LONGEST_LOOKED_AT = 80
+_FEWER_DIGITS = str.maketrans("3456789", "1111111")
+"""No shape tells these apart, and so far more values have a shape that is known already."""
 
 
 class EdgeInDoubt(Blocked):
@@ -96,7 +98,7 @@ class Row:
 
     @cached_property
     def shapes(self) -> list[str]:
-        return [_shape(each[:_LONGEST_LOOKED_AT]) for each in self.fields]
+        return [_shape(each[:_LONGEST_LOOKED_AT].translate(_FEWER_DIGITS)) for each in self.fields]
 
     def shape(self, place: int) -> str:
         return self.shapes[place] if place < len(self.fields) else ""

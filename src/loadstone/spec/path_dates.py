@@ -1,6 +1,7 @@
 """The dates in a path, which tell the equal files of different days apart."""
 
 import re
+from functools import cache
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
@@ -8,7 +9,7 @@ _GAP = r"(?:[-_. ]|/(?:[a-z]+=)?)"
 _WORD = rf"(?<![a-z])(?P<word>{'|'.join(_MONTHS)})(?:uary|ruary|ch|il|[ey]|ust|t|t?ember|ober)?(?![a-z])"
 _CLOCK = rf"(?:(?:T|{_GAP})?(?P<clock>[0-2]\d(?:[-_.:]?[0-5]\d){{0,2}}))?"
 _SPELLINGS = [
-    re.compile(rf"(?<!\d)(?:{each})(?!\d)", re.IGNORECASE)
+    rf"(?<!\d)(?:{each})(?!\d)"
     for each in (
         rf"(?P<year>{_YEAR})(?P<month>{_MONTH})(?P<day>{_DAY}){_CLOCK}",
         rf"(?P<year>{_YEAR}){_GAP}(?P<month>{_MONTH}|[1-9]){_GAP}(?P<day>{_DAY}|[1-9]){_CLOCK}",
@@ -31,12 +32,18 @@ def dates_in(path: str) -> set[str]:
     A day and a month that come before their year keep their order, since either may be meant.
     """
     dates = set()
-    for spelling in _SPELLINGS:
+    for spelling in map(_compiled, _SPELLINGS):
         if not _THREE_DIGITS.search(path):
             break
         dates |= {_plain(found.groupdict()) for found in spelling.finditer(path)}
         path = spelling.sub("|", path)
     return dates
+
+
+@cache
+def _compiled(spelling: str) -> re.Pattern[str]:
+    """Only when it is needed, which in most runs none is."""
+    return re.compile(spelling, re.IGNORECASE)
 
 
 def _plain(parts: dict[str, str | None]) -> str:

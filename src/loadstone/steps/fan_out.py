@@ -20,7 +20,8 @@ from loadstone.masking import mask
 from loadstone.ports.reading import Part
 from loadstone.records import SourceReport
 from loadstone.steps import bad_files
-from loadstone.steps.extract import account_for, conclude, keep, new_files, open_for, read_whole
+from loadstone.steps.extract import conclude, keep, open_for, read_whole
+from loadstone.steps.only_new import account_for, new_files
 from loadstone.workspace.manifests import SHARE, Extracted, Shared, Split, extract_step, split_step
 from loadstone.workspace.run import Attempt, Run
 

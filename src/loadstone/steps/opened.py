@@ -1,0 +1,17 @@
+"""A source that is ready to be read, as `extract` hands it on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loadstone.ports.reading import Reading, Source
+from loadstone.records import SourceReport
+from loadstone.spec.source import BaseSource
+
+
+@dataclass(frozen=True)
+class Opened:
+    spec: BaseSource
+    reading: Reading
+    source: Source[Any]
+    earlier: SourceReport | None
+    """What the run that is redone has read."""
