@@ -40,7 +40,8 @@ class Found:
 
 
 def label_of(row: Row) -> re.Match[str] | None:
-    return next(filter(None, (_LABEL.fullmatch(each) for each in row.fields if len(each) < 60)), None)
+    words = (each for each, shape in zip(row.fields, row.shapes, strict=True) if shape not in ("number", "date"))
+    return next(filter(None, (_LABEL.fullmatch(each) for each in words if len(each) < 60)), None)
 
 
 def is_plainly_labelled(row: Row) -> bool:

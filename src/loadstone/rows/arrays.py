@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,11 +14,12 @@ _FEW = 200
 
 
 def texts(values: Sequence[str | None]) -> pa.Array:
-    present = [value or "" for value in values]
+    has_nulls = None in values
+    present = [value or "" for value in values] if has_nulls else cast(Sequence[str], values)
     joined = "".join(present)
     sizes = map(len, present if joined.isascii() else map(str.encode, present))
     offsets = array("i", accumulate(sizes, initial=0))
-    validity = flags(value is not None for value in values).buffers()[1] if None in values else None
+    validity = flags(value is not None for value in values).buffers()[1] if has_nulls else None
     buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(joined.encode())]
     return pa.Array.from_buffers(pa.string(), len(present), buffers)
 

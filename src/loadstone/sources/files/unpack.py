@@ -73,7 +73,7 @@ def _broken(error: Exception) -> Blocked:
 
 
 def _head(path: Path) -> bytes:
-    with path.open("rb") as stream:
+    with path.open("rb", buffering=0) as stream:
         return stream.read(512)
 
 

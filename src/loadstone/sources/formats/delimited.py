@@ -100,7 +100,8 @@ class _Reader:
             # Starting Arrow's reader takes longer than all else that a file of a few rows needs.
             rows = list(python_csv.reader(io.StringIO(data.decode(), newline=""), delimiter=self.shape.separator))
             if rows and all(len(row) == fields for row in rows):
-                return [texts(column) for column in zip(*rows, strict=True)], {}
+                cells = texts([*chain.from_iterable(zip(*rows, strict=True))])
+                return [cells.slice(start, len(rows)) for start in range(0, len(cells), len(rows))], {}
         uneven: dict[int, tuple[int, str]] = {}
 
         def note(row: csv.InvalidRow) -> str:
