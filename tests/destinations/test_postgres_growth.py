@@ -91,7 +91,7 @@ def test_a_small_load_reads_few_rows(postgres_project, postgres_url, rows_read, 
 
 @pytest.mark.parametrize("rule", ["", "create rule noting as on insert to t do also notify loaded"])
 def test_a_merged_snapshot_notes_that_it_has_marked_unmarked_rows(postgres_project, postgres_url, rule):
-    project, is_noted = postgres_project, "select body::json ->> 'has_untagged_rows' from _loadstone_ledger"
+    project, is_noted = postgres_project, "select body::json ->> 'has_lost_marks' from _loadstone_ledger"
     define(project, SNAPSHOT, MERGE)
     deliver(project, "s.csv", "a,,1", "b,,1", "c,,1")
     project.run()

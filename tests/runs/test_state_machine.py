@@ -246,12 +246,13 @@ class Pipeline(ProjectMachine):
             assert not differing_on_schedule(self.project)
 
     @precondition(lambda self: self.comparisons_left and self.shape.output == MERGE and self.shown)
-    @rule(day=DAYS, keys=KEYS)
-    def lose_the_deliveries_and_repair(self, day, keys):
+    @rule(day=DAYS, keys=KEYS, in_part=st.booleans())
+    def lose_the_deliveries_and_repair(self, day, keys, in_part):
         """No row may go, but those of a corrected file. The model knows no such rows, so a refresh ends that state."""
         self.comparisons_left -= 1
-        by_hand(self.project, "update t set _delivery = null")
-        self.deliver(day, keys)
+        stored = [key for (key,) in self.project.rows("t", "id")]
+        by_hand(self.project, f"update t set _delivery = null where id <> '{max(stored) if in_part else ''}'")
+        self.deliver(day, keys | {min(stored)} if in_part else keys)
         read = self.model.read(self.source, day, self.tick())
         if self.project.run("--date", date_of(day), code={0, 3})["status"] == PUBLISHED:
             self.model.commit(read)

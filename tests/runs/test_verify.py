@@ -270,8 +270,8 @@ def test_a_merge_that_lost_its_deliveries_blocks_a_repair_until_they_are_set(eit
     project = either_project
     define(project, DAILY, MERGE)
     project.run(*day(project, 1, "a=1", "b=1"))
-    by_hand(project, *EMPTIED)
     project.run(*day(project, 2, "b=2", "c=2"))
+    by_hand(project, *EMPTIED)
     (project.root / "in/2026-03-01.csv").unlink()
     project.call("verify", "p", "--repair", code=BLOCKED, says=["set it to '2026-03-01'"])
     by_hand(project, "update t set _delivery = '2026-03-01' where _delivery is null")
@@ -304,13 +304,30 @@ def test_it_also_outlasts_an_emptied_one_that_a_run_has_filled_again(either_proj
     assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
 
 
-def test_a_row_that_a_cursor_has_lost_outlasts_an_emptied_delivery(project):
+@pytest.mark.parametrize(
+    ("where", "change", "left"),
+    [
+        ("", "delete from s; insert into s values ('d', null, 2)", "a=1 b=1 c=1 d=2"),
+        (" where id <> 'c'", "delete from s where id = 'a'; update s set n = 2 where id = 'b'", "a=1 b=2 c=1"),
+    ],
+)
+def test_a_row_that_a_cursor_has_lost_outlasts_an_emptied_delivery(either_project, where, change, left):
+    project = either_project
     define(project, CURSOR, MERGE)
-    in_shop(project, "insert into s values ('a', null, 1)")
+    in_shop(project, "insert into s values ('a', null, 1), ('b', null, 1), ('c', null, 1)")
     project.run()
-    by_hand(project, *EMPTIED)
-    in_shop(project, "update s set id = 'b', n = 2")
+    by_hand(project, EMPTIED[0] + where)
+    in_shop(project, change)
     project.run()
+    verified(project, "--repair")
+    assert table(project) == left
+
+
+def test_files_that_are_all_there_still_tell_a_row_that_was_added_by_hand(project):
+    define(project, DAILY, MERGE)
+    project.run(*day(project, 1, "a=1", "b=1"))
+    by_hand(project, *EMPTIED, "insert into t (id, n) values ('by hand', 1)")
+    project.run(*day(project, 2, "b=2"))
     verified(project, "--repair")
     assert table(project) == "a=1 b=2"
 

@@ -80,8 +80,9 @@ class _Replay:
 
     def _spared(self, is_listed: bool) -> Spared:
         flow, held, has_others = self.target.leader, self.entry.deliveries, self._has_other_rows(is_listed)
+        has_lost_marks = bool(self.entry.head and self.entry.head.has_lost_marks)
         if not is_listed:
-            if has_others:
+            if has_others or has_lost_marks:
                 return Spared(all_but=[])
             marking = Marking(DELIVERY, stand_in=self.entry.head.window.id) if self.entry.head else None
             return Spared(all_tagged=not flow.mode.keeps_versions, marking=marking)
@@ -92,7 +93,7 @@ class _Replay:
             unsure = {it for it in self.read if self.has_shrunk(it) or (is_live and it not in stale)}
             partial = [self.read[name] for name in sorted(unsure)]
             spared = Spared(marking=self._keyed_marking(self.gone, partial))
-            if has_others:
+            if has_others or (has_lost_marks and (self.gone or partial)):
                 sure = [it for name, it in self.read.items() if name not in unsure]
                 return replace(spared, all_but=self._rows_of(sure))
             return replace(spared, among=self._rows_of([*self.gone, *partial]))

@@ -5,7 +5,6 @@ alone decides what the table holds.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from loadstone.errors import Blocked
@@ -88,8 +87,7 @@ class ByKey(keys.KeyedMode):
         is_key_new = is_unchecked and may_double and bool(head and head.key)
         is_respelt = keys.may_be_respelt(load, entry)
         lookout = respelling.lookout(load, entry, keys.loaded_again(load, entry))
-        merge = Merge(output.key, wins_by, is_unchecked, ranks, is_key_new, spacing, is_respelt, respelling=lookout)
-        return replace(merge, is_of_files=reach.delivers_files or load.flow.reads_dated_files)
+        return Merge(output.key, wins_by, is_unchecked, ranks, is_key_new, spacing, is_respelt, respelling=lookout)
 
     def erase(self, load: Load, rows: Rows, entry: Entry) -> Erase | None:
         if not (self.accumulates(load.flow) and (again := keys.loaded_again(load, entry))):

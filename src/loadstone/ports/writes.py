@@ -116,8 +116,6 @@ class Merge:
     is_exact: bool = False
     """The table has no `_delivery` of Loadstone's, and a stored row is written only if it differs."""
     respelling: Respelling | None = None
-    is_of_files: bool = False
-    """Whether each delivery is a file, which `verify` reads again or knows to be gone."""
 
 
 @dataclass(frozen=True)

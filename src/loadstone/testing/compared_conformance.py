@@ -35,3 +35,12 @@ class Comparing:
         warehouse.execute("insert into t (id, n) values ('x', 9)")
         assert verified(project, "--repair") == {"t": (0, 1, 1, 1)}
         assert table(project) == "a=1 b=1"
+
+    def test_a_repair_keeps_rows_whose_lost_delivery_a_merge_has_hidden(self, warehouse: WarehouseUnderTest) -> None:
+        project = warehouse.project
+        define(project, DAILY, MERGE, sql="select id, n from s")
+        project.run(*day(project, 1, "a=1", "b=1", "c=1"))
+        warehouse.execute("update t set _delivery = null where id <> 'c'")
+        project.run(*day(project, 2, "b=2"))
+        (project.root / "in/2026-03-01.csv").unlink()
+        assert verified(project, "--repair") == {"t": (0, 0, 0, 3)}

@@ -192,8 +192,7 @@ class Plan:
             return replace(amendment, file_head=former.model_copy(update={"undone": undone}))
         assert entry.head
         fields = {"undone": undone, "revision": revision, "read_at": now, "owner": target.owner}
-        if entry.head.has_untagged_rows and (former.mode, former.feed) == (entry.head.mode, entry.head.feed):
-            fields["has_untagged_rows"] = True  # the run has only found that out
+        fields["has_lost_marks"] = former.has_lost_marks or entry.head.has_lost_marks  # the run has only found that out
         return replace(amendment, head=former.model_copy(update=fields | {"project": entry.head.project}))
 
     def _in_known_columns(self, diff: Difference, output: str) -> Difference:

@@ -184,6 +184,8 @@ class BigQueryLink(Link):
         script, sql, merge = self.script, step.sql, step.merge
         outcomes = f"select 1 as one from ({sql.outcomes(merge)}) as outcomes"
         counts = {name: script.count(f"{outcomes} where outcome = {index}") for index, name in enumerate(OUTCOMES)}
+        if not merge.is_exact:
+            counts["marked"] = script.count(f"{outcomes} where is_marked = 1")
         script.change(sql.update_known(merge))
         return counts | {"count": script.counted_change(sql.insert_unknown(merge))}
 
@@ -200,7 +202,9 @@ class BigQueryLink(Link):
         name, target = self.name(step.ledger), str(table)
         derived = step.derived[table][0] if table in step.derived else None
         size = self._variables[step.sizes[table]]["count"] if table in step.sizes else None
-        head = ledger.head_sql(amendment.table_head, self.name(table), derived, size)
+        hidden = step.lost_marks.get(table)
+        lost_marks = hidden(lambda asked, field: self._variables[asked][field]) if hidden else None
+        head = ledger.head_sql(amendment.table_head, self.name(table), derived, size, lost_marks)
         statements = []
         if ledger.is_large(amendment):
             with ledger.deliveries_as_rows(amendment) as rows:

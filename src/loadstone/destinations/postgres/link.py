@@ -10,7 +10,7 @@ from loadstone.destinations.postgres import catalog, copying
 from loadstone.destinations.postgres.driver import PsycopgLink, Session, translated
 from loadstone.destinations.postgres.interference import Surroundings, check_deferred, check_policies, watching
 from loadstone.destinations.postgres.locks import Locks, LockTimeout, lock_name, savepoint
-from loadstone.destinations.postgres.merge import bulk_settings, merge_in_one_pass, merge_in_steps, sieve, tuned_for
+from loadstone.destinations.postgres.merge import bulk_settings, merge_in_one_pass, sieve, tuned_for
 from loadstone.destinations.postgres.reckoning import Reckoning
 from loadstone.destinations.postgres.second_session import SecondSession
 from loadstone.destinations.sql.dialect import StatementError, Table
@@ -41,8 +41,6 @@ _MOST_LOOKED_UP = 30_000
 
 
 class PostgresLink(PsycopgLink):
-    counts_marks = True
-
     def __init__(self, session: Session, second: SecondSession | None = None) -> None:
         super().__init__(session)
         self._second = second
@@ -162,10 +160,10 @@ class PostgresLink(PsycopgLink):
         around = self._surroundings[step.table]
         has_merge = self.session.info.server_version >= _FIRST_WITH_MERGE and around.is_plain and not around.hooks
         in_one_pass = has_merge and not step.merge.is_exact  # which writes the unchanged rows too
-        narrowing = "" if step.merge.is_exact else sieve(step)
+        narrowing, in_steps = "" if step.merge.is_exact else sieve(step), super().merge
 
         def write() -> Answer:
-            return (merge_in_one_pass(self, step, narrowing) if in_one_pass else None) or merge_in_steps(self, step)
+            return (merge_in_one_pass(self, step, narrowing) if in_one_pass else None) or in_steps(step)
 
         with tuned_for(self, step):
             if not (save := self._saves.get(step)):

@@ -143,15 +143,6 @@ def merge_in_one_pass(link: LiveLink, step: Upsert, narrowing: str) -> Answer | 
     return None
 
 
-def merge_in_steps(link: LiveLink, step: Upsert) -> Answer:
-    sql, merge, marked = step.sql, step.merge, 0
-    if not (merge.ranks_by_delivery or merge.is_exact):
-        marked = link.count(
-            f"select 1 {sql.matched(merge)} where t.{sql.column(DELIVERY)} is null and {sql.wins(merge)}"
-        )
-    return replace(LiveLink.merge(link, step), marked=marked)
-
-
 class _Miscounted(Exception):
     pass
 

@@ -4,7 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Dialect, Table
@@ -22,9 +22,6 @@ _COUNTS_PER_QUERY = 100
 
 class Link(ABC):
     """Its methods raise `StatementError` in place of the driver's errors."""
-
-    counts_marks: ClassVar[bool] = False
-    """Whether it answers `marked` for a merge that does not rank by delivery."""
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -230,12 +227,13 @@ class LiveLink(Link):
     def merge(self, step: steps.Upsert) -> Answer:
         """Updates, then inserts. Override it where one statement can do both."""
         sql, merge = step.sql, step.merge
-        counting = f"select outcome, count(*) from ({sql.outcomes(merge)}) as found group by outcome"
-        tally = {row[0]: row[1] for row in self.query(counting).rows}
+        counting = f"select outcome, count(*), sum(is_marked) from ({sql.outcomes(merge)}) as found group by outcome"
+        found = list(self.query(counting).rows)
+        tally, marked = {row[0]: row[1] for row in found}, sum(int(row[2]) for row in found)
         self.execute(sql.update_known(merge))
         inserted = self.execute(sql.insert_unknown(merge))
         superseded, unchanged, updated = (tally.get(index, 0) for index in range(len(OUTCOMES)))
-        return Answer(inserted, updated=updated, unchanged=unchanged, superseded=superseded)
+        return Answer(inserted, updated=updated, unchanged=unchanged, superseded=superseded, marked=marked)
 
     def save(self, step: steps.Save) -> Answer:
         """Goes through Python. Override it where the database can write a file, or send one."""
@@ -270,6 +268,9 @@ class LiveLink(Link):
                 raise Blocked(message, hint=hint)
         return Answer(deleted)
 
+    def _number(self, step: Step, name: str) -> object:
+        return getattr(self.answers[step], name)
+
     def _record(self, step: steps.Record) -> None:
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
         self.prepare_ledger(step.ledger, ledger)
@@ -281,6 +282,8 @@ class LiveLink(Link):
                 produced[output] = self.answers[insert].count
             size = self.answers[step.sizes[table]].count if table in step.sizes else amendment.table_head.size
             found = {"has_rows": has_rows, "produced": produced, "size": size}
+            if (hidden := step.lost_marks.get(table)) and self.count(hidden(self._number)):
+                found["has_lost_marks"] = True
             head = amendment.table_head.model_copy(update=found)
             for statement in ledger.amend(str(table), replace(amendment, head=head)):
                 self.execute(statement)

@@ -23,10 +23,10 @@ from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.journaling import Journaling
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.link import Link
+from loadstone.destinations.sql.lost_marks import MarkWatch
 from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.site import Site, Written, companion_of
 from loadstone.destinations.sql.statements import Statements
-from loadstone.destinations.sql.unmarked import LossOfMarks
 from loadstone.errors import Blocked, Failed
 from loadstone.ledger import Amendment
 from loadstone.ledger.excerpt import summary_after
@@ -34,8 +34,7 @@ from loadstone.ports.keyed_writes import Children, Deleting, Memory, Versions
 from loadstone.ports.publishing import Derive, Effect, LedgerMoved, Publication
 from loadstone.ports.undoing import Restore
 from loadstone.ports.writes import Everything, Write
-from loadstone.rows.staged import DELIVERY, CopyData
-from loadstone.spec.reach import Feed
+from loadstone.rows.staged import CopyData
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class Publisher:
     """For each table, the columns that Loadstone made, as of the changes so far."""
     _earlier: dict[str, Written] = field(default_factory=dict, init=False)
     _before_cascades: dict[str, steps.Count] = field(default_factory=dict, init=False)
-    _untagged: set[str] = field(default_factory=set, init=False)
-    """The tables whose `_delivery` someone has dropped or emptied, and whose rows no listed deliveries account for."""
+    _watches: dict[str, MarkWatch | None] = field(default_factory=dict, init=False)
+    """For each table that has had a change."""
     _journaling: Journaling | None = field(default=None, init=False)
 
     def publish(self, ledger: Table) -> list[Effect]:
@@ -91,7 +90,8 @@ class Publisher:
             if isinstance(change, Derive) and program.insert
         }
         sizes = {tables[change.table]: it.sizes[1] for change, it in zip(changes, programs, strict=True) if it.sizes}
-        self.link.run([steps.Record(ledger, amendments, derived, sizes)])
+        lost_marks = {tables[name]: it.hidden for name, it in self._watches.items() if it}
+        self.link.run([steps.Record(ledger, amendments, derived, sizes, lost_marks)])
         answers = self.link.finish()
         return [program.effect(answers) for program in programs]
 
@@ -99,8 +99,7 @@ class Publisher:
         before = self.publication.expected[table].entry
         # Deliveries that have lost their head were not read, and would be missing from a summary.
         summary = summary_after(before.deliveries, amendment.put, amendment.drop) if before.head else None
-        untagged = {"has_untagged_rows": True} if table in self._untagged else {}
-        return {"columns": self._own[table], "summary": summary, **untagged}
+        return {"columns": self._own[table], "summary": summary}
 
     def apply_ahead(self) -> Applied:
         """For a publication of one write. Raises LedgerMoved if its table exists."""
@@ -128,28 +127,23 @@ class Publisher:
                 known = self._look_up(index, stage, self._keep_rows(change, stage))
                 previous_count = self.publication.ledger[change.table].table_head.produced.get(change.output)
                 program = compile_derive(change, known, previous_count)
-            journaling, loss = self._journaling, self._loss_of_marks(change, known, program)
+            self._watch_marks(change, known, program)
+            journaling = self._journaling
             link.run(
                 journaling.around(change, program, known) if journaling and isinstance(change, Write) else program.steps
             )
-            if loss and loss.is_hidden_now():
-                self._untagged.add(change.table)
         return program
 
-    def _loss_of_marks(self, change: Write | Derive, known: Known, program: Program) -> LossOfMarks | None:
-        """A merge keeps the rows that a snapshot, a query or an API has lost, and only their mark tells of that."""
-        merge = change.merge if isinstance(change, Write) else None
-        if not merge or merge.is_of_files or merge.is_exact or DELIVERY not in known.stored:
-            return None
-        head = self.publication.ledger[change.table].table_head
-        # A link that runs all steps at its commit cannot yet read what an earlier change has added.
-        is_first = change is next(it for it in self.publication.table_changes if it.table == change.table)
-        keeps_rows = self.publication.expected[change.table].has_rows and not change.reshape
-        if head.has_untagged_rows or not (is_first and keeps_rows):
-            return None
-        only_change = None if isinstance(change, Deleting) or program.delete else program.insert
-        brings_few = head.feed is Feed.CURSOR or merge.ranks_by_delivery  # it must not read the whole table
-        return LossOfMarks.find(self.link, known.sql, only_change, only_if_total=brings_few)
+    def _watch_marks(self, change: Write | Derive, known: Known, program: Program) -> None:
+        upserts = (it for it in program.steps if isinstance(it, steps.Upsert) and it.table == known.table)
+        merges = [it for it in upserts if not it.merge.is_exact]
+        if change.table not in self._watches:
+            keeps_rows = self.publication.expected[change.table].has_rows and not change.reshape
+            is_needed = merges and keeps_rows and not self.publication.ledger[change.table].table_head.has_lost_marks
+            watch = self._watches[change.table] = MarkWatch.of(known) if is_needed else None
+            self.link.run([watch.marked_before] if watch else [])
+        if watch := self._watches[change.table]:
+            watch.merges.extend(merges)
 
     def _count_children(self, index: int, parent: Write) -> None:
         """A foreign key may take some away before their own change comes, which must account for them."""
@@ -203,14 +197,7 @@ class Publisher:
         keeps_case = isinstance(change, Write) and isinstance(change.rows, CopyData)
         naming = replace(dialect, case_sensitive=False) if keeps_case else dialect
         shape = plan_shape(naming, types, stored, own, reshape=change.reshape, is_redone=change.is_redone)
-        self._own[change.table], state = shape.own, self.publication.expected[change.table]
-        if (
-            DELIVERY in own
-            and DELIVERY in shape.add
-            and state.has_rows
-            and not (state.entry.deliveries or change.reshape)
-        ):
-            self._untagged.add(change.table)
+        self._own[change.table] = shape.own
         rebuilt = {self.tables[it.table] for it in later if isinstance(it, Derive) or it.erase == Everything()}
         children = [it for it in later if isinstance(it, Children) and it.parent == change.table]
         # Parents that are all erased come back, but children whose file was skipped would not.

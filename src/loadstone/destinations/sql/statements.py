@@ -205,11 +205,14 @@ class Statements(Expressions):
     def outcomes(self, merge: Merge) -> str:
         """Before the merge, a query with a row for each staged row whose key is stored. Its `outcome` is in `OUTCOMES`.
 
-        A user may have put one key on two stored rows, and the staged row still counts once.
+        It `is_marked` if it gives a stored row its missing `_delivery`. A user may have put one key on two stored rows,
+        and the staged row still counts once.
         """
         rank = f"case when {self.wins(merge)} then case when {self.is_same(merge)} then 1 else 2 end else 0 end"
         key = ", ".join(term for it in merge.key for term in self.terms(self.value(it), self.type_of(it)))
-        return f"select max({rank}) as outcome {self.matched(merge)} group by {key}"
+        lacks_mark = f"t.{self.column(DELIVERY)} is null and {self.wins(merge)}"
+        is_marked = "0" if merge.is_exact else f"max(case when {lacks_mark} then 1 else 0 end)"
+        return f"select max({rank}) as outcome, {is_marked} as is_marked {self.matched(merge)} group by {key}"
 
     def matched(self, merge: Merge) -> str:
         """The end of a query for the pairs of a staged and a stored row with the same key."""

@@ -45,11 +45,13 @@ class Answer:
     unchanged: int = 0
     superseded: int = 0
     marked: int = 0
-    """The stored rows without a `_delivery` that a merge has given one, if the link `counts_marks`."""
+    """The stored rows without a `_delivery` that a merge has given one."""
     file: Path | None = None
 
 
 Answers = Mapping[Step, Answer]
+AnswerAsSql = Callable[[Step, str], object]
+"""Gives a field of a step's answer for use in a later statement: the number itself, or a script's variable."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,3 +278,5 @@ class Record(Step):
     """For each table that `warehouse_sql` has rebuilt: the output's name, and the step that inserted its rows."""
     sizes: Mapping[Table, Step]
     """For each table whose head gets a `size`, the step that counted it."""
+    lost_marks: Mapping[Table, Callable[[AnswerAsSql], str]]
+    """For each table that was merged into, `MarkWatch.hidden`. If its query finds a row, the head `has_lost_marks`."""

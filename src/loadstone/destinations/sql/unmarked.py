@@ -5,49 +5,14 @@ They look just like rows that were added by hand, which a repair deletes.
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Table
-from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.site import Site
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked
 from loadstone.ports.comparing import Marking
 from loadstone.ports.writes import Erase
-from loadstone.rows.staged import DELIVERY
-
-
-@dataclass(frozen=True)
-class LossOfMarks:
-    """Found before a merge, which marks the rows that it matches and so removes the signs that `protect` goes by."""
-
-    link: Link
-    unmarked: str
-    """A query for the rows."""
-    count: int | None
-    """None if they are all rows, or were not counted."""
-    merge: steps.Step | None = None
-    """The step that tells whether any of them were marked, if they were not counted."""
-
-    @classmethod
-    def find(cls, link: Link, sql: Statements, only_change: steps.Step | None, *, only_if_total: bool) -> Self | None:
-        """A total loss shows in the first row. To find any other, the table is read, unless the merge can tell."""
-        marked = f"select 1 as one from {sql.table} where {sql.column(DELIVERY)} is not null"
-        unmarked = f"select 1 as one from {sql.table} where {sql.column(DELIVERY)} is null"
-        if not link.count(f"{marked} limit 1"):
-            return cls(link, unmarked, None)
-        if only_change and link.counts_marks and not only_if_total:
-            return cls(link, unmarked, None, only_change)
-        count = 0 if only_if_total else link.count(unmarked)
-        return cls(link, unmarked, count) if count else None
-
-    def is_hidden_now(self) -> bool:
-        """After the merge: whether rows that loads may have left would pass for added by hand."""
-        if self.merge and not self.link.answers[self.merge].marked:
-            return False
-        left = self.link.count(self.unmarked)
-        return left > 0 and left != self.count
 
 
 @dataclass(frozen=True)
