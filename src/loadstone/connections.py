@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from loadstone.errors import Failed, Invalid, suggest
+from loadstone.frozen import frozen
 from loadstone.masking import names_a_secret, remember_secret
 from loadstone.user_paths import with_home
 
@@ -75,7 +76,7 @@ class Connection:
 Lookup = Callable[[str], Connection | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Connections:
     """Finds connections in the environment, or by asking Airflow."""
 

@@ -1,10 +1,11 @@
 """`--downstream`: after a pipeline's runs, runs those that come after it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from loadstone.connections import Connections
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord, Status
 from loadstone.report.chain import Chain, Wait
 from loadstone.report.history import History
@@ -14,7 +15,7 @@ from loadstone.workspace.store import new_run_id
 from loadstone.workspace.workspace import Workspace
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     """What became of one follower."""
 

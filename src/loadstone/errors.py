@@ -2,11 +2,13 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
+from loadstone.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Problem:
     """Where something went wrong, what it was, and what to do next."""
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 
 from loadstone.errors import Invalid, LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.ledger.intake import Arrival
 from loadstone.meter import Meter
 from loadstone.records import RunRecord
@@ -45,7 +46,7 @@ def run(
     return Runner(workspace).run(request)
 
 
-@dataclass(frozen=True)
+@frozen
 class Runner:
     workspace: Workspace
     on_step: Callable[[Window, str], None] = lambda window, step: None

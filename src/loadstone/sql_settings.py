@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from loadstone import settings, sqltext
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 
 UNSET = "_loadstone_unset_"
 """Stands in a table's name for a setting that has no value."""
@@ -19,7 +19,7 @@ _TAKE_A_VALUE_FROM = ("extract", "overlay", "substring", "trim")
 _AFTER_THE_TABLES = re.compile("select|where|group|having|qualify|window|order|limit|union|except|intersect|values")
 
 
-@dataclass(frozen=True)
+@frozen
 class Use:
     name: str
     fallback: str | None

@@ -5,7 +5,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 from loadstone.connections import Connections, remember_connections
 from loadstone.errors import Failed, LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.hiding import withheld
 from loadstone.printing import masked_prints, masked_programs
 from loadstone.records import RunRecord
@@ -21,7 +22,7 @@ from loadstone.spec.project import Project
 from loadstone.windows import Window
 
 
-@dataclass(frozen=True)
+@frozen
 class RunContext:
     """What a user's function is told about the run."""
 

@@ -1,12 +1,12 @@
 """The one operator behind all of a pipeline's tasks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
 
+from loadstone.frozen import frozen
 from loadstone.spec.project import Job
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from loadstone.workspace.manifests import Request
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup:
     """What the tasks of one pipeline share. All but the first two fields are for `run --airflow`."""
 

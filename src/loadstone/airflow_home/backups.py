@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from loadstone.airflow_home.home import Home
 from loadstone.connections import EMBEDDED_WAREHOUSE, WAREHOUSE, variable_for
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 
 _KEPT = 2
 _TIME = "%Y%m%d-%H%M%S-%f"
@@ -24,7 +24,7 @@ class Damaged(Failed):
     """The file is no longer a sound database, as opposed to one that is busy or on a full disk."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     file: Path
     """The database, or the backup that stands in for it."""

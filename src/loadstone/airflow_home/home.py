@@ -7,13 +7,13 @@ import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
 
 from loadstone.airflow_home import settings
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.spec.project import Project
 
 USER = "admin"
@@ -48,7 +48,7 @@ def _with_our_driver(url: str) -> dict[str, str]:
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class Home:
     project: Project
 

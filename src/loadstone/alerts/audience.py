@@ -10,6 +10,7 @@ from loadstone.alerts.message import Attached, Message
 from loadstone.alerts.receipts import Receipts
 from loadstone.connections import Connections
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.masking import mask
 from loadstone.spec import templates
 from loadstone.spec.notify import Recipient
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Attach = Callable[[tuple[str, ...]], list[Attached]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Mailbox:
     address: str
     connection: str

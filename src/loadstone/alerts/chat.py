@@ -6,7 +6,7 @@ Apprise's own Slack and Teams messages would read markup and mentions in the dat
 import os
 import re
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
@@ -20,6 +20,7 @@ from apprise.plugins.workflows import NotifyWorkflows
 
 from loadstone.connections import Connection, Connections
 from loadstone.errors import Failed, Invalid
+from loadstone.frozen import frozen
 from loadstone.masking import remember_secret
 from loadstone.spec import templates
 
@@ -38,7 +39,7 @@ _WEB = ("http", "https")
 _MENTION = re.compile(r"(?<!\w)@|<(?=[!#]|at>)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Post:
     kind: str
     """failure, warning or success."""
@@ -50,7 +51,7 @@ class Post:
     """For a program that reads the webhook."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Chat:
     service: str
     url: str = field(repr=False)

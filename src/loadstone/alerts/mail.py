@@ -5,7 +5,6 @@ import smtplib
 import ssl
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid, parseaddr
 
@@ -13,6 +12,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_expo
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid, Problem
+from loadstone.frozen import frozen
 from loadstone.masking import remember_secret
 
 _ADDRESS = re.compile(r"""[^\s@<>(),;:"]+@[^\s@<>(),;:"]+""")
@@ -33,7 +33,7 @@ def bare_address(text: str) -> str:
     return address
 
 
-@dataclass(frozen=True)
+@frozen
 class MailServer:
     connection: Connection
 

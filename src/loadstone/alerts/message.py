@@ -1,12 +1,13 @@
 """An alert, and its forms: a mail in text and HTML, and a post for chat."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from email.message import EmailMessage
 from email.policy import SMTP
 from typing import TYPE_CHECKING, Any, Literal
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.report.words import one_line, sentence, with_quotes
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Prose = Callable[[str], str]
 """Sets our own sentences. Data and commands stay as they are."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     title: str
     columns: list[str]
@@ -55,7 +56,7 @@ class Table:
         return "\n".join(filter(None, lines))
 
 
-@dataclass(frozen=True)
+@frozen
 class Cause:
     """A problem or a warning, cut to what an alert has room for."""
 
@@ -79,7 +80,7 @@ class Cause:
         return f"{told}\n{self.rows.as_text(prose)}" if self.rows else told
 
 
-@dataclass(frozen=True)
+@frozen
 class Attached:
     """An output in a mail."""
 
@@ -88,7 +89,7 @@ class Attached:
     csv: bytes | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Message:
     kind: Literal["failure", "warning", "success"]
     subject: str

@@ -2,9 +2,10 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from loadstone.errors import LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord
 from loadstone.storage.folder import Folder
 from loadstone.stored import Stored
@@ -12,7 +13,7 @@ from loadstone.workspace.manifests import Manifest
 from loadstone.workspace.run import Run
 
 
-@dataclass(frozen=True)
+@frozen
 class Receipts:
     """The store may be what failed. Then nothing is remembered, since two alerts are better than none."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +9,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadstone.frozen import frozen
 from loadstone.ports.lines import END, lines_of, rows_around, words_in
 from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import as_octets, bytes_of, integer, matches
@@ -35,7 +35,7 @@ def _may_be_total(row: Row, others: Pattern) -> bool:
     return len(others.rows) > 2 and bool(others.lacks(row) or others.words_for_codes(row))
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """What a table's first rows show of it."""
 

@@ -14,6 +14,7 @@ from loadstone.contract.matching import Lookup, documents_in, follow, listed, ma
 from loadstone.contract.personal import refuse_lost_values
 from loadstone.contract.raw import as_cells, cleaned, raw, simplified
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.ports.lines import lines_of
 from loadstone.ports.reading import Chunk, Part
 from loadstone.rows.arrays import integer, joined, text, whole
@@ -30,7 +31,7 @@ _FIRST_ROWS = 2048
 """A small first bundle shows the spellings, so that little is converted twice."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Piece:
     """One chunk in a bundle, with the index of the part that it came from."""
 
@@ -41,7 +42,7 @@ class Piece:
     lookups: dict[str, Lookup]
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     """Chunks that are converted together. They may come from several files."""
 

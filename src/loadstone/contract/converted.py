@@ -1,13 +1,14 @@
 """What the converters in `numbers`, `times` and `column` return: values, faults and votes for a spelling."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadstone.frozen import frozen
 from loadstone.rows.arrays import integer, only, text
 
 
@@ -26,7 +27,7 @@ class Sighting(NamedTuple):
     rows: pa.Array
 
 
-@dataclass(frozen=True)
+@frozen
 class Converted:
     values: pa.Array
     faults: pa.Array | None = None

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from loadstone.contract.below import Table
 from loadstone.errors import Blocked, Problem
+from loadstone.frozen import frozen
 
 
 class UnknownHeaders(Blocked):
@@ -14,7 +15,7 @@ class UnknownHeaders(Blocked):
     files: Mapping[str, Problem]
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     keys: frozenset[str]
     table: Table

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from operator import eq
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from loadstone.contract.raw import as_cells
 from loadstone.errors import Blocked, Problem
+from loadstone.frozen import frozen
 from loadstone.hiding import withheld
 from loadstone.rows.cells import EXACT_JSON, MISSING, Kind, Repeated, Unreadable, cells_of, dig
 from loadstone.rows.headers import header_key, nth, numbered
@@ -19,7 +19,7 @@ from loadstone.spec.columns import Column
 _MOST_NAMED = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup:
     """Where in a chunk the values of a declared column are."""
 

@@ -1,17 +1,16 @@
 """Turns values of any Arrow type into text, which is what `column` and `guess` work on."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadstone.frozen import frozen
 from loadstone.rows.arrays import holds, only, text, texts, trimmed
 from loadstone.rows.cells import CELLS, Kind, all_of_kind, cells_of
 
 _TYPES = pa.types
 
 
-@dataclass(frozen=True)
+@frozen
 class Raw:
     text: pa.Array
     kinds: pa.Array | None

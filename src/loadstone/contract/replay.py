@@ -5,12 +5,13 @@ import secrets
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 
 import pyarrow as pa
 
+from loadstone.frozen import frozen
 from loadstone.hiding import is_hiding
 from loadstone.meter import Meter
 from loadstone.ports.lines import without_sample
@@ -20,7 +21,7 @@ _KEPT_IN_MEMORY = 48 << 20
 _READ_AGAIN_FROM = 4 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class _Spilled:
     chunk: Chunk
     """The chunk without its rows and malformed records, which are on disk."""

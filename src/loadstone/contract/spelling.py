@@ -18,6 +18,7 @@ from loadstone.contract import days
 from loadstone.contract.converted import Fit
 from loadstone.contract.numbers import COMMA, MONEY, POINT, ROUND
 from loadstone.errors import Blocked, Problem
+from loadstone.frozen import frozen
 
 
 @dataclass
@@ -111,7 +112,7 @@ def first_of_each_part(rows: pa.Array, parts: pa.Array | int) -> dict[int, int]:
     return {part: places[first].as_py() for part, first in zip(counts, firsts, strict=False)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Doubt:
     """A column of one part that can be read in several ways."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 from loadstone.contract.converted import Converted, in_groups
 from loadstone.contract.numbers import COMMA, POINT, plain_numbers
 from loadstone.contract.raw import cleaned, raw
+from loadstone.frozen import frozen
 from loadstone.rows.arrays import flags, matches, texts, whole
 from loadstone.rows.cells import Kind, is_kind
 
@@ -21,7 +21,7 @@ Amounts = tuple[int, bool, Sequence[float | None]]
 """A row's line, whether it has the marks of a subtotal, and its amounts."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Sum:
     total: float = 0.0
     count: int = 0
@@ -31,7 +31,7 @@ class Sum:
         return Sum(self.total + other.total, self.count + other.count, self.faults + other.faults)
 
 
-@dataclass(frozen=True)
+@frozen
 class Figure:
     """A number as a line states it."""
 

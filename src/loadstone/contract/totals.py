@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from loadstone.contract.below import Belief, Table
 from loadstone.contract.sums import MARKS, Amounts, Key, Sum, figures, numbers, subtotals, sum_of
+from loadstone.frozen import frozen
 from loadstone.ports.lines import lines_of, rows_around, size_of, without, words_in
 from loadstone.ports.reading import Chunk
 from loadstone.rows.arrays import flags, holds, matches
@@ -32,7 +33,7 @@ _UNLIKELY, _NO_CHANCE = 3, 7
 """So many digits and rows make a sum unlikely to match by chance, and rule that out."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     place: str
     """The value of `totals` that describes them."""

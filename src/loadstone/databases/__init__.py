@@ -1,9 +1,9 @@
 """What sources and destinations both need of a database: a row of facts here, and its module's `connect`."""
 
-from dataclasses import dataclass
+from loadstone.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Database:
     title: str
     is_a_file: bool

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from dotenv import dotenv_values
 
@@ -12,6 +11,7 @@ from loadstone.deploy.files import Writer
 from loadstone.deploy.image import write_image
 from loadstone.deploy.needs import connections_named, stranded
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.spec.project import STATE, Project
 
 SECRETS = "deploy/secrets.env"
@@ -19,7 +19,7 @@ _PASSWORDS = [f"LOADSTONE_{name}_PASSWORD" for name in ("ADMIN", "DATABASE", "WA
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
-@dataclass(frozen=True)
+@frozen
 class Compose:
     project: Project
     connections: Connections

@@ -12,6 +12,7 @@ from typing import Literal
 from loadstone.alerts.mail import MailServer, bare_address, split_addresses
 from loadstone.connections import Connections
 from loadstone.errors import Failed, Invalid, LoadstoneError, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.hiding import hiding
 from loadstone.modes.base import Consent
 from loadstone.ports.publishing import Publication
@@ -32,7 +33,7 @@ PATIENCE_SECONDS = 90
 _SETTING = re.compile(r"\$\{\w+\}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     subject: str
     outcome: Literal["ok", "warning", "fault"]

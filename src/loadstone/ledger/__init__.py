@@ -1,10 +1,11 @@
 """The ledger: for each table or file output, who owns it, which deliveries it holds and how far it has read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.mirrored import Mirrored
 from loadstone.spec.outputs import Mode
@@ -243,7 +244,7 @@ class FileHead(Stored):
         return self.model_copy(update={"first_recipe": self.first_recipe or recipe})
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """All that the ledger holds for one target."""
 
@@ -269,7 +270,7 @@ class Entry:
         return [it for it in self.deliveries.values() if it.is_reopened or self.recipe_of(it) not in (None, recipe)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Amendment:
     """A change to one target's entry."""
 

@@ -6,9 +6,10 @@ The functions here answer without that where they can, and the same as for a pla
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime, timedelta
 
+from loadstone.frozen import frozen
 from loadstone.ledger import Delivery, Summary
 from loadstone.windows import Window
 
@@ -17,7 +18,7 @@ Held = Mapping[str, Delivery]
 _DAY = timedelta(days=1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Span:
     """The ids from `first`, and before `end`. Both are days, which sort alike in every collation."""
 
@@ -36,7 +37,7 @@ class Span:
         return self.first <= other.first and other.end <= self.end
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Excerpt(Held):
     summary: Summary
     span: Span

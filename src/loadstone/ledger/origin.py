@@ -1,10 +1,11 @@
 """When rows were read, by which the ledger tells a newer load from an older one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from loadstone.errors import Refused
+from loadstone.frozen import frozen
 from loadstone.ledger import StandIn
 from loadstone.windows import Window
 
@@ -13,7 +14,7 @@ NOTHING_NEW = "nothing is new"
 NEWER_WINDOW = "a newer window was published"
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     batch: str
     """Names the attempt that built the rows, so that loading them a second time is noticed."""

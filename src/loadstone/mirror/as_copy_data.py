@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadstone.databases.postgres_copy import CopyOut
+from loadstone.frozen import frozen
 from loadstone.mirror.carrying import Carrier, Fetched, Keep
 from loadstone.mirror.choosing import Chosen
 from loadstone.rows.relation import Relation
@@ -15,7 +16,7 @@ from loadstone.sources.query.postgres import Postgres, spelt
 from loadstone.sqltext import quote
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyCarrier(Carrier):
     session: Postgres
     chosen: Chosen

@@ -14,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
+from loadstone.frozen import frozen
 from loadstone.mirror.carrying import AS_TEXT, Carrier, Fetched, Keep
 from loadstone.mirror.hashing import hashed_table
 from loadstone.ports.publishing import Traits
@@ -31,7 +32,7 @@ _SCALES = (9, 18)
 _MOST_DIGITS = 38
 
 
-@dataclass(frozen=True)
+@frozen
 class ParquetCarrier(Carrier):
     session: ReadSession
     kinds: Columns

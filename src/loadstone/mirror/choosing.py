@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 
 from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
+from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Mirrored
 from loadstone.mirror.snapshot import Snapshot, SourceTable
 from loadstone.mirror.uses import ANY, Use, made_from
@@ -20,7 +21,7 @@ _MOST_PROBLEMS = 20
 _NO_RULE = TableRule()
 
 
-@dataclass(frozen=True)
+@frozen
 class Chosen:
     """A table that is to be copied. Columns are spelt as the source spells them."""
 
@@ -35,7 +36,7 @@ class Chosen:
     hashed: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Chooser:
     job: Job
     mirror: Mirror

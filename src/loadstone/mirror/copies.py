@@ -3,11 +3,12 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from loadstone import commands
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ledger import Entry, Head
 from loadstone.ledger.mirrored import Layout, Mirrored
 from loadstone.ledger.origin import NOTHING_NEW
@@ -28,7 +29,7 @@ from loadstone.spec.reach import Feed, Reach
 from loadstone.workspace.workspace import Outlet, Workspace
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyLoad(Load):
     update: Update | None = None
     """None if the copy is unchanged."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from loadstone import hash_key
 from loadstone.errors import Blocked, Problem, counted, suggest
+from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Layout, Mirrored
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.mirror.carrying import AS_TEXT
@@ -30,7 +31,7 @@ from loadstone.workspace.workspace import Workspace
 _MOST_NAMED = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Opened:
     """A snapshot, with the tables to copy and the state of their copies."""
 
@@ -116,7 +117,7 @@ def admitted(
     return states
 
 
-@dataclass(frozen=True)
+@frozen
 class _Extraction:
     attempt: Attempt[ExtractedMirror]
     mirror: Mirror

@@ -6,7 +6,6 @@ when it was taken, so a row with a lesser id was in that snapshot just as it is 
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from psycopg import errors
@@ -14,6 +13,7 @@ from psycopg import errors
 from loadstone.databases.postgres import begin
 from loadstone.databases.waiting import WAIT_SETTING, patience
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 from loadstone.mirror.postgres_catalog import Relation, described, relations, uses
 from loadstone.mirror.snapshot import Snapshot
 from loadstone.ports.reading import Reading
@@ -38,7 +38,7 @@ _REWRITTEN = """
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class PostgresSnapshot(Snapshot):
     session: Postgres
     oldest: int

@@ -1,9 +1,9 @@
 """Reads from PostgreSQL only the rows that were written since the last run, and finds deletes by counting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Mirrored
 from loadstone.mirror.as_copy_data import CopyCarrier
 from loadstone.mirror.carrying import Carrier
@@ -15,7 +15,7 @@ _INTEGERS = ("smallint", "integer", "bigint")
 _BLOCK_KEYS = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class PostgresReader(Reader):
     snapshot: PostgresSnapshot
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from loadstone import hash_key, sql_settings
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Layout, Mirrored
 from loadstone.mirror.carrying import Carrier, Fetched
 from loadstone.mirror.choosing import Chosen
@@ -56,7 +57,7 @@ class Read:
         return Layout(columns=types, key=[names[it] for it in self.chosen.key], hashed=hashed)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reader:
     """For each database but PostgreSQL."""
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.mirror.uses import Use, by_mention, inputs_of
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.session import TEXT, ReadSession, session_on
 from loadstone.spec.mirror import Mirror
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceColumn:
     is_readable: bool = True
     own_type: str = ""
@@ -44,7 +45,7 @@ class SourceTable:
         return f"{self.schema}.{self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     session: ReadSession
     tables: Sequence[SourceTable]
@@ -52,7 +53,7 @@ class Snapshot:
     """Of the whole database. They are looked up only if a rule keeps a column back."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Catalog:
     tables: str
     """A query for each table's `place`, `name`, `kind` and `engine`, which is null if the snapshot covers the table."""

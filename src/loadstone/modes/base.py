@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, ClassVar
 
+from loadstone.frozen import frozen
 from loadstone.ledger import Delivery, Entry, StandIn
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from loadstone.modes.targets import Target
 
 
-@dataclass(frozen=True)
+@frozen
 class Consent:
     """What the user has allowed one run, beyond what every run may do."""
 
@@ -34,7 +35,7 @@ class Consent:
     """Whether the windows of the refresh were named, so that it need not know them from the ledger."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     """One output of one run, staged and ready to be published."""
 
@@ -99,7 +100,7 @@ class Load:
         return sum(each.count for each in (self.rows, self.deletions) if each)
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     """A target while a commit is being planned."""
 
@@ -117,14 +118,14 @@ class Held:
     """Whether it holds only the latest window's rows, or is derived from a table that does."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Planned:
     change: Change
     entry: Entry
     """The target's part of the ledger after the change."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Unchanged:
     reason: str
     entry: Entry

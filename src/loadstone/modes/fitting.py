@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.intake import Intake
 from loadstone.modes.targets import Target
@@ -64,7 +64,7 @@ class Bench(Protocol):
     def users_sql(self, what: str, *path: str) -> AbstractContextManager[None]: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Fitting:
     job: Job
     flow: Flow

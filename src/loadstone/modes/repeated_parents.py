@@ -4,9 +4,9 @@ APIs repeat records at the edges of pages, and give one again that changes durin
 another is traced to its record by their lines, as the outputs' queries no longer show which record it came with.
 """
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from loadstone.frozen import frozen
 from loadstone.rows.staged import LINE, PARENT_LINE, PART
 from loadstone.spec.key_lineage import copied_from
 from loadstone.spec.lineage import Flow
@@ -41,7 +41,7 @@ def winning_rows(at: "Fitting", parent: "Fitting", own_key: list[str]) -> dict[s
     }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Family:
     at: "Fitting"
     parent: "Fitting"

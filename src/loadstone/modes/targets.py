@@ -1,11 +1,12 @@
 """A table or a file output as its pipeline sees it, and whether the pipeline may load it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from loadstone import commands
 from loadstone.errors import Blocked, Invalid, Problem
+from loadstone.frozen import frozen
 from loadstone.ledger import Delivery, Entry, Head
 from loadstone.modes import adoption
 from loadstone.modes.base import Consent
@@ -17,7 +18,7 @@ from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """What the ledger has one entry for. Several outputs share it only if their `when`s exclude each other."""
 

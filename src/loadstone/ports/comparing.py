@@ -1,8 +1,9 @@
 """What a destination needs in order to compare rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import VALID_FROM
 from loadstone.ports.publishing import Publication
 from loadstone.ports.writes import Erase, ShrinkLimit
@@ -15,7 +16,7 @@ def key_of(output: Output) -> list[str]:
     return [*output.key, *([VALID_FROM] if output.mode is Mode.HISTORY else [])]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pending:
     """What a mirror's next run would change in a copy."""
 
@@ -24,7 +25,7 @@ class Pending:
     """Whether it would also delete the keys that the source lacks."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Marking:
     """The column by which spared rows are found, and what helps where someone has dropped or emptied it."""
 
@@ -39,7 +40,7 @@ class Marking:
     """With a key: a value for the column, with which a row is spared."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Spared:
     """The stored rows that count as right, since the sources no longer say what they should be.
 
@@ -63,7 +64,7 @@ class Spared:
     """All rows of its keys count."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Expectation:
     """How the rows that one table should have follow from the loads that are played again."""
 
@@ -75,7 +76,7 @@ class Expectation:
     limit: ShrinkLimit | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Audit:
     """Builds what each table should hold in a table of its own, and compares the two."""
 

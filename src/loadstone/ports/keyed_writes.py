@@ -1,11 +1,11 @@
 """The writes that also delete by key, keep versions or follow a parent. `modes` plans them, as it does a `Write`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.ports.writes import ShrinkLimit, Write
 from loadstone.rows.staged import Rows
 
@@ -30,7 +30,7 @@ class Memory(Enum):
     """Any rows in it are left from another life of the table, and go."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Missing:
     """The stored keys go that neither the staged rows nor `others` have."""
 
@@ -39,14 +39,14 @@ class Missing:
     doubt: Doubt | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Counted(Write):
     """The table's size is counted before and after, and the ledger's head gets the second as its `size`."""
 
     size_limit: ShrinkLimit | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Deleting(Counted):
     """A merge that also deletes keys."""
 
@@ -78,7 +78,7 @@ class Deleting(Counted):
         return self.memory is Memory.KEPT
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Children(Counted):
     """Replaces the rows of each parent that the publication's last change to `parent` has placed or deleted.
 
@@ -107,7 +107,7 @@ class Children(Counted):
         return False
 
 
-@dataclass(frozen=True)
+@frozen
 class Sighting:
     """Where one window or one read stands among those that a history has."""
 
@@ -124,7 +124,7 @@ class Sighting:
     """Further keys that count as seen again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Erasure:
     """A refresh blocks if the publication's later changes do not bring all versions back."""
 
@@ -133,7 +133,7 @@ class Erasure:
     problem: Problem
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Versions(Counted):
     """Notes in the companion what a delivery held, and derives the table's versions of each key from those notes."""
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from loadstone.differences import Difference
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.ledger import Amendment, Edition, Entry
 from loadstone.ports.writes import ShrinkLimit, Write
 from loadstone.records import CheckReport
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from loadstone.ports.undoing import Keeper
 
 
-@dataclass(frozen=True)
+@frozen
 class TargetState:
     """A table as it is now, and what the ledger says of it."""
 
@@ -44,7 +45,7 @@ class TargetState:
         return "emptied" if self.exists else "dropped"
 
 
-@dataclass(frozen=True)
+@frozen
 class Provenance:
     """What shows where a table's rows came from."""
 
@@ -55,7 +56,7 @@ class Provenance:
     """The other tables that the ledger lists for the same pipeline."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Derive:
     """Replace a table's rows with those of a query on the destination, then check them."""
 
@@ -71,7 +72,7 @@ class Derive:
     limit: ShrinkLimit | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class PutFile:
     """Give a path the content of a staged file."""
 
@@ -84,7 +85,7 @@ class PutFile:
     """Their DuckDB types, by name."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreFile:
     """Blocks unless the file is gone or holds `after`, and then gives it `before`, or else removes it."""
 
@@ -98,7 +99,7 @@ class RestoreFile:
 Change = Write | Derive | PutFile | RestoreFile
 
 
-@dataclass(frozen=True)
+@frozen
 class Publication:
     """Changes that are committed together with their ledger entries, or not at all."""
 
@@ -141,7 +142,7 @@ class Effect:
     """The staged deletions that lost to no stored row, whether or not their key was there."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rehearsal:
     effects: list[Effect]
     differences: Mapping[str, Difference]
@@ -152,7 +153,7 @@ class LedgerMoved(Exception):
     """Another commit came first. Nothing was changed, and the load can be planned again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     columns: list[str]
     rows: Iterator[Sequence[Any]]
@@ -193,7 +194,7 @@ class Destination(Protocol):
         """A dry run that also compares the rows before and after. `outputs` has the leader of each target."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Traits:
     """What a mirror must know of a warehouse, to stage rows that it can hold exactly."""
 

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.meter import Meter
 from loadstone.records import Position
@@ -28,7 +29,7 @@ ORPHAN = "_loadstone_orphan"
 _MALFORMED_BYTES = 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Malformed:
     """A record that could not be split into the header's fields."""
 
@@ -37,7 +38,7 @@ class Malformed:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """How a table lies in its grid."""
 
@@ -56,7 +57,7 @@ class Layout:
     rows, which spares each of thousands of small files a closer look."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Chunk:
     """Some records of one part, in order."""
 
@@ -96,7 +97,7 @@ class Content(Protocol):
         """When it was last written, or else downloaded."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """One file of a source, or all of a source that has no files."""
 
@@ -114,7 +115,7 @@ class Part:
     """A file's bytes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Parents:
     """Some raw records of the source that another is `within`."""
 
@@ -123,7 +124,7 @@ class Parents:
     accepted: list[bool]
 
 
-@dataclass(frozen=True)
+@frozen
 class OuterPart:
     """A part of that source. The inner one has a part for each."""
 
@@ -148,7 +149,7 @@ class PositionLost(Exception):
     """The rows have shown that a cursor's position no longer holds. `extract` then reads from the start."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """What a source is asked to read."""
 
@@ -180,7 +181,7 @@ class Reading:
     """Whether all its files may have other headers now."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Presence:
     """What a run that waits for its data finds at one look."""
 

@@ -1,13 +1,13 @@
 """What the contract gives to the steps after it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.records import SourceReport
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     """What some parts show about a question that is decided over all parts, such as how a column spells its dates."""
 
@@ -16,7 +16,7 @@ class Evidence:
     """Whether a part was read by what the others show, and so might be read otherwise among more parts."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Typed:
     """A source's rows, sorted into accepted and rejected."""
 

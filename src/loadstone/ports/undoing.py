@@ -1,11 +1,11 @@
 """The seam for `undo`: what a destination keeps of a publication, and the changes that take one back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
+from loadstone.frozen import frozen
 from loadstone.ledger import Amendment
 from loadstone.ledger.journal import Image, Reversal, StagedRows
 from loadstone.ports.writes import Write
@@ -36,7 +36,7 @@ class Keeper(Protocol):
         """Writes the journal, and gives the ledger to commit with it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     rows: Rows | None
     """None if the destination holds them itself."""
@@ -44,7 +44,7 @@ class Saved:
     """None for rows as a run has staged them."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Restore(Write):
     """Blocks unless the reversal's rows are as they were after it, and then makes them as they were before."""
 

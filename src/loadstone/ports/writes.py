@@ -1,19 +1,19 @@
 """What one write does to a table's rows, as plain data. `modes` plans it, as a change of a `Publication`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Literal
 
 from loadstone.errors import Blocked, Problem
+from loadstone.frozen import frozen
 from loadstone.rows.staged import DELIVERY, Rows
 
 SMALL_LOSS = 100
 """So many rows may always go, since small tables swing widely."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ShrinkLimit:
     share: Decimal
     """Of the rows, how many may go."""
@@ -27,22 +27,22 @@ class ShrinkLimit:
             raise self.refusal(before, after)
 
 
-@dataclass(frozen=True)
+@frozen
 class Everything:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Deliveries:
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class DeliveriesUpTo:
     id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Between:
     column: str
     start: date | datetime
@@ -51,7 +51,7 @@ class Between:
     """Block if a stored row has no value in a column that Loadstone made, as no window would ever replace it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rivals:
     """The other deliveries whose rows may have lost to those that are taken back."""
 
@@ -69,7 +69,7 @@ class RivalsMayReturn(Blocked):
     """The load is planned again, and then notes in the ledger that its rivals must be merged once more."""
 
 
-@dataclass(frozen=True)
+@frozen
 class TakenBack:
     """For a merge: the rows of these deliveries whose place no staged row takes."""
 
@@ -87,7 +87,7 @@ Spacing = Literal["visible", "hidden"]
 """Staged keys come from text with space around it. If it is `hidden`, as in a hash, trimming them cannot undo that."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Respelling:
     """Some stored keys were made otherwise than the staged ones. Block if the table lacks one of these."""
 
@@ -96,7 +96,7 @@ class Respelling:
     """Only if it has one that differs in no more than case, spacing, dashes, commas and needless zeros."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge:
     """No two of the staged rows share a key."""
 
@@ -118,14 +118,14 @@ class Merge:
     respelling: Respelling | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class NewKey:
     """The table's primary key becomes this, where the destination enforces one. With no columns it gets none."""
 
     columns: Sequence[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Twins:
     """Block if a staged row equals, in these columns, a stored one that belongs to no known delivery."""
 
@@ -133,7 +133,7 @@ class Twins:
     known_deliveries: Sequence[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     """Erase some of a table's rows, then insert or merge staged ones. With rows that have no columns, only erase."""
 

@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from enum import Enum
 from zoneinfo import ZoneInfo
 
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord, Status
 from loadstone.report.days import Day
 from loadstone.report.history import History
@@ -102,7 +103,7 @@ class Row:
     cells: list[Cell] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     scale: Scale
     rows: list[Row]

@@ -5,7 +5,7 @@ Which windows a pipeline has is told by its ledger, through `History`. When it l
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate
@@ -13,6 +13,7 @@ from itertools import accumulate
 from loadstone import commands
 from loadstone.databases.waiting import patience
 from loadstone.errors import Blocked, Failed, Problem
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord
 from loadstone.report.history import History
 from loadstone.spec.project import Job
@@ -24,7 +25,7 @@ from loadstone.workspace.workspace import Workspace
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait:
     """Windows in a row for which a pipeline waits on the same upstreams."""
 

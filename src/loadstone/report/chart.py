@@ -1,15 +1,15 @@
 """Rows read, published and rejected, as a bar for each window."""
 
-from dataclasses import dataclass
 from math import ceil
 
+from loadstone.frozen import frozen
 from loadstone.report.days import Day
 
 _WIDEST_HOLE = 7
 """In bars. A longer stretch with no runs would squeeze out the runs."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     bars: list[Day | None]
     """None leaves room for a window with no run."""

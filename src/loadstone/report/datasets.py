@@ -6,7 +6,7 @@ A setting is never filled in, since any may be a secret. Nor is a date, so all r
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import sqlglot
 from sqlglot import exp
@@ -17,6 +17,7 @@ from sqlglot.optimizer.scope import traverse_scope
 from loadstone import sqltext
 from loadstone.connections import Connection
 from loadstone.databases import DATABASES
+from loadstone.frozen import frozen
 from loadstone.masking import mask
 from loadstone.records import RunRecord
 from loadstone.settings import SETTING
@@ -35,7 +36,7 @@ _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]+)://(?:[^/]*@)?(?P<host>[^/]*)(?P
 _SETTING_IN_SQL = "loadstone_setting"
 
 
-@dataclass(frozen=True)
+@frozen
 class Dataset:
     namespace: str
     name: str

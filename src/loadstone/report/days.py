@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.records import PartReport, RunRecord, SourceReport, Status, distinct_rows
 from loadstone.report.failures import unfixed
 from loadstone.report.history import History
@@ -36,7 +37,7 @@ class Arrived:
             self.at = self.at or record.finished or record.started
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Oddity(Problem):
     source: str
 

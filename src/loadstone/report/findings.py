@@ -1,11 +1,12 @@
 """What a person should know or do about a pipeline, the worst first. For `state`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 
 from loadstone import commands
 from loadstone.errors import Problem, counted
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord, Status
 from loadstone.report.days import Day
 from loadstone.report.history import History
@@ -19,7 +20,7 @@ _MOST_COUNTED = 1000
 _MOST_NAMED = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     word: str
     """The pipeline's state, if this is its first finding."""

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from loadstone import sql_settings
+from loadstone.frozen import frozen
 from loadstone.report.findings import Finding
 from loadstone.report.state import State
 from loadstone.spec.lineage import Flow
@@ -15,7 +16,7 @@ from loadstone.workspace.manifests import VALIDATE, extract_step
 _DEFAULT_SCHEMAS = ("main", "public")
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     kind: str
     name: str

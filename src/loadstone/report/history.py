@@ -1,12 +1,13 @@
 """What a pipeline's runs and its ledger add up to: its last good data, its gaps, and whether it is overdue."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import pairwise
 
 from loadstone.databases.waiting import waiting_at_most
 from loadstone.errors import Invalid, LoadstoneError, Problem
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord, Status
 from loadstone.report.holdings import Holdings
 from loadstone.spec.pipeline import Pipeline
@@ -27,7 +28,7 @@ _LONGEST_RUN = timedelta(days=1)
 _SECONDS_FOR_THE_LEDGER = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     job: Job
     records: list[RunRecord]

@@ -5,10 +5,11 @@ The two differ after the warehouse was restored, a run went to another one, or t
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.ledger import Delivery, Entry
 from loadstone.modes.entries import lacks_windows
 from loadstone.modes.targets import Target
@@ -24,7 +25,7 @@ Files = dict[tuple[Window, str], set[str]]
 """The files that are loaded, by their window and any of their digests. Those of several senders may be equal."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Holdings:
     loaded: list[Window] = field(default_factory=list)
     """The stretches that any table has."""

@@ -1,8 +1,9 @@
 """Addresses in a running Airflow: of its own pages, and of those that `airflow/report_app.py` serves."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode
+
+from loadstone.frozen import frozen
 
 if TYPE_CHECKING:
     from loadstone.records import RunRecord
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
 PREFIX = "/loadstone"
 
 
-@dataclass(frozen=True)
+@frozen
 class Links:
     airflow: str
     """Its URL, or only the path of that, with no slash at the end."""

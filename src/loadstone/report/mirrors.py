@@ -1,17 +1,17 @@
 """A mirror's runs in short: the tables that changed most, and a count of the others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from loadstone import commands
 from loadstone.errors import Problem, counted
+from loadstone.frozen import frozen
 from loadstone.records import OutputReport, RunRecord, SourceReport, digest_of
 from loadstone.workspace.workspace import Workspace
 
 _MOST_TABLES = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """What is shown of a run's sources and outputs. That is all of them, unless it is a mirror's."""
 

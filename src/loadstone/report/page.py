@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from loadstone import commands
 from loadstone.connections import Connections
 from loadstone.errors import LoadstoneError, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.records import RunRecord
 from loadstone.report import terminal, words
 from loadstone.report.calendar import MARKS, Grid, mark_of
@@ -28,7 +29,7 @@ _MOST_NEIGHBOURS = 12
 """On the page of one pipeline. The state of each must be read."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Room:
     """How much of each pipeline is shown. The page has a budget, which its pipelines share."""
 

@@ -1,7 +1,6 @@
 """A run's rejects as the report gives them, without personal values: a page at a time, or as a download."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from math import ceil
 
@@ -9,6 +8,7 @@ from loadstone import commands
 from loadstone.connections import Connections
 from loadstone.contract.personal import may_be_personal, without_personal
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.records import Reject, RunRecord
 from loadstone.report.html import render_page
 from loadstone.report.links import Links
@@ -23,7 +23,7 @@ from loadstone.workspace.workspace import Workspace
 _ROWS_PER_PAGE = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class RejectPages:
     store: Store
     record: RunRecord

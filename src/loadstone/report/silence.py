@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.report.days import Day
 from loadstone.report.history import History, time_allowed
 from loadstone.report.words import length_of
@@ -18,7 +19,7 @@ _LEAST_WINDOWS_OF_A_SENDER = 3
 """A name in braces that came less often may be a batch's number, which never comes again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Silence:
     problem: Problem
     is_expected_by_user: bool

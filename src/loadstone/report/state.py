@@ -1,11 +1,12 @@
 """How a pipeline stands: is its data right, and is it fresh? `status`, the page and the alerts only show this."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 
 from loadstone.connections import Connections
 from loadstone.errors import Invalid, LoadstoneError, Problem
+from loadstone.frozen import frozen
 from loadstone.records import Status
 from loadstone.report.chain import Chain
 from loadstone.report.days import Day, days_of
@@ -23,7 +24,7 @@ TONES = ("bad", "warn", "running", "none", "good")
 """In the order that the page lists them."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Newest:
     """The last window that brought rows."""
 
@@ -31,7 +32,7 @@ class Newest:
     loaded: datetime
 
 
-@dataclass(frozen=True)
+@frozen
 class State:
     word: str
     tone: str

@@ -1,11 +1,11 @@
 """Every check is a query for the rows that must not exist, whether it runs on staged rows or in a warehouse."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from loadstone import sql_settings, sqltext
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.records import CheckReport
 from loadstone.spec.outputs import Check
 from loadstone.spec.values import allowed_rows
@@ -16,7 +16,7 @@ Probe = Callable[[str], tuple[int, list[dict[str, Any]]]]
 """Runs a query, and gives the number of its rows and the first few."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     name: str
     sql: str
@@ -26,7 +26,7 @@ class Rule:
     warn: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """The rows under check."""
 
@@ -67,7 +67,7 @@ class Subject:
         return f"select * from ({count}) as found where {outside}", f"it must have {wanted} rows"
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     reports: list[CheckReport]
     warnings: list[Problem]

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 
 from loadstone import sqltext
+from loadstone.frozen import frozen
 
 _ARGUMENTS_END = re.compile(r"[()]|\border\s+by\b", re.I)
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """Places in the query."""
 
@@ -18,7 +18,7 @@ class Call:
     """Without `distinct` and `order by`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewrite:
     functions: str
     """A pattern for their names."""

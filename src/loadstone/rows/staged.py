@@ -1,9 +1,10 @@
 """Rows that wait in Parquet, and the columns that Loadstone adds to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from loadstone.frozen import frozen
 from loadstone.sqltext import literal
 
 DELIVERY = "_delivery"
@@ -20,7 +21,7 @@ GROUP_ROWS = 122_880
 """The rows in one of DuckDB's groups. From Parquet whose groups are a little larger, it writes a table twice."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     """Staged rows."""
 
@@ -33,7 +34,7 @@ class Rows:
     """Those that `sql` reads, which tell how large the rows are."""
 
 
-@dataclass(frozen=True)
+@frozen
 class CopyData(Rows):
     """Rows from PostgreSQL for PostgreSQL, in COPY's binary format. They have no `sql`, and keep their own names.
 

@@ -1,9 +1,9 @@
 """What `query_tree` tells `key_lineage` of a column, in a form that needs no parser."""
 
-from dataclasses import dataclass
+from loadstone.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     """How a query makes a column. With no name, it stands for a whole query whose columns cannot be told apart."""
 

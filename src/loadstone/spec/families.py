@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from operator import eq
 
 from loadstone.errors import suggest
+from loadstone.frozen import frozen
 from loadstone.spec import templates
 from loadstone.spec.columns import Column
 from loadstone.spec.document import Finding
@@ -15,7 +15,7 @@ from loadstone.spec.within import PARENT, header_for
 Sources = Mapping[str, BaseSource]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reader:
     """A column, or all of a source that declares none, with the place of its values in the outermost records."""
 

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from loadstone import sql_settings, sqltext
+from loadstone.frozen import frozen
 from loadstone.spec import functions
 from loadstone.spec.definition import Definition
 from loadstone.spec.lineage import Flow
@@ -17,7 +17,7 @@ KEY_READING_DIGITS = 20
 _READS_A_VALUE = {"type", "format", "parse", "century", "era", "from_", "decimal_mark"}
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyTrace:
     reading: str
     """A digest that changes with every edit after which the same record may get another key."""

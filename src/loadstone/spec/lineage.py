@@ -1,12 +1,12 @@
 """What each output reads, and so how much of its data one run sees."""
 
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loadstone import sql_settings, sqltext
+from loadstone.frozen import frozen
 from loadstone.spec import functions, templates
 from loadstone.spec.outputs import Kind, Output
 from loadstone.spec.pipeline import Pipeline
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 RUN_PARAMETER = "run"
 
 
-@dataclass(frozen=True)
+@frozen
 class Flow:
     """An output, with what follows from the queries above it."""
 

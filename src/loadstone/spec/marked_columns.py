@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from loadstone import sql_settings
+from loadstone.frozen import frozen
 from loadstone.spec.columns import Column
 from loadstone.spec.lineage import Flow
 from loadstone.spec.pipeline import Pipeline
@@ -12,7 +13,7 @@ from loadstone.spec.queries import is_among, query_facts, whole_table
 from loadstone.spec.source import BaseSource
 
 
-@dataclass(frozen=True)
+@frozen
 class Marked:
     """The columns of a table whose values may derive from marked ones."""
 
@@ -42,7 +43,7 @@ IsBaseTable = Callable[[str, str], bool]
 """Whether a connection's database has a table of that name which is no view."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Elsewhere:
     """What the project's other pipelines mark, for `warehouse_sql` and sources, which may read it."""
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from pathlib import PurePath, PurePosixPath
 
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.spec import templates
 from loadstone.spec.columns import NUMERIC, TEMPORAL, Column
 from loadstone.spec.path_dates import dates_in
@@ -21,7 +21,7 @@ _START = re.compile(r"^(sftp://[^/]*|\w+:/|~[^/]*|.*(?<![^/])\.\.)?/")
 _SAMPLE = datetime(2025, 11, 12, 13, 14, 15, tzinfo=UTC)
 
 
-@dataclass(frozen=True)
+@frozen
 class Label:
     """What a path says about its file."""
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from loadstone import settings, sql_settings
 from loadstone.errors import Invalid, Problem, suggest
+from loadstone.frozen import frozen
 from loadstone.hash_key import HASH_KEY
 from loadstone.masking import remember_own_names
 from loadstone.spec import key_lineage
@@ -30,7 +30,7 @@ SETTINGS = "loadstone.yaml"
 STATE = ".loadstone"
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """A pipeline that has passed `lint`, in its project."""
 
@@ -130,7 +130,7 @@ class Job:
         return self.document.problem(path, "").where
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     root: Path
 

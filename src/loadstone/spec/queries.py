@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
 from functools import lru_cache
 
 from loadstone import sql_settings
+from loadstone.frozen import frozen
 
 _ALL_OF_ONE_TABLE = re.compile(r'\s*(?:select\s+\*\s+)?from\s+("?)(\w+)\1\s*;?\s*', re.I)
 
 
-@dataclass(frozen=True)
+@frozen
 class QueryFacts:
     """Names are in lower case, as DuckDB compares them."""
 

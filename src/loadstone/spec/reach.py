@@ -1,8 +1,9 @@
 """How much of its data one run sees. `lineage` works this out once for each output, and all else asks it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from enum import StrEnum
+
+from loadstone.frozen import frozen
 
 
 class Feed(StrEnum):
@@ -23,7 +24,7 @@ class Feed(StrEnum):
         return max(feeds, key=list(cls).index, default=cls.SNAPSHOT)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reach:
     feed: Feed
     by_window: bool

@@ -1,11 +1,11 @@
 """What `lint` refuses in a pipeline whose keys are each valid: everything that would go wrong in silence."""
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from loadstone import sql_settings, sqltext
 from loadstone.errors import Problem, suggest
+from loadstone.frozen import frozen
 from loadstone.spec import functions, templates
 from loadstone.spec.document import Finding, KeyPath
 from loadstone.spec.families import steps_of
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from loadstone.spec.project import Job
 
 
-@dataclass(frozen=True)
+@frozen
 class Rules:
     job: "Job"
 

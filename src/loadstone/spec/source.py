@@ -1,12 +1,13 @@
 """The base of every source's model: its common keys, and all that the rest of Loadstone may ask about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from loadstone import sqltext
+from loadstone.frozen import frozen
 from loadstone.spec import templates
 from loadstone.spec.columns import Column
 from loadstone.spec.reach import Feed, Reach
@@ -17,7 +18,7 @@ OnChange = Literal["block", "correction", "new_delivery"]
 FILE_COLUMN, LINE_COLUMN = "_file", "_line"
 
 
-@dataclass(frozen=True)
+@frozen
 class Nesting:
     """What follows for a source from those that it is `within`, and from those within it."""
 

@@ -4,13 +4,13 @@ A cut-off such as `day <= $date` is no pick: the latest window's run still sees 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
 
 from loadstone import sql_settings
+from loadstone.frozen import frozen
 from loadstone.spec.query_tree import aggregates, scopes_of
 
 Labels = frozenset[str]
@@ -29,7 +29,7 @@ _CONDITIONS = (exp.Where, exp.Join, exp.Having, exp.Qualify)
 _COMPARISONS = (exp.LT, exp.LTE, exp.GT, exp.GTE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Picks:
     labels: Labels | None = None
     """None if the rows are not picked by the window."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import copy
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
 from pathlib import PurePosixPath
@@ -13,6 +12,7 @@ import duckdb
 
 from loadstone import sql_settings, sqltext
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 from loadstone.rows import engine
 from loadstone.rows.arithmetic import Arithmetic
 from loadstone.rows.batches import row_bytes_in
@@ -29,7 +29,7 @@ _MOST_AT_ONCE = 32
 """So many small groups share a statement, which costs more than their rows do."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     """The files of an `only_new` source that one output takes. Its query sees each group of them by itself."""
 
@@ -47,7 +47,7 @@ class Scope:
         return f"case {shared}else {PART} end" if shared else PART
 
 
-@dataclass(frozen=True)
+@frozen
 class Built:
     rows: Relation | None
     skipped: str | None = None

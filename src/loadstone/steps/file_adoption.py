@@ -1,12 +1,12 @@
 """Keeps an `only_new` file output from repeating or overwriting the rows of files that its ledger does not know."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from loadstone import commands
 from loadstone.destinations.files.comparison import compare
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.ledger import Delivery
 from loadstone.ledger.intake import Arrival, Intake
 from loadstone.rows import engine
@@ -32,7 +32,7 @@ def without_delivered(attempt: Attempt[Transformed], sources: Mapping[str, Extra
     return settled
 
 
-@dataclass(frozen=True)
+@frozen
 class _Inspection:
     attempt: Attempt[Transformed]
     sources: Mapping[str, Extracted]

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import islice
 
 from loadstone.errors import LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
@@ -26,7 +27,7 @@ _MOST_BYTES = 1_000_000
 """A larger window keeps the cores busy by itself, and two at once would take twice the memory."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     request: Request
     run_id: str = field(default_factory=new_run_id)

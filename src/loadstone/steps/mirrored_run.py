@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 from loadstone.errors import LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.ledger.journal import Reversal
 from loadstone.ledger.origin import Origin, stale
 from loadstone.masking import mask
@@ -30,7 +31,7 @@ from loadstone.workspace.workspace import Outlet
 _NO_DIFFERENCE = "no row differs"
 
 
-@dataclass(frozen=True)
+@frozen
 class MirroredRun(StagedRun):
     extracted: ExtractedMirror
     mirror: Mirror

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from loadstone import commands, settings
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.ledger import Entry, intake
 from loadstone.ledger.identity import Known, Present, Register, latest_by_path
 from loadstone.ledger.intake import Intake
@@ -26,7 +27,7 @@ from loadstone.workspace.run import Run
 _MOST_TOLD = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     intakes: dict[str, Intake]
     """The files that each output needs."""

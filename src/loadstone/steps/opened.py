@@ -1,14 +1,14 @@
 """A source that is ready to be read, as `extract` hands it on."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from loadstone.frozen import frozen
 from loadstone.ports.reading import Reading, Source
 from loadstone.records import SourceReport
 from loadstone.spec.source import BaseSource
 
 
-@dataclass(frozen=True)
+@frozen
 class Opened:
     spec: BaseSource
     reading: Reading

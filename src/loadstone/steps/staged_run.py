@@ -1,10 +1,11 @@
 """All that one run has staged for `load`, once it is shown to be whole, validated and current."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 
 from loadstone.errors import Refused
+from loadstone.frozen import frozen
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.journal import Reversal
 from loadstone.ledger.origin import Origin
@@ -24,7 +25,7 @@ from loadstone.workspace.run import Attempt
 from loadstone.workspace.workspace import Outlet
 
 
-@dataclass(frozen=True)
+@frozen
 class StagedRun:
     attempt: Attempt[Manifest]
     begun: Begun

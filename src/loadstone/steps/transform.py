@@ -2,11 +2,11 @@
 
 import hashlib
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from loadstone.errors import Blocked, Invalid, Problem
+from loadstone.frozen import frozen
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
@@ -50,7 +50,7 @@ def definition_of(job: Job) -> str:
     return hashlib.sha256(job.pipeline.model_dump_json(include={"outputs"}).encode()).hexdigest()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Transformation:
     attempt: Attempt[Transformed]
     builder: Builder

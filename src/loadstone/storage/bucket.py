@@ -7,11 +7,11 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid
+from loadstone.frozen import frozen
 from loadstone.storage.location import FileInfo, Location
 from loadstone.storage.remote import RemoteFiles
 
@@ -21,7 +21,7 @@ CHUNK_BYTES = 16 * 2**20
 _DELETES_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class BucketFiles(RemoteFiles):
     connection: Connection
     scheme: ClassVar[str]

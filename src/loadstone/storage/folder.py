@@ -1,10 +1,10 @@
 """A folder of JSON values and files, on any file system. The store and the ledger of files are made of these."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from loadstone.frozen import frozen
 from loadstone.storage.local import LocalFiles
 from loadstone.storage.location import Location
 from loadstone.stored import Stored
@@ -12,7 +12,7 @@ from loadstone.stored import Stored
 S = TypeVar("S", bound=Stored)
 
 
-@dataclass(frozen=True)
+@frozen
 class Folder:
     """Names are relative to it."""
 

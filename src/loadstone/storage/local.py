@@ -7,13 +7,13 @@ import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
+from loadstone.frozen import frozen
 from loadstone.storage.location import FileInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalFiles:
     root: Path
     private: Path | None = None

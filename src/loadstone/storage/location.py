@@ -1,11 +1,13 @@
 """`Files`, the protocol that each file system implements, and `Location`, a path in one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from loadstone.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class FileInfo:
     path: str
     size: int
@@ -40,7 +42,7 @@ class FileSystem(Protocol):
         """The path as the user would write it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Location:
     file_system: FileSystem
     path: str

@@ -6,13 +6,14 @@ import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from loadstone.connections import Connection, Connections
 from loadstone.errors import Failed, Invalid
+from loadstone.frozen import frozen
 from loadstone.masking import mask
 from loadstone.storage.location import FileInfo, Location
 from loadstone.storage.remote import RemoteFiles, connection_for, shared_client
@@ -45,7 +46,7 @@ def locate(address: str, connections: Connections, name: str | None) -> Location
     return Location(SftpFiles(connection, authority), posixpath.normpath(f"/{path.lstrip('/')}"))
 
 
-@dataclass(frozen=True)
+@frozen
 class SftpFiles(RemoteFiles):
     connection: Connection
     authority: str

@@ -1,9 +1,9 @@
 """`loadstone test` for pytest."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 
+from loadstone.frozen import frozen
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Project
 from loadstone.trials.script import Script, scripts_of
@@ -17,7 +17,7 @@ def trial(
     return on_trial(Project.find(project).job(pipeline), on)
 
 
-@dataclass(frozen=True)
+@frozen
 class WrittenTest:
     script: Script
 

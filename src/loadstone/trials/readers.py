@@ -2,13 +2,14 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Database
 from loadstone.ports.reading import Chunk, OuterPart, Part, Reading, Source
 from loadstone.rows import engine
@@ -33,7 +34,7 @@ from loadstone.trials.script import parent_fields
 from loadstone.trials.values import TEXT, Row, as_text, from_text, tuples_of, types_of
 
 
-@dataclass(frozen=True)
+@frozen
 class GivenFile:
     local: Path
     options: dict[str, Any]
@@ -134,7 +135,7 @@ class _OneFile(FileReader):
         return [self._found], []
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class _Renamed(LocalFiles):
     shown: str
 

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from loadstone import settings, sql_settings
 from loadstone.connections import Connection, Connections
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.hash_key import HASH_KEY
 from loadstone.ports.publishing import Warehouse
 from loadstone.ports.reading import Reading, Source
@@ -30,7 +30,7 @@ from loadstone.workspace.workspace import Workspace
 _WAYS_OUT = re.compile(r"^[/~]|:|\.\.|\\")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectOnTrial(Project):
     folder: Path
 
@@ -39,7 +39,7 @@ class ProjectOnTrial(Project):
         return super().settings.model_copy(update={"store": str(self.folder / "store"), "store_connection": None})
 
 
-@dataclass(frozen=True)
+@frozen
 class OnlyConnections(Connections):
     """None of the real ones."""
 
@@ -51,7 +51,7 @@ class OnlyConnections(Connections):
         raise Invalid(f"A test cannot use the connection `{name}`.", hint="Read it in a source, which a test can give.")
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkspaceOnTrial(Workspace):
     given: Given
     scratch_warehouse: Warehouse

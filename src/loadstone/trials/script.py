@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, NonNegativeInt
 
 from loadstone.errors import Invalid, Problem, suggest
+from loadstone.frozen import frozen
 from loadstone.spec import templates
 from loadstone.spec.columns import ColumnType
 from loadstone.spec.document import Document, Finding, KeyPath, read_document
@@ -62,13 +62,13 @@ class TrialRun(Model):
         return job.calendar.pick(parse_moment(self.date) if self.date else None, datetime.now(UTC))
 
 
-@dataclass(frozen=True)
+@frozen
 class WrittenRun:
     run: TrialRun
     document: Document
 
 
-@dataclass(frozen=True)
+@frozen
 class Script:
     """One test."""
 

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar, cast
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
+from loadstone.frozen import frozen
 from loadstone.hiding import hiding
 from loadstone.ledger.intake import Arrival
 from loadstone.masking import mask_all, mask_problem
@@ -35,7 +36,7 @@ Surveys = dict[tuple[bool, bool], Mapping[str, TargetState]]
 """By whether all deliveries were read, and whether they are of tables."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     workspace: Workspace
     id: str = field(default_factory=new_run_id)

@@ -1,9 +1,9 @@
 """The store's notes of the files that are set aside. They outlast the runs, so that none is forgotten."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from loadstone.errors import Problem
+from loadstone.frozen import frozen
 from loadstone.records import digest_of
 from loadstone.spec.project import Job
 from loadstone.storage.folder import Folder
@@ -23,7 +23,7 @@ class Note(Stored):
     """None once it was read well or removed. The note stays until the ledger has the file, to rank it by `since`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Notes:
     """Each is a file of its own, so that runs which overlap lose none of each other's."""
 

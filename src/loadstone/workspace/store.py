@@ -4,13 +4,14 @@ import json
 import secrets
 import stat
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from loadstone import commands
 from loadstone.connections import Connections
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.ledger import check_format
 from loadstone.records import RECORD_FORMAT, RunRecord
 from loadstone.spec import templates
@@ -40,7 +41,7 @@ def _own_folder(project: Project, root: Path, pipeline: str) -> Path:
     return root / pipeline if is_shared else root
 
 
-@dataclass(frozen=True)
+@frozen
 class Store:
     """One pipeline's part of the store."""
 

@@ -7,12 +7,12 @@ holds, until it is given up or its maker is gone.
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from loadstone.connections import Connections
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 from loadstone.records import Process
 from loadstone.spec.project import Project
 from loadstone.storage.folder import Folder
@@ -40,7 +40,7 @@ class _Claim(Stored):
         return datetime.now(UTC) < self.at + _LEASE if alive is None else alive
 
 
-@dataclass(frozen=True)
+@frozen
 class StoreVault:
     project: Project
     connections: Connections

@@ -1,13 +1,14 @@
 """The one way to open a pipeline's connections, store and destinations."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from loadstone.connections import Connections
 from loadstone.destinations import open_destination
 from loadstone.errors import LoadstoneError
+from loadstone.frozen import frozen
 from loadstone.modes.targets import Target, targets_of
 from loadstone.ports.publishing import Destination, TargetState, Warehouse
 from loadstone.ports.reading import Reading, Source, open_source
@@ -39,7 +40,7 @@ def connections_of(project: Project) -> Connections:
     return Connections(lookup(project))
 
 
-@dataclass(frozen=True)
+@frozen
 class Outlet:
     """A destination, with what a pipeline publishes there."""
 
@@ -68,7 +69,7 @@ class Outlet:
         return self.destination.survey_near(self.names, window) if self.targets else {}
 
 
-@dataclass(frozen=True)
+@frozen
 class Workspace:
     """Nothing is opened until it is asked for."""
 

@@ -5,14 +5,16 @@ DuckDB and SMTP are not here, since their providers are always installed.
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from loadstone.frozen import frozen
 
 _STANDARD_FIELDS = {"host": "host", "port": "port", "login": "login", "password": "password", "schema": "url_schema"}
 """Each field of a connection, and the form's name for it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Form:
     title: str
     fields: dict[str, tuple[str, str]]

@@ -1,6 +1,6 @@
 """One try of a task, and what Airflow can tell it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from loadstone.airflow.operators import StepOperator
 from loadstone.airflow.run_window import window_of_run
 from loadstone.connections import Connection, Connections
 from loadstone.errors import Refused
+from loadstone.frozen import frozen
 from loadstone.masking import known_secrets, mask, mask_all
 from loadstone.report.chain import Chain
 from loadstone.spec.project import Job
@@ -32,7 +33,7 @@ ENDED = ("success", "failed", "upstream_failed", "skipped", "removed")
 _WIDTH_OF_A_LOG = 120
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     operator: StepOperator
     context: Context

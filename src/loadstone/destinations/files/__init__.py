@@ -7,7 +7,6 @@ in place copies it, so a crash between the two can neither lose its rows nor wri
 import filecmp
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from datetime import datetime
 
 from loadstone.destinations.files.format_1 import sorted_into_places
@@ -15,6 +14,7 @@ from loadstone.destinations.files.ledger import FileLedger, PlaceLedger, Version
 from loadstone.destinations.files.place import Place
 from loadstone.differences import Difference
 from loadstone.errors import Blocked, Failed
+from loadstone.frozen import frozen
 from loadstone.ledger import Edition, Entry
 from loadstone.ports.publishing import (
     Effect,
@@ -34,7 +34,7 @@ from loadstone.storage.folder import Folder
 from loadstone.windows import Window
 
 
-@dataclass(frozen=True)
+@frozen
 class FileDestination:
     versions: Versions
     runs: Folder

@@ -5,13 +5,13 @@ Our rows are written in the output's format, and read back in the same way as th
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 
 from loadstone.destinations.files.formats import read_as_text, write_file
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.rows import engine
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.outputs import Output
@@ -19,7 +19,7 @@ from loadstone.sqltext import literal, quote, trimmed
 from loadstone.storage import Location
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """Source files are given by their parts. One that is in neither set has all its rows there."""
 

@@ -2,9 +2,9 @@
 
 import json
 import re
-from dataclasses import dataclass
 
 from loadstone.errors import Refused
+from loadstone.frozen import frozen
 from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Edition, FileHead, check_format
 from loadstone.storage.folder import Folder
 from loadstone.stored import Stored
@@ -86,7 +86,7 @@ class FileLedger(Stored):
         return self.model_copy(update={"places": self.places | {place: self.of(place).model_copy(update=fields)}})
 
 
-@dataclass(frozen=True)
+@frozen
 class Versions:
     folder: Folder
 

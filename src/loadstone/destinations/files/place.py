@@ -4,10 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from loadstone.frozen import frozen
 from loadstone.spec import templates
 from loadstone.storage import Location, identity
 from loadstone.windows import Window
@@ -19,7 +19,7 @@ _DAY = r"\d{4}-\d\d-\d\d"
 _DIGITS = 24
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     template: str
     connection: str | None

@@ -7,7 +7,6 @@ index, so whatever keeps one away fails no load.
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from loadstone.destinations.postgres.catalog import oid_of
 from loadstone.destinations.postgres.interference import INDEX_PREFIX
@@ -17,6 +16,7 @@ from loadstone.destinations.postgres.reckoning import estimate
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.sightings import SEEN_TO
 from loadstone.destinations.sql.site import companion_of
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import Deleting, Versions
 from loadstone.ports.publishing import Publication
 from loadstone.ports.writes import Write
@@ -29,7 +29,7 @@ _FEW_ROWS = 10_000
 """A wrong estimate may have the server compare each of them with each."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Index:
     name: str
     columns: list[str]

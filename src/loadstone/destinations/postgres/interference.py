@@ -5,13 +5,13 @@ A statement's own count does not show that, so a table that has any of them is l
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 from loadstone.destinations.postgres.locks import savepoint
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.errors import Failed, counted
+from loadstone.frozen import frozen
 from loadstone.rows.staged import DELIVERY
 from loadstone.sqltext import literal
 
@@ -20,7 +20,7 @@ _PROBE = literal("probe")
 _COMMANDS = {"r": "select", "w": "update", "d": "delete"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Surroundings:
     hooks: list[str]
     """The triggers and rules of a table and its partitions, in words."""

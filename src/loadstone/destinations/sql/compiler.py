@@ -1,7 +1,7 @@
 """Turns one change into steps, and their answers into its effect, for `publisher`. Nothing here touches a database."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from loadstone.destinations.sql import refusals, steps
 from loadstone.destinations.sql.dialect import Dialect, StatementError
@@ -9,6 +9,7 @@ from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Keep, Step
 from loadstone.errors import Blocked, Failed, Problem
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import Counted, Deleting
 from loadstone.ports.publishing import Derive, Effect
 from loadstone.ports.writes import Erase, Everything, Merge, Write
@@ -17,7 +18,7 @@ from loadstone.rows import checks
 from loadstone.rows.staged import DELIVERY
 
 
-@dataclass(frozen=True)
+@frozen
 class Checks:
     """The checks of a derived table, each with the step that looks for its bad rows."""
 
@@ -38,7 +39,7 @@ class Checks:
         return self.change.where("checks", check)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tally:
     """A step whose count belongs to one of an effect's numbers, and has perhaps been counted in another."""
 
@@ -47,7 +48,7 @@ class Tally:
     takes_from: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     """The steps of one change, and those among them whose answers make up its effect."""
 

@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from loadstone import sqltext
 from loadstone.errors import Invalid
+from loadstone.frozen import frozen
 from loadstone.hiding import withheld
 
 _NAME = r'"(?:[^"]|"")+"|[^."]+'
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     schema: str
     name: str
@@ -26,7 +26,7 @@ class Table:
         return self.schema, self.name
 
 
-@dataclass(frozen=True)
+@frozen
 class Dialect:
     title: str
     type_of: Callable[[str], str]

@@ -6,7 +6,7 @@ Columns go by numbers in these queries, so that no name of the user's can clash 
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -14,6 +14,7 @@ from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answers, Step
 from loadstone.differences import Difference, RowChange, Sums
+from loadstone.frozen import frozen
 from loadstone.rows.staged import DELIVERY
 
 SHOWN_ROWS = 5
@@ -22,7 +23,7 @@ _NUMBER = re.compile(r"u?(tiny|small|big|huge)?int(eger|64)?|(big)?numeric.*|dec
 _GROUPS_EXACTLY = re.compile(r"bool(ean)?|date(time)?|timestamp[\w ]*|text|string.*|(var)?char.*|bytes.*", re.I)
 
 
-@dataclass(frozen=True)
+@frozen
 class Side:
     rows: str | None
     """A table or a query in brackets. None if there is none."""

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from loadstone import sqltext
 from loadstone.destinations.sql.dialect import Dialect
 from loadstone.destinations.sql.shape import Shape
+from loadstone.frozen import frozen
 from loadstone.ports.writes import Between, Deliveries, DeliveriesUpTo, Erase, Merge, TakenBack
 from loadstone.rows.quotients import QUOTIENT
 from loadstone.rows.staged import DELIVERY
 
 
-@dataclass(frozen=True)
+@frozen
 class Expressions:
     dialect: Dialect
     table: str

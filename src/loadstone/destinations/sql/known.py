@@ -1,13 +1,13 @@
 """What `publisher` has looked up about a table, for `compiler` and `refusals`."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.statements import Statements
+from loadstone.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Known:
     """What is known of a change's table just before the change."""
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 from loadstone.destinations.sql.dialect import Dialect
+from loadstone.frozen import frozen
 from loadstone.ledger import LEDGER_FORMAT, Amendment, Delivery, Entry, Head, check_format
 from loadstone.ledger.excerpt import Span
 
@@ -15,7 +15,7 @@ _KEY = "primary key (target, item)"
 _ROWS_PER_STATEMENT = 1000
 
 
-@dataclass(frozen=True)
+@frozen
 class LedgerTable:
     """Builds the statements, and reads their results."""
 

@@ -4,15 +4,16 @@ A merge keeps the rows that its source has lost, and without their mark they loo
 two signs, in `unmarked.py`: no row has a mark, or a row that the source gives has none. A merge removes both.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Self
 
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.known import Known
+from loadstone.frozen import frozen
 from loadstone.rows.staged import DELIVERY
 
 
-@dataclass(frozen=True)
+@frozen
 class MarkWatch:
     marked_before: steps.Count
     """It must run before the table's first change."""

@@ -28,6 +28,7 @@ from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.site import Site, Written, companion_of
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked, Failed
+from loadstone.frozen import frozen
 from loadstone.ledger import Amendment
 from loadstone.ledger.excerpt import summary_after
 from loadstone.ports.keyed_writes import Children, Deleting, Memory, Versions
@@ -37,7 +38,7 @@ from loadstone.ports.writes import Everything, Write
 from loadstone.rows.staged import CopyData
 
 
-@dataclass(frozen=True)
+@frozen
 class Applied:
     """A write that has made and filled its table ahead of its publication, through the same link."""
 

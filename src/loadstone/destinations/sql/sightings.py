@@ -5,7 +5,6 @@ SEEN_TO. So a snapshot that repeats the last one adds nothing, and a late one on
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
@@ -14,6 +13,7 @@ from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.site import Site, delete_where
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Step
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import CHANGED_AT, IS_DELETION, SEEN_FROM, Versions
 from loadstone.ports.writes import Merge
 from loadstone.rows.staged import DELIVERY
@@ -27,7 +27,7 @@ INSTANT = "TIMESTAMP WITH TIME ZONE"
 OWN_COLUMNS = {SEEN_FROM: INSTANT, SEEN_TO: INSTANT, COLUMN_SET: "INTEGER", IS_DELETION: "BOOLEAN"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Sightings:
     change: Versions
     site: Site

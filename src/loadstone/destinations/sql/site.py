@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadstone.destinations.sql import steps
@@ -12,6 +11,7 @@ from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.shape import Shape, plan_shape
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import Deleting, Memory, Versions
 from loadstone.ports.publishing import Change
 from loadstone.ports.undoing import Restore
@@ -28,7 +28,7 @@ class Written(NamedTuple):
     """With the staged deletions as their stage."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     change: Write
     link: Link

@@ -11,13 +11,14 @@ from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Step
 from loadstone.destinations.sql.unmarked import Unmarked, is_among
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ports.comparing import Expectation, Pending
 from loadstone.ports.keyed_writes import VALID_TO, Children, Versions
 from loadstone.ports.writes import Merge
 from loadstone.rows.staged import DELIVERY
 
 
-@dataclass(frozen=True)
+@frozen
 class Twin:
     real: Table
     right: Table

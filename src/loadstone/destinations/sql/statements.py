@@ -4,10 +4,10 @@ It is plain enough for most databases. One that needs another spelling overrides
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from loadstone.destinations.sql.expressions import Expressions
+from loadstone.frozen import frozen
 from loadstone.ledger.journal import WAS_THERE, WERE_NULL
 from loadstone.ports.writes import Erase, Merge, TakenBack
 from loadstone.rows.staged import DELIVERY
@@ -18,7 +18,7 @@ _SUMMED_DIGITS = 16
 """Of a row's MD5. Each is summed by itself, as databases have no common way to read them as one number."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Statements(Expressions):
     intersect: ClassVar[str] = "intersect"
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.statements import Statements
+from loadstone.frozen import frozen
 from loadstone.ledger import Amendment
 from loadstone.ports.publishing import TargetState
 from loadstone.ports.writes import Merge, ShrinkLimit
@@ -29,14 +30,14 @@ def explained(explain: Explain | None) -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Step:
     """Steps compare by identity, so two with the same SQL each have an answer of their own."""
 
     explain: Explain | None = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     count: int = 0
     """The rows that the step found, inserted or deleted."""
@@ -54,7 +55,7 @@ AnswerAsSql = Callable[[Step, str], object]
 """Gives a field of a step's answer for use in a later statement: the number itself, or a script's variable."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Claim(Step):
     """The first step: no other load may change these tables before the commit."""
 
@@ -63,21 +64,21 @@ class Claim(Step):
     changed: Collection[Table]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CreateSchema(Step):
     """Does nothing if the schema is there."""
 
     schema: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Borrow(Step):
     """Names tables that later steps may make, and that are gone once the publication has ended."""
 
     tables: Sequence[Table]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Define(Step):
     """Makes a table or alters one."""
 
@@ -86,7 +87,7 @@ class Define(Step):
     made: Table | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Stage(Step):
     """Sends rows to the database, where `Link.staged` names them."""
 
@@ -94,14 +95,14 @@ class Stage(Step):
     rows: Rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Execute(Step):
     """A statement that changes no table of the user's."""
 
     sql: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Keep(Step):
     """Keeps a query's rows in a temporary table of this name."""
 
@@ -113,7 +114,7 @@ class Keep(Step):
         return f"create temporary table {self.name} as {self.query}"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Bulk(Step):
     """Begins or ends a stretch of steps that join whole tables, some of which the database has no statistics for."""
 
@@ -126,7 +127,7 @@ def in_bulk(inner: Sequence[Step], *stored: Table) -> list[Step]:
     return [Bulk(True, stored), *inner, Bulk(False)]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Change(Step):
     """Changes a table's rows."""
 
@@ -135,7 +136,7 @@ class Change(Step):
     """Whether Loadstone made the table, and so may alter it."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Insert(Change):
     """Sends rows, whose types are the table's, straight into it. Answers how many it took."""
 
@@ -144,14 +145,14 @@ class Insert(Change):
     """The table's column for each of the rows'."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Transfer(Change):
     """Inserts all rows of a stage. Answers how many the table took."""
 
     sql: Statements
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Delete(Change):
     """Answers how many rows went. Blocks if a foreign key carries that into a table which no later step rebuilds."""
 
@@ -161,7 +162,7 @@ class Delete(Change):
     rebuilt: Collection[Table]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Amend(Change):
     """An insert, if it `adds`, or else an update. Answers how many rows it wrote."""
 
@@ -171,7 +172,7 @@ class Amend(Change):
     """A query that must then have no rows. It is asked where a trigger or a rule may have interfered."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Upsert(Change):
     """Merges staged rows. Answers how many of them were inserted, updated, unchanged and superseded."""
 
@@ -180,7 +181,7 @@ class Upsert(Change):
     rows: Rows
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Save(Step):
     """Copies a query's rows out for `undo`, as text, into a file in `folder`. Answers their number and that file.
 
@@ -196,7 +197,7 @@ class Save(Step):
     """The step that follows, if these are the rows that it deletes or overwrites. A link may do both in one go."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Guard(Step):
     """Ends the publication if too few rows have come in place of those that an earlier step deleted."""
 
@@ -212,7 +213,7 @@ class Guard(Step):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sample(Step):
     """Answers a query's first rows."""
 
@@ -220,21 +221,21 @@ class Sample(Step):
     limit: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Figures(Step):
     """Answers a query's only row. It is not masked as a sample is, so a count that equals a setting stays a number."""
 
     sql: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Count(Step):
     """Answers how many rows a query has."""
 
     sql: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Size(Count):
     """Counts a table before or after a write. For one that is `looked_up`, a link may go on from the ledger's size."""
 
@@ -246,7 +247,7 @@ class Size(Count):
     """A query for the difference from `before`, unless that is the rows that came less those that went."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Find(Step):
     """Answers how many rows a query has, and the first few."""
 
@@ -256,7 +257,7 @@ class Find(Step):
     limit: int = SAMPLE_ROWS
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StopIf(Step):
     """Ends the publication with `refusal`'s error if any of these earlier steps found a row."""
 
@@ -268,7 +269,7 @@ class StopIf(Step):
             raise self.refusal(answers)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Record(Step):
     """The last step: writes the ledger. The link fills in each head's `has_rows`, and `produced` if it is derived."""
 

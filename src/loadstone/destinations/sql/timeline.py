@@ -1,11 +1,11 @@
 """The query that turns a history's sightings into versions, for `history`."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from loadstone.destinations.sql.sightings import COLUMN_SET, INSTANT, SEEN_TO
 from loadstone.destinations.sql.statements import Statements
+from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import CHANGED_AT, IS_DELETION, SEEN_FROM, VALID_FROM, VALID_TO, Memory, Versions
 from loadstone.rows.staged import DELIVERY
 
@@ -21,7 +21,7 @@ Layer = Mapping[str, str]
 """Values that are added to the rows, by name. In SQL each name begins with `_ls_`, to keep it apart from the user's."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Timeline:
     change: Versions
     sql: Statements

@@ -4,18 +4,19 @@ They look just like rows that were added by hand, which a repair deletes.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.site import Site
 from loadstone.destinations.sql.statements import Statements
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ports.comparing import Marking
 from loadstone.ports.writes import Erase
 
 
-@dataclass(frozen=True)
+@frozen
 class Unmarked:
     site: Site
     stored: Statements

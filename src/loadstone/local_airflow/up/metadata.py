@@ -3,7 +3,6 @@
 import signal
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import datetime
 from importlib import import_module
 
@@ -29,6 +28,7 @@ from sqlalchemy.orm import Session, configure_mappers
 from loadstone.airflow import ask
 from loadstone.connections import Connection
 from loadstone.errors import Failed
+from loadstone.frozen import frozen
 from loadstone.local_airflow.up.service import DAG_PROCESSOR, SCHEDULER, TRIGGERER
 from loadstone.masking import mask
 
@@ -46,7 +46,7 @@ class _OutOfTime(BaseException):
     """Being no Exception, it makes SQLAlchemy drop the connection instead of talking to it again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Readings:
     """What the database shows at one moment."""
 

@@ -4,11 +4,12 @@ import glob
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
 from loadstone.errors import Blocked, Failed, Problem
+from loadstone.frozen import frozen
 from loadstone.ports.reading import Part, Reading, open_source
 from loadstone.rows.shapes import EdgeInDoubt
 from loadstone.scaffold.add.edges import likely_settings, settings_to_keep
@@ -33,7 +34,7 @@ Choose = Callable[[str, list[str]], str]
 """Picks one of several answers to a question. The first is the default."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FileProposal:
     proposal: Proposal
     remarks: dict[str, str]

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.mirror.probing import tables_of
 from loadstone.mirror.snapshot import SourceTable
 from loadstone.ports.reading import Reading
@@ -22,7 +22,7 @@ _LOOKS = {
 """By what to do with such a column: one that tells people apart is of use for joins even as a hash."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MirrorProposal:
     lines: list[str]
     """Of the pipeline's file."""

@@ -7,6 +7,7 @@ from typing import Any
 from loadstone.contract import apply_contract
 from loadstone.contract.spelling import OddYear
 from loadstone.errors import Blocked, Problem, counted
+from loadstone.frozen import frozen
 from loadstone.hiding import HIDDEN
 from loadstone.ports.reading import Part, Reading
 from loadstone.ports.staged import Typed
@@ -23,7 +24,7 @@ _KEY_TYPES = ("integer", "text", "date", "timestamp", "timestamptz")
 _KEY_ENDINGS = ("id", "key", "no", "number", "code", "sku", "uuid", "ref")
 
 
-@dataclass(frozen=True)
+@frozen
 class Summary:
     """What one column holds."""
 

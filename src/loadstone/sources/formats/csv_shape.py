@@ -3,11 +3,12 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from statistics import median_high, mode
 
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.ports.reading import Layout
 from loadstone.rows.shapes import FIGURES, Pattern, Row
 from loadstone.sources.formats.grid import SAMPLED_ROWS, check_width, declared_header, find_header, likely_header
@@ -22,7 +23,7 @@ _BARE_FIGURES = re.compile(r"[ -:]+")
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(?=[\r\n])', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class CsvShape:
     separator: str
     headers: list[str]

@@ -4,7 +4,7 @@ import csv as python_csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from typing import IO
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from loadstone.errors import Blocked, counted
+from loadstone.frozen import frozen
 from loadstone.ports.reading import Chunk, Malformed
 from loadstone.rows.arrays import flags, integers, texts, whole
 from loadstone.rows.threads import worked_ahead
@@ -47,7 +48,7 @@ def read_delimited(stream: IO[bytes], spec: ParsedSource) -> Iterator[Chunk]:
     yield from worked_ahead(lambda stretch: reader.chunk(*stretch), reader.stretches(head, blocks, line))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Reader:
     shape: CsvShape
     spec: ParsedSource

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from loadstone.errors import Blocked
+from loadstone.frozen import frozen
 from loadstone.sources.formats.text import after_last_line, line_count
 
 # Before 3.11.5, Python's `(...)*+` keeps part of a round that fails: https://github.com/python/cpython/issues/106052
@@ -28,7 +29,7 @@ class Records:
     """The lines on which a record starts whose quotes make no sense."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Quoting:
     separator: bytes
     fields: int

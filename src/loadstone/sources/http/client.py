@@ -5,7 +5,7 @@ import ssl
 import threading
 from collections.abc import Collection
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,6 +16,7 @@ import httpx
 import tenacity
 
 from loadstone.errors import Failed, counted
+from loadstone.frozen import frozen
 from loadstone.masking import mask
 from loadstone.ports.reading import Reading
 from loadstone.sources.http.failures import HEARD, PassingError, quoted
@@ -39,7 +40,7 @@ for _logger in ("httpx", "httpcore.http11"):
     logging.getLogger(_logger).addFilter(lambda _: not _fetching.get())
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     url: httpx.URL
     """Where it came from, after any redirects."""

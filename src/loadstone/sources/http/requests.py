@@ -14,6 +14,7 @@ from httpx import URL, Headers, InvalidURL
 
 from loadstone.connections import Connection
 from loadstone.errors import Failed, Invalid
+from loadstone.frozen import frozen
 from loadstone.hiding import HIDDEN, is_hiding, withheld
 from loadstone.masking import MASK, mask_address, names_a_secret, remember_secret
 from loadstone.ports.reading import Reading
@@ -87,7 +88,7 @@ def _as_text(value: Any) -> str:
     return _JSON.encode(value).decode() if isinstance(value, bool | dict | list) else str(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Filler:
     """Fills in templates. One that holds a placeholder with no value gives MISSING, and is left out."""
 

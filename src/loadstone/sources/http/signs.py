@@ -6,11 +6,12 @@ need no name: a link to the same address with another parameter, and an object t
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
+from loadstone.frozen import frozen
 from loadstone.rows.cells import MISSING
 from loadstone.rows.headers import snake_case
 from loadstone.sources.http.links import means_next
@@ -59,7 +60,7 @@ RANGE_OF_RECORDS = re.compile(r"(?!bytes)(?:[a-z]+[ =])?(?:\d+-\d+|\*)/(\d{1,18}
 _DEEPEST = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Sign:
     """What shows that an answer is not everything."""
 
@@ -93,7 +94,7 @@ class Sign:
         return f"If it means something else, set `expect: {{{self.path}: any}}`."
 
 
-@dataclass(frozen=True)
+@frozen
 class _Fact:
     path: str
     words: tuple[str, ...]
@@ -133,7 +134,7 @@ def count_in(header: Any) -> Any:
     return found[1] if isinstance(header, str) and (found := RANGE_OF_RECORDS.fullmatch(header)) else header
 
 
-@dataclass(frozen=True)
+@frozen
 class Envelope:
     """All that stands beside some records."""
 

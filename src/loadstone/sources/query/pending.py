@@ -6,9 +6,9 @@ keeps a floor, which is the position from before it began, and the first run aft
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark, Pending
 
 Floor = str | None
@@ -16,7 +16,7 @@ Floor = str | None
 _MOST_MARKS = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenTransactions:
     running: frozenset[str] = frozenset()
     prepared: frozenset[str] = frozenset()
@@ -27,7 +27,7 @@ class OpenTransactions:
     """Set if some are open that the server does not list. Their ids are less than this."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Floors:
     bookmarks: Sequence[Bookmark]
     """One for each table, or none if everything is read."""

@@ -1,8 +1,8 @@
 """Decides, before any row is streamed, where a cursor's read starts and what the ledger is to keep of it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark, Database
 from loadstone.ports.reading import Reading
 from loadstone.records import Position
@@ -11,7 +11,7 @@ from loadstone.sources.query.pending import Floors, OpenTransactions
 from loadstone.sources.query.session import Columns, ReadSession
 
 
-@dataclass(frozen=True)
+@frozen
 class Resumption:
     start: Position | None
     """None if everything is read."""
