@@ -64,7 +64,8 @@ def _is_wanted(history: History, failed: list[Window]) -> Callable[[Window, RunR
     first = next((it for it in stretches if history.covered and it.overlaps(history.covered[0])), None)
 
     def is_wanted(window: Window, record: RunRecord) -> bool:
-        found_nothing = record.status is Status.FAILED and record.failed_step not in (TRANSFORM, LOAD)
+        is_early = record.status is Status.FAILED and record.failed_step not in (TRANSFORM, LOAD)
+        found_nothing = is_early and not record.read
         is_astray = first and window.end <= first.start and found_nothing and not record.airflow_run_id
         return not (is_astray or (start and window.days[-1] < start))
 

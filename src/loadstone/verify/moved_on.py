@@ -1,11 +1,10 @@
 """For a scheduled `verify`: the outputs whose snapshot has changed since its load, which is no cause for an alert."""
 
 from collections.abc import Mapping, Set
-from contextlib import suppress
+from functools import cache, partial
 
 from loadstone.ports.publishing import TargetState
 from loadstone.rows.relation import Relation
-from loadstone.spec.lineage import Flow
 from loadstone.spec.present_only import shows_only_the_present
 from loadstone.steps.staged_run import StagedRun
 from loadstone.workspace.manifests import Extracted, extract_step
@@ -19,28 +18,32 @@ def outputs(run: StagedRun, states: Mapping[str, TargetState]) -> set[str]:
     job = run.attempt.run.job
     flows = [job.flows[it] for it in run.request.verifies]
     snapshots = (it for it in flows if it.reach.is_whole or shows_only_the_present(job, it))
-    changed = {(it.parent or it).target for it in snapshots if _has_changed(it, run, states[it.name])}
+    has_changed = cache(partial(_has_changed, run))
+    changed = {
+        (flow.parent or flow).target
+        for flow in snapshots
+        if (load := _last_load(states[flow.name])) and any(has_changed(source, load) for source in flow.sources)
+    }
     return {it.name for it in flows if (it.parent or it).target in changed}
 
 
-def _has_changed(flow: Flow, run: StagedRun, state: TargetState) -> bool:
+def _last_load(state: TargetState) -> str | None:
     head = state.entry.head or state.entry.file_head
-    if not (head and head.last_load):
+    return head.last_load.run if head and head.last_load else None
+
+
+def _has_changed(run: StagedRun, source: str, since_run: str) -> bool:
+    then = Run(run.attempt.run.workspace, since_run).manifest(extract_step(source), Extracted)
+    now = run.sources[source]
+    if not (then and then.rows and now.rows):
         return False
-    loading = Run(run.attempt.run.workspace, head.last_load.run)
-    for name in flow.sources:
-        then, now = loading.manifest(extract_step(name), Extracted), run.sources[name]
-        if not (then and then.rows and now.rows):
-            continue
-        old, new = (_without(it, {*then.unread, *now.unread}) for it in (then.rows, now.rows))
-        with suppress(FileNotFoundError):  # its rows have left the store
-            if (
-                old.columns
-                and new.columns
-                and old.digest(run.attempt.fetch_from(loading.id)) != new.digest(run.attempt.fetch)
-            ):
-                return True
-    return False
+    old, new = (_without(it, {*then.unread, *now.unread}) for it in (then.rows, now.rows))
+    if not (old.columns and new.columns):
+        return False
+    try:
+        return old.digest(run.attempt.fetch_from(since_run)) != new.digest(run.attempt.fetch)
+    except FileNotFoundError:  # its rows have left the store
+        return False
 
 
 def _without(rows: Relation, names: Set[str]) -> Relation:

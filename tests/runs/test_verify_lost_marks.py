@@ -1,0 +1,132 @@
+"""A repair keeps the rows that their sources have lost, also after `_delivery` was dropped or emptied."""
+
+import pytest
+from support.differences import by_hand
+from support.verifying import CURSOR, in_shop, snapshot
+
+from loadstone.testing.deliveries import (
+    APPEND,
+    DAILY,
+    MERGE,
+    SNAPSHOT,
+    WINDOW,
+    day,
+    define,
+    table,
+    verified,
+)
+from loadstone.testing.project import BLOCKED
+
+DROPPED, EMPTIED = ["alter table t drop column _delivery"], ["update t set _delivery = null"]
+COPIED_BACK = ["create table backup as select id, day, n from t", "drop table t", "alter table backup rename to t"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "damage"), [(APPEND, DROPPED), (APPEND, COPIED_BACK), (WINDOW, ["update t set day = null"])]
+)
+def test_rows_of_cleared_files_outlast_the_loss_of_their_delivery(project, mode, damage):
+    define(project, DAILY, mode)
+    project.run(*day(project, 1, "a=1", "a=1", "b=2"))
+    project.run(*day(project, 2, "b=2", "c=3"))
+    (project.root / "in/2026-03-01.csv").unlink()
+    by_hand(project, *damage, "delete from t where id = 'c'")
+    verified(project, "--repair")
+    assert table(project) == "a=1 a=1 b=2 b=2 c=3"
+    assert verified(project)["t"] == (0, 0, 0, 5)
+
+
+def test_a_repair_blocks_on_more_rows_without_a_delivery_than_cleared_files_had(postgres_project):
+    project = postgres_project
+    define(project, DAILY, APPEND)
+    project.run(*day(project, 1, "a=1"))
+    project.run(*day(project, 2, "b=2"))
+    (project.root / "in/2026-03-01.csv").unlink()
+    by_hand(project, *EMPTIED, "update t set n = 7 where id = 'b'")
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell", "Delete those that are wrong"])
+    by_hand(project, "delete from t where id = 'b'")
+    verified(project, "--repair")
+    assert table(project) == "a=1 b=2"
+
+
+def test_adopted_rows_do_not_make_a_repair_double_those_that_lost_their_delivery(project):
+    define(project, DAILY, APPEND)
+    by_hand(project, "create table t as select 'old' as id, date '2026-01-01' as day, cast(0 as bigint) as n")
+    project.run(*day(project, 1, "a=1"), "--adopt")
+    by_hand(project, *DROPPED)
+    assert verified(project, "--repair")["t"] == (0, 0, 0, 2)
+
+
+def test_a_merge_that_lost_its_deliveries_blocks_a_repair_until_they_are_set(either_project):
+    project = either_project
+    define(project, DAILY, MERGE)
+    project.run(*day(project, 1, "a=1", "b=1"))
+    project.run(*day(project, 2, "b=2", "c=2"))
+    by_hand(project, *EMPTIED)
+    (project.root / "in/2026-03-01.csv").unlink()
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["set it to '2026-03-01'"])
+    by_hand(project, "update t set _delivery = '2026-03-01' where _delivery is null")
+    assert verified(project)["t"] == (0, 0, 0, 3)
+
+
+def test_a_row_that_a_merged_snapshot_has_lost_outlasts_a_dropped_delivery(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1")
+    project.run()
+    snapshot(project, "a=2")
+    by_hand(project, *DROPPED)
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+    project.run()
+    assert verified(project, "--repair")["t"] == (0, 0, 0, 2)
+
+
+@pytest.mark.parametrize("where", ["", " where id <> 'c'"])
+def test_it_also_outlasts_an_emptied_one_that_a_run_has_filled_again(either_project, where):
+    project = either_project
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1", "c=1")
+    project.run()
+    by_hand(project, EMPTIED[0] + where)
+    snapshot(project, "a=1", "c=2")
+    project.run()
+    assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
+    project.call("undo", "p")
+    snapshot(project, "a=1", "c=1")
+    assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("where", "change", "left"),
+    [
+        ("", "delete from s; insert into s values ('d', null, 2)", "a=1 b=1 c=1 d=2"),
+        (" where id <> 'c'", "delete from s where id = 'a'; update s set n = 2 where id = 'b'", "a=1 b=2 c=1"),
+    ],
+)
+def test_a_row_that_a_cursor_has_lost_outlasts_an_emptied_delivery(either_project, where, change, left):
+    project = either_project
+    define(project, CURSOR, MERGE)
+    in_shop(project, "insert into s values ('a', null, 1), ('b', null, 1), ('c', null, 1)")
+    project.run()
+    by_hand(project, EMPTIED[0] + where)
+    in_shop(project, change)
+    project.run()
+    verified(project, "--repair")
+    assert table(project) == left
+
+
+def test_files_that_are_all_there_still_tell_a_row_that_was_added_by_hand(project):
+    define(project, DAILY, MERGE)
+    project.run(*day(project, 1, "a=1", "b=1"))
+    by_hand(project, *EMPTIED, "insert into t (id, n) values ('by hand', 1)")
+    project.run(*day(project, 2, "b=2"))
+    verified(project, "--repair")
+    assert table(project) == "a=1 b=2"
+
+
+def test_a_row_that_was_added_by_hand_is_still_found_after_a_run(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1")
+    project.run()
+    by_hand(project, "insert into t (id, n) values ('by hand', 1)")
+    snapshot(project, "a=2")
+    project.run()
+    assert verified(project, code=BLOCKED)["t"] == (0, 1, 0, 1)
