@@ -42,8 +42,8 @@ def test_the_run_that_first_keeps_a_column_back_saves_it_nowhere(project, lite, 
 def test_a_column_does_not_slip_past_its_rule_in_a_view_or_a_renamed_table(project, lite):
     lite(f"{PEOPLE}; create view v as select phone from u, t; create table shops(phone text)")
     rule(project, "drop: [phone]")
-    assert len(project.run(code=BLOCKED, says=["`v` has `phone`", "v: {drop: []}"])["problems"]) == 1
-    project.pipeline(MIRROR % ", rules: {t: {drop: [phone]}, v: {drop: []}}")
+    assert len(project.run(code=BLOCKED, says=["`v` has `phone`", "`allow: [t.phone]`"])["problems"]) == 1
+    project.pipeline(MIRROR % ", rules: {t: {drop: [phone]}, v: {allow: [t.phone]}}")
     project.run()
     lite("alter table t rename to former")
     project.run(code=BLOCKED, says=["`former` has `phone`"])
@@ -64,9 +64,9 @@ def test_what_is_made_from_a_dropped_column_blocks(project, lite, kind):
     else:
         lite(made)
     project.pipeline(MIRROR % ", except: [inner_one], rules: {t: {drop: [phone]}}")
-    said = ["`t` computes `area` from", "`v` may show `phone`"]
+    said = ["`t` computes `area` from", "`v` computes `x` from `phone`"]
     assert len(project.run(code=BLOCKED, says=said)["problems"]) == 2
-    project.pipeline(MIRROR % ", except: [inner_one], rules: {t: {drop: [phone, area]}, v: {drop: []}}")
+    project.pipeline(MIRROR % ", except: [inner_one], rules: {t: {drop: [phone, area]}, v: {allow: [t.phone]}}")
     project.run()
 
 

@@ -95,8 +95,11 @@ def test_mysql_is_mirrored_and_a_table_outside_its_snapshot_is_refused(project, 
     assert changes(project.run(), "odd one") == (0, 0, 1)
     assert copied(project, "v") == [{"b": 2}]
     mariadb_server.execute("alter table `odd one` add cents int as (price * 100)", name)
+    joined = "create view w(x, y) as select p.b, p.price from `odd one` as p join v using (b) left join v as z on true"
+    mariadb_server.execute(joined, name)
     project.pipeline(MIRROR % ", rules: {odd one: {drop: [price]}}")
-    project.run(code=BLOCKED, says=["computes `cents`", "`v` may show `price`"])
+    said = ["computes `cents`", "`w` computes `y` from `price`", '`allow: ["odd one.price"]`']
+    assert len(project.run(code=BLOCKED, says=said)["problems"]) == 2
 
 
 def test_duckdb_is_mirrored(project):

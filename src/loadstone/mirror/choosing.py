@@ -1,7 +1,8 @@
 """Applies a mirror's rules to the tables of its snapshot, and refuses by name those that cannot be copied."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -9,7 +10,7 @@ from loadstone.errors import Blocked, Invalid, Problem, counted, suggest
 from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Mirrored
 from loadstone.mirror.snapshot import Snapshot, SourceTable
-from loadstone.mirror.uses import ANY, Use, made_from
+from loadstone.mirror.uses import ANY, Uses
 from loadstone.ports.keyed_writes import VALID_FROM, VALID_TO
 from loadstone.spec import templates
 from loadstone.spec.mirror import Mirror, TableRule, matches, names
@@ -19,6 +20,8 @@ from loadstone.sqltext import quote
 
 _MOST_PROBLEMS = 20
 _NO_RULE = TableRule()
+_KeptBack = tuple[str, str]
+"""The name of a rule, and a column that it drops or hashes."""
 
 
 @frozen
@@ -113,37 +116,50 @@ class Chooser:
         spelt = name if name.isidentifier() and not self.keeps_case else quote(name)
         return self.name_of(f"{templates.render(self.mirror.into)}.{spelt}")
 
-    def _leaks(self, chosen: Sequence[Chosen], copied: Collection[Mirrored], uses: Sequence[Use]) -> Iterator[Problem]:
+    def _leaks(self, chosen: Sequence[Chosen], copied: Collection[Mirrored], uses: Uses) -> Iterator[Problem]:
         """A column that a rule keeps back may come by another way: in a view, a formula, or a renamed table."""
         known = {(it.source_schema, it.source_table) for it in copied}
+        made: dict[str, dict[_KeptBack, set[str]]] = {it.name: {} for it in chosen}
         for written, rule in ((name, it) for name, it in self.mirror.rules.items() if it.drop or it.hash):
-            kept_back, where = (
-                {it.lower() for it in (*rule.drop, *rule.hash)},
-                self.job.where("mirror", "rules", written),
-            )
+            derived = {it: uses.made_from(written, it) for it in (*rule.drop, *rule.hash)}
             copies = [it for it in copied if names(written, it.source_schema, it.source_table)]
-            is_gone, derived = not any(it.rule_name == written for it in chosen), made_from(uses, written, kept_back)
-            what = f"the rule for `{written}` keeps back"
+            is_gone = not any(it.rule_name == written for it in chosen)
             for each in chosen:
                 place = each.table.schema, each.table.name
-                made = derived.get(place, set())
-                if computed := [it for it in each.columns if it in made and it not in each.hashed]:
-                    message = f"`{each.name}` computes {listed(computed, 'and')} from what {what}."
-                    yield Problem(message, "Put that in its rule's `drop` or `hash` too.", where)
-                if each.rule.model_fields_set & {"drop", "hash"}:
-                    continue
                 is_twin = place not in known and any(
-                    is_gone or it.layout.columns.keys() <= {*each.columns} for it in copies
+                    is_gone or it.layout.columns.keys() <= {*each.table.columns} for it in copies
                 )
-                shown = [it for it in each.columns if it.lower() in kept_back and (each.table.is_borrowed or is_twin)]
-                if shown or ANY in made:
-                    finding = f"has {listed(shown, 'and')}" if shown else f"may show {listed(sorted(kept_back), 'or')}"
-                    yield Problem(
-                        f"`{each.name}` {finding}, which {what}.",
-                        "Give it a rule with `drop` or `hash` too, or put it under `except`. "
-                        f"To copy it as it is, use the rule `{each.name}: {{drop: []}}`.",
-                        where,
-                    )
+                for column, found in derived.items():
+                    namesake = {column} if each.table.is_borrowed or is_twin else set()
+                    if showing := found.get(place, set()) | namesake:
+                        made[each.name][written, column] = {*map(str.lower, showing)}
+        return filter(None, (self._leak(it, made[it.name]) for it in chosen))
+
+    def _leak(self, chosen: Chosen, made: Mapping[_KeptBack, set[str]]) -> Problem | None:
+        """`made` has, for each column that is kept back, those of this table that may show it, in lower case."""
+        allowed, clear = {*map(str.lower, chosen.rule.allow)}, [it for it in chosen.columns if it not in chosen.hashed]
+        open_ones = {ANY, *map(str.lower, clear)}
+        made = {kept: it & open_ones for kept, it in made.items() if ".".join(kept).lower() not in allowed}
+        if not (leaking := [kept for kept, it in made.items() if it]):
+            return None
+        entries = [*chosen.rule.allow, *map(".".join, leaking)]
+        spelt = ", ".join(it if it.replace(".", "_").isidentifier() else json.dumps(it) for it in entries)
+        written, _ = max(leaking, key=lambda it: made[it] != {ANY})
+        own = {column: made[rule, column] for rule, column in leaking if rule == written}
+        inputs = [column for column, it in own.items() if it != {ANY}]
+        if shown := [it for it in clear if any(it.lower() in each for each in own.values())]:
+            is_same = {*map(str.lower, shown)} == {*map(str.lower, inputs)}
+            found = listed(shown, "and")
+            finding = f"has {found}" if is_same else f"computes {found} from {listed(inputs, 'and')}"
+            advice = "Put that in its rule's `drop` or `hash` too. To copy it in clear,"
+        else:
+            finding = f"may show {listed(own, 'or')}"
+            advice = "Put it under `except`. Or read its SQL, `drop` or `hash` any column that must not be copied, and"
+        return Problem(
+            f"`{chosen.name}` {finding}, which the rule for `{written}` keeps back.",
+            f"{advice} give `{chosen.rule_name}` a rule with `allow: [{spelt}]`.",
+            self.job.where("mirror", "rules", written),
+        )
 
     def _collisions(self, chosen: Sequence[Chosen]) -> Iterator[Problem]:
         sharing = defaultdict(list)

@@ -16,6 +16,7 @@ from loadstone.errors import Failed
 from loadstone.frozen import frozen
 from loadstone.mirror.postgres_catalog import Relation, described, relations, uses
 from loadstone.mirror.snapshot import Snapshot
+from loadstone.mirror.uses import Uses
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.postgres import Postgres, open_session
 from loadstone.sources.query.postgres_activity import SIGN_AS_READER, XIDS
@@ -79,7 +80,7 @@ def postgres_snapshot(mirror: Mirror, reading: Reading) -> Iterator[PostgresSnap
         [(oldest, following, _)] = link.execute(XIDS).fetchall()
         [(started,)] = link.execute(_STARTED).fetchall()
         epoch = f"{started} {session.database().aliases}"
-        used = uses(link) if mirror.keeps_back else []
+        used = uses(link) if mirror.keeps_back else Uses()
         yield PostgresSnapshot(session, described(link, taken), used, oldest, following, epoch)
 
 

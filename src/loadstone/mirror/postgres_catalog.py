@@ -8,7 +8,7 @@ from psycopg.rows import namedtuple_row
 
 from loadstone.errors import Problem
 from loadstone.mirror.snapshot import SourceColumn, SourceTable, is_taken
-from loadstone.mirror.uses import Use
+from loadstone.mirror.uses import Place, Use, Uses, View
 from loadstone.spec.mirror import Mirror
 from loadstone.sqltext import quote
 
@@ -56,29 +56,33 @@ _TYPES = """
     from used join pg_catalog.pg_type on oid = id
 """
 # Column 0 stands for any. pg_depend leaves out a whole row, as in to_json(t), and what a function's body reads.
+# Some functions run a query that they get as text, and one that claims to be immutable may still read a table.
 _USES = f"""
-    with recursive views as (
-        select oid, ev_class as id, ev_action::text ~ ':varattno 0 ' as takes_rows
+    with readers as (
+        select oid from pg_catalog.pg_proc
+        where proname ~ '^(crosstab|connectby|dblink|ts_stat$|(query|table|cursor|schema|database)_to_xml)'
+            or prolang not in (select oid from pg_catalog.pg_language where lanname in ('c', 'internal'))
+            and oid >= {_FIRST_OWN_OID} and (provolatile <> 'i' or prosrc ~* '\\mselect\\M.*\\mfrom\\M' or oid in (
+                select objid from pg_catalog.pg_depend
+                where classid = 'pg_proc'::regclass and refclassid = 'pg_class'::regclass))
+    ), views as (
+        select oid, ev_class as id, ev_action::text as tree, ev_action::text ~ ':varattno 0 ' as takes_rows
         from pg_catalog.pg_rewrite where ev_type = '1' and ev_class >= {_FIRST_OWN_OID}
-    ), reads as (
-        select id, takes_rows, d.* from views
-        join pg_catalog.pg_depend as d on classid = 'pg_rewrite'::regclass and objid = views.oid
     ), numbered(id, number, of_id, of_number) as (
-        select id, 0, refobjid, case when takes_rows then 0 else refobjsubid end from reads
+        select id, 0, refobjid, case when takes_rows then 0 else refobjsubid end from views
+        join pg_catalog.pg_depend on classid = 'pg_rewrite'::regclass and objid = views.oid
         where refclassid = 'pg_class'::regclass and refobjid <> id and (takes_rows or refobjsubid > 0)
-        union select id, 0, 0, 0 from reads join pg_catalog.pg_proc as p on p.oid = refobjid
-        where refclassid = 'pg_proc'::regclass and provolatile <> 'i'
-            and prolang not in (select oid from pg_catalog.pg_language where lanname in ('c', 'internal'))
+        union select id, 0, 0, 0 from views, regexp_matches(tree, 'funcid (\\d+)', 'g') as called
+        where called[1]::oid in (select oid from readers)
         union select adrelid, adnum, adrelid, refobjsubid from pg_catalog.pg_attrdef as a join pg_catalog.pg_depend
             on refclassid = 'pg_class'::regclass and refobjid = adrelid and refobjsubid not in (0, adnum)
             and (classid::regclass::text, objid, objsubid) in (('pg_attrdef', a.oid, 0), ('pg_class', adrelid, adnum))
-        union select inhparent, 0, inhrelid, 0 from pg_catalog.pg_inherits
     ), named(id, name, of_id, of_name) as (
         select id, coalesce(a.attname::text, ''), of_id, coalesce(b.attname::text, '') from numbered
         left join pg_catalog.pg_attribute as a on (a.attrelid, a.attnum) = (id, number)
         left join pg_catalog.pg_attribute as b on (b.attrelid, b.attnum) = (of_id, of_number)
-        union select id, name, inhparent, of_name from named join pg_catalog.pg_inherits on inhrelid = of_id
-        where name = '' and not exists (select from pg_catalog.pg_inherits where inhparent = id)
+        union all select inhparent, null, inhrelid, null from pg_catalog.pg_inherits
+        union all select inhrelid, null, inhparent, null from pg_catalog.pg_inherits
     ), places as (
         select c.oid, nspname::text, relname::text
         from pg_catalog.pg_class as c join pg_catalog.pg_namespace as n on n.oid = relnamespace
@@ -87,7 +91,13 @@ _USES = f"""
     select a.nspname, a.relname, name, b.nspname, b.relname, of_name
     from named join places as a on a.oid = id join places as b on b.oid = of_id
 """
-"""A table shows the rows of those that inherit from it, and a view of one of those reads that table's rows."""
+"""A table and those that inherit from it show the same rows."""
+_VIEW = """
+    select pg_get_viewdef(c.oid), array(
+        select attname::text from pg_catalog.pg_attribute where attrelid = c.oid and attnum > 0 order by attnum)
+    from pg_catalog.pg_class as c join pg_catalog.pg_namespace as n on n.oid = relnamespace
+    where nspname = %s and relname = %s and relkind in ('v', 'm')
+"""
 
 
 class Relation(NamedTuple):
@@ -128,8 +138,11 @@ def described(session: psycopg.Connection[Any], taken: Sequence[Relation]) -> li
     return [*tables.values()]
 
 
-def uses(session: psycopg.Connection[Any]) -> list[Use]:
-    return [Use(*it) for it in session.execute(_USES)]
+def uses(session: psycopg.Connection[Any]) -> Uses:
+    def view_at(place: Place) -> View | None:
+        return next((View(sql, columns, "postgres") for sql, columns in session.execute(_VIEW, place) if sql), None)
+
+    return Uses([Use(*it) for it in session.execute(_USES)], view_at)
 
 
 def _table(relation: Relation, storage: Any) -> SourceTable:

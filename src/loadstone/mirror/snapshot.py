@@ -4,11 +4,12 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from loadstone.errors import Problem
 from loadstone.frozen import frozen
-from loadstone.mirror.uses import Use, by_mention, inputs_of
+from loadstone.mirror.uses import Place, Use, Uses, View, by_mention, inputs_of
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.session import TEXT, ReadSession, session_on
 from loadstone.spec.mirror import Mirror
@@ -49,7 +50,7 @@ class SourceTable:
 class Snapshot:
     session: ReadSession
     tables: Sequence[SourceTable]
-    uses: Sequence[Use]
+    uses: Uses
     """Of the whole database. They are looked up only if a rule keeps a column back."""
 
 
@@ -65,6 +66,7 @@ class _Catalog:
     """A query for the `place`, `name`, `field` and `text` of each generated column of the tables in {names}."""
 
 
+_OF_A_COLUMN = ("place", "name", "field", "at", "rank", "readable")
 _CATALOGS = {
     "sqlite": _Catalog(
         "select 'main' as place, name, type as kind, null as engine from pragma_table_list "
@@ -133,23 +135,32 @@ def listed_snapshot(mirror: Mirror, reading: Reading) -> Iterator[Snapshot]:
                 table.is_key_sure = kind != "sqlite"
                 table.obstacle = _unopened(session, name) if kind == "sqlite" and sort != "table" else obstacle
         names = ", ".join(session.literal(it.name) for it in tables.values() if not it.obstacle) or "null"
-        sql = catalog.columns.format(names=names)
-        columns = _asked(session, sql, "place", "name", "field", "at", "rank", "readable")
+        columns = _asked(session, catalog.columns.format(names=names), *_OF_A_COLUMN)
         columns = [it for it in columns if it[:2] in tables]
         for schema, name, column, _, _, readable in sorted(columns, key=lambda it: int(it[3])):
             tables[schema, name].columns[column] = SourceColumn(is_readable=bool(int(readable)))
         for schema, name, column, _, rank, _ in sorted(columns, key=lambda it: int(it[4])):
             tables[schema, name].key += [column] if int(rank) else []
-        uses: list[Use] = []
+        uses = Uses()
         if mirror.keeps_back:
-            uses += by_mention(
-                _asked(session, catalog.definitions, "place", "name", "text"), [it[:2] for it in present]
-            )
+            definitions = _asked(session, catalog.definitions, "place", "name", "text")
+            found = [*by_mention(definitions, [it[:2] for it in present])]
             formulas = _asked(session, catalog.formulas.format(names=names), "place", "name", "field", "text")
             for schema, name, column, text in (it for it in formulas if it[:2] in tables):
                 inputs = inputs_of(column, text, tables[schema, name].columns, kind)
-                uses += (Use(schema, name, column, schema, name, it) for it in inputs)
+                found += (Use(schema, name, column, schema, name, it) for it in inputs)
+            uses = Uses(found, partial(_view, session, kind, definitions))
         yield Snapshot(session, [tables[it] for it in sorted(tables)], uses)
+
+
+def _view(session: ReadSession, kind: str, definitions: Sequence[tuple[Any, ...]], place: Place) -> View | None:
+    """None for a function, and for a view that shares its name with one."""
+    sql, *others = (it[2] for it in definitions if it[:2] == place)
+    if not sql or others or (kind == "sqlite" and _unopened(session, place[1])):
+        return None
+    query = _CATALOGS[kind].columns.format(names=session.literal(place[1]))
+    columns = [it for it in _asked(session, query, *_OF_A_COLUMN) if it[:2] == place]
+    return View(sql, [it[2] for it in sorted(columns, key=lambda it: int(it[3]))], kind) if columns else None
 
 
 def _unopened(session: ReadSession, name: str) -> Problem | None:

@@ -20,6 +20,8 @@ class TableRule(Model):
     """The columns that never leave the source."""
     hash: Names = []
     """The columns that are stored as their HMAC-SHA-256 under LOADSTONE_HASH_KEY."""
+    allow: Names = []
+    """The columns that other rules drop or hash, and that this table or view may show, each as RULE.COLUMN."""
     where: str | None = None
     """A condition in the source's own SQL. Only the rows that meet it are copied."""
     key: Names = []
