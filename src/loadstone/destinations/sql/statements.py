@@ -210,8 +210,8 @@ class Statements(Expressions):
         """
         rank = f"case when {self.wins(merge)} then case when {self.is_same(merge)} then 1 else 2 end else 0 end"
         key = ", ".join(term for it in merge.key for term in self.terms(self.value(it), self.type_of(it)))
-        lacks_mark = f"t.{self.column(DELIVERY)} is null and {self.wins(merge)}"
-        is_marked = "0" if merge.is_exact else f"max(case when {lacks_mark} then 1 else 0 end)"
+        lacks_mark = "false" if merge.is_exact else f"t.{self.column(DELIVERY)} is null and {self.wins(merge)}"
+        is_marked = f"max(case when {lacks_mark} then 1 else 0 end)"
         return f"select max({rank}) as outcome, {is_marked} as is_marked {self.matched(merge)} group by {key}"
 
     def matched(self, merge: Merge) -> str:
