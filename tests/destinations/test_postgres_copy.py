@@ -48,6 +48,7 @@ DECIMALS = [
     for scale in sorted({0, 1, 2, 3, 4, 5, 18, precision} & set(range(precision + 1)))
     for most_digits in sorted({1, precision})
 ]
+DECIMALS += [("DECIMAL(38,0)", [str(each)]) for each in (9999, 10_000, 2**63 - 1, 2**63, -(2**63))]
 
 
 @pytest.mark.parametrize("cases", [VALUES.items(), DECIMALS], ids=["other types", "decimals"])
@@ -55,7 +56,7 @@ def test_values_arrive_as_their_text_would(postgres_url, cases):
     with psycopg.connect(postgres_url) as session:
         link = PostgresLink(session)
         for kind, values in cases:
-            for given in ([None, *values, None], [None], []):
+            for given in (values, [None, *values, None], [None], []):
                 listed = ", ".join("null" if each is None else literal(each) for each in given)
                 sql = f'select given, cast(given as {kind}) as "{{a}} b" from unnest([{listed}]::varchar[]) as t(given)'
                 link.stage("copied", Rows(sql, {"given": "VARCHAR", "{a} b": kind}, len(given)))

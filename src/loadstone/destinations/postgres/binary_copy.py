@@ -5,12 +5,10 @@ A row is its number of fields, then each field's length (-1 for null) and bytes.
 
 import math
 import struct
-from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import chain, groupby, islice
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +22,10 @@ from loadstone.sqltext import quote
 
 _BATCH_ROWS = 8192
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
-_NEGATIVE = 0x4000
+_NEGATIVE, _BASE = 0x4000, 10_000
+
+Piece: TypeAlias = "bytes | pa.Array"
+"""Bytes that all rows have, or each row's own number or bytes."""
 
 
 def _since_2000(count: str, kind: str, bits: int) -> str:
@@ -74,55 +75,85 @@ def copy_data(rows: Rows, types: Sequence[str]) -> Iterator[bytes | memoryview]:
 
 
 def _rows(piece_counts: Sequence[int], batch: pa.RecordBatch) -> memoryview:
-    pieces = map(_encoded, batch.columns)
-    fields = [_joined(list(islice(pieces, count))) for count in piece_counts]
-    framed = (it for field in fields for it in (_length_of(field), field))
-    return memoryview(bytes_of(_joined([_shorts(len(fields)), *framed], nulls="replace")))
+    columns, count = iter(batch.columns), len(batch)
+    pieces: list[Piece] = [_shorts(len(piece_counts))]
+    for own in ([*islice(columns, it)] for it in piece_counts):
+        field = [piece for values in own for piece in _pieces_of(values)]
+        if all(map(_is_fixed, field)) and not own[0].null_count:
+            pieces += [sum(map(_width, field)).to_bytes(4), *field]
+        else:
+            value = _joined(field, count, "emit_null")
+            pieces += [pc.coalesce(pc.binary_length(value), integer(-1).cast(pa.int32())), value]
+    return memoryview(bytes_of(_joined(pieces, count, "replace")))
 
 
-def _encoded(values: pa.Array) -> pa.Array:
+def _pieces_of(values: pa.Array) -> list[Piece]:
     if pa.types.is_decimal(values.type):
         return _numeric(values)
-    return values.view(pa.binary()) if values.type in (pa.string(), pa.binary()) else _big_endian(values)
+    return [values.view(pa.binary()) if values.type == pa.string() else values]
 
 
-def _length_of(field: pa.Array) -> pa.Array:
-    return _big_endian(pc.coalesce(pc.binary_length(field), integer(-1).cast(pa.int32())))
-
-
-def _big_endian(numbers: pa.Array) -> pa.Array:
-    width = numbers.type.byte_width
-    validity, data = numbers.buffers()
-    swapped = array({1: "b", 2: "h", 4: "i", 8: "q"}[width])
-    swapped.frombytes(data[: width * (numbers.offset + len(numbers))])
-    swapped.byteswap()
-    fixed = pa.Array.from_buffers(
-        pa.binary(width), len(numbers), [validity, pa.py_buffer(swapped)], offset=numbers.offset
-    )
-    return fixed.cast(pa.binary())
-
-
-def _numeric(values: pa.Array) -> pa.Array:
+def _numeric(values: pa.Array) -> list[Piece]:
     """How many digits, the first one's weight, the sign, the scale, and digits to the base 10,000."""
     scale = values.type.scale
     padding = -scale % 4
     units = values.view(pa.decimal128(values.type.precision, 0))
-    signs = pc.if_else(pc.less(pc.sign(units), integer(0)), _shorts(_NEGATIVE), _shorts(0))
-    units = pc.abs(units)
-    with suppress(pa.ArrowInvalid):
-        units = units.cast(pa.int64())  # which is much quicker to spell
-    spelt = pc.binary_join_element_wise(units.cast(pa.string()), text("0" * padding), text(""))
-    count = math.ceil((pc.max(pc.binary_length(spelt)).as_py() or 1) / 4)
-    spelt = pc.ascii_lpad(spelt, 4 * count, "0").view(pa.binary())
-    digits = (_big_endian(pc.binary_slice(spelt, at, at + 4).cast(pa.int16())) for at in range(0, 4 * count, 4))
-    weight = count - 1 - (scale + padding) // 4
-    return _joined([_shorts(count, weight), signs, _shorts(scale), *digits])
+    try:
+        units = units.cast(pa.int64())
+        digits = _digits_by_division(pc.multiply_checked(pc.abs_checked(units), integer(10**padding)))
+    except pa.ArrowInvalid:
+        digits = _digits_by_text(pc.ascii_ltrim(units.cast(pa.string()), "-"), padding)
+    signs = pc.if_else(pc.less(pc.sign(units), integer(0)), integer(_NEGATIVE), integer(0))
+    weight = len(digits) - 1 - (scale + padding) // 4
+    return [_shorts(len(digits), weight), signs.cast(pa.int16()), _shorts(scale), *digits]
 
 
-def _shorts(*numbers: int) -> pa.Scalar:
-    packed = struct.pack(f">{len(numbers)}h", *numbers)
-    return pa.Array.from_buffers(pa.binary(len(packed)), 1, [None, pa.py_buffer(packed)]).cast(pa.binary())[0]
+def _digits_by_division(numbers: pa.Array) -> list[pa.Array]:
+    if (pc.max(numbers).as_py() or 0) < _BASE:
+        return [numbers.cast(pa.int16())]
+    higher = pc.divide(numbers, integer(_BASE))
+    return [*_digits_by_division(higher), pc.subtract(numbers, pc.multiply(higher, integer(_BASE))).cast(pa.int16())]
 
 
-def _joined(pieces: Sequence[pa.Array | pa.Scalar], nulls: str = "emit_null") -> pa.Array:
-    return pieces[0] if len(pieces) == 1 else pc.binary_join_element_wise(*pieces, _shorts(), null_handling=nulls)
+def _digits_by_text(spelt: pa.Array, padding: int) -> list[pa.Array]:
+    """For numbers of more than 64 bits."""
+    spelt = pc.binary_join_element_wise(spelt, text("0" * padding), text(""))
+    size = 4 * math.ceil(pc.max(pc.binary_length(spelt)).as_py() / 4)
+    spelt = pc.ascii_lpad(spelt, size, "0").view(pa.binary())
+    return [pc.binary_slice(spelt, at, at + 4).cast(pa.int16()) for at in range(0, size, 4)]
+
+
+def _shorts(*numbers: int) -> bytes:
+    return struct.pack(f">{len(numbers)}h", *numbers)
+
+
+def _is_fixed(piece: Piece) -> bool:
+    return isinstance(piece, bytes) or piece.type != pa.binary()
+
+
+def _width(piece: Piece) -> int:
+    return len(piece) if isinstance(piece, bytes) else int(piece.type.byte_width)
+
+
+def _joined(pieces: Sequence[Piece], count: int, nulls: str) -> pa.Array:
+    """Arrow's join is slow for each piece of each row, so neighbours of fixed widths become one piece first."""
+    runs = ([_packed([*run], count)] if is_fixed else run for is_fixed, run in groupby(pieces, _is_fixed))
+    first, *others = chain.from_iterable(runs)
+    if not others:
+        return first
+    return pc.binary_join_element_wise(first, *others, text("").cast(pa.binary()), null_handling=nulls)
+
+
+def _packed(pieces: Sequence[Piece], count: int) -> pa.Array:
+    """One value for each row. Each byte of a number is copied into all rows at once, to its place in COPY's order."""
+    row = b"".join(it if isinstance(it, bytes) else bytes(_width(it)) for it in pieces)
+    rows, end, validity = bytearray(row) * count, 0, None
+    for piece in pieces:
+        end += (width := _width(piece))
+        if not isinstance(piece, bytes):
+            data = bytearray(piece.buffers()[1][width * piece.offset : width * (piece.offset + count)])
+            for place in range(width):
+                rows[end - 1 - place :: len(row)] = data[place::width]
+            if piece.null_count:  # `is_valid` could share the piece's bitmap, and so its offset
+                validity = pc.invert(piece.is_null()).buffers()[1]
+    return pa.Array.from_buffers(pa.binary(len(row)), count, [validity, pa.py_buffer(rows)]).cast(pa.binary())
