@@ -1,5 +1,7 @@
 """Writes the rows that `row_pass` accepts as Parquet that is quick to write and quick to load."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ class Staging:
         self._path = path
         self._waiting = pa.Table.from_batches([], schema)
         self._writer: pq.ParquetWriter | None = None
+        self._sent_to_disk = 0
 
     def add(self, rows: pa.Table) -> None:
         self._waiting = pa.concat_tables([self._waiting, rows])
@@ -24,6 +27,7 @@ class Staging:
         most = BATCH_BYTES if size > WIDE_ROW * count else _MOST_BYTES
         if due := count if size > most else count - count % GROUP_ROWS:
             self._write(due)
+            self._send_to_disk()
 
     def __enter__(self) -> "Staging":
         return self
@@ -40,6 +44,13 @@ class Staging:
         rows, self._waiting = self._waiting[:count], self._waiting[count:]
         self._writer = self._writer or pq.ParquetWriter(self._path, rows.schema, **_options(rows))
         self._writer.write_table(rows, GROUP_ROWS)
+
+    def _send_to_disk(self) -> None:
+        """The store waits until the file is on disk. On this advice Linux starts to write, and keeps the new pages."""
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError), self._path.open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), self._sent_to_disk, 0, os.POSIX_FADV_DONTNEED)
+                self._sent_to_disk = file.seek(0, os.SEEK_END)
 
 
 def _options(sample: pa.Table) -> dict[str, Any]:
