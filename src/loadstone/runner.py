@@ -1,7 +1,7 @@
 """Runs a pipeline's steps one after another in this process."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import field
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ from loadstone.errors import Invalid, LoadstoneError
 from loadstone.frozen import frozen
 from loadstone.ledger.intake import Arrival
 from loadstone.meter import Meter
-from loadstone.records import RunRecord
+from loadstone.records import RunRecord, Status
 from loadstone.report.chain import Chain
 from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.project import Job, Project
@@ -28,10 +28,8 @@ from loadstone.workspace.manifests import LOAD, Manifest, Request, Transformed
 from loadstone.workspace.processes import pulsing
 from loadstone.workspace.retention import clean_store
 from loadstone.workspace.run import Run, Surveys, plainly
+from loadstone.workspace.store import new_run_id
 from loadstone.workspace.workspace import Workspace
-
-_SECONDS_FOR_THE_NEXT = 0.2
-"""How long the warehouse is held for a window that is being staged."""
 
 
 def run(
@@ -70,14 +68,9 @@ class Runner:
 
     def run_each(self, requests: Iterable[Request]) -> list[RunRecord]:
         """It goes on past a bad window."""
-        records, is_held = [], False
-        with closing(self._lookahead(requests)) as turns, ExitStack() as held:
-            for turn in turns:
-                was_held, is_held = is_held, turn.is_staged_within(_SECONDS_FOR_THE_NEXT)
-                if is_held and not was_held:
-                    held.enter_context(self.workspace.warehouse.for_many_loads())
-                elif not is_held:
-                    held.close()
+        records = []
+        with closing(self._lookahead(requests)) as turns:
+            for turn in turns.staying_connected():
                 records += self._run([turn], turns)
                 if records[-1].exit_code == Invalid.exit_code:
                     break  # the pipeline is as wrong for every other window
@@ -97,29 +90,28 @@ class Runner:
         surveys: Surveys = {}
 
         def newest_folder() -> Folder | None:
-            return self.workspace.store.runs / (lookahead.newest or runs[-1].id) if runs else None
+            return runs[-1].folder if runs else None
 
         try:
             with pulsing(newest_folder), ExitStack() as until_loaded:
-                for turn in turns:
-                    request = turn.request
-                    runs.append(Run(self.workspace, turn.run_id, self.meter, refreshed, surveys, until_loaded))
-                    if turn.staging:
-                        self.on_step(request.window, "reading")
-                    if not turn.is_staged():
-                        lookahead.claim()
-                        for output, staged in self._stage(runs[-1], request).staged.items():
-                            refreshed.setdefault(output, []).extend(staged.intake.arrivals if staged.intake else ())
-                        lookahead.start(surveys)
-                self.on_step(request.window, "loading")
-                lookahead.claim()
+                with _removed_if_interrupted(runs, lookahead):
+                    for turn in turns:
+                        request, ahead = turn.request, turn.staging
+                        run_id = ahead.run.id if ahead else new_run_id()
+                        runs.append(Run(self.workspace, run_id, self.meter, refreshed, surveys, until_loaded))
+                        if ahead:
+                            self.on_step(request.window, "reading")
+                        if not (ahead and ahead.take_over()):
+                            for output, staged in self._stage(runs[-1], request).staged.items():
+                                refreshed.setdefault(output, []).extend(staged.intake.arrivals if staged.intake else ())
+                            lookahead.start(surveys)
+                    self.on_step(request.window, "loading")
                 records = load_together(runs)
                 until_loaded.close()
                 for index in range(0 if request.dry_run else len(self.job.pipeline.then)):
                     self.on_step(request.window, f"running `then` step {index + 1}")
                     records[-1] = run_then(runs[-1], index)
         except (LoadstoneError, OSError) as error:
-            lookahead.claim()
             return [self._failure(runs, request, plainly(error))]
         return records
 
@@ -144,3 +136,17 @@ class Runner:
             record = runs[-1].store.record(runs[-1].id)
             clean_store(runs[-1].store, self.job)
         return record if record.exit_code else record.ended_by(error)
+
+
+@contextmanager
+def _removed_if_interrupted(runs: list[Run], lookahead: Lookahead) -> Iterator[None]:
+    """Until the load, so that none of them passes for killed. A run that was stopped in a step has recorded that."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        lookahead.close()  # a thread may still be writing to the last
+        for run in runs:
+            with suppress(OSError, LoadstoneError):
+                if (record := run.store.find(run.id)) and record.status is Status.RUNNING:
+                    run.store.runs.remove(run.id)
+        raise

@@ -4,6 +4,7 @@ import json
 import threading
 
 import pytest
+from support.programs import wait_until
 
 from loadstone import runner
 from loadstone.connections import Connections
@@ -39,10 +40,12 @@ def six_days(project, output, **more):
         day(project, number, f"a={number}")
 
 
-def started(project, on_step):
+def started(project, on_step, *, full_refresh=False):
     workspace = Workspace(Project.find(project.root).job("p"), Connections())
     windows = workspace.job.calendar.between(*map(parse_moment, DAYS[1::2]))
-    return workspace, lambda: Runner(workspace, on_step).run_each([Request(window=it) for it in windows])
+    run = Runner.run_together if full_refresh else Runner.run_each
+    requests = [Request(window=it, full_refresh=full_refresh) for it in windows]
+    return workspace, lambda: run(Runner(workspace, on_step), requests)
 
 
 def test_each_window_has_its_own_record_failure_and_undo(either_project, ahead):
@@ -80,13 +83,39 @@ def test_an_interrupt_leaves_no_runs_that_were_only_staged(project, at):
     assert (table(project), len(workspace.store.runs.names())) == ("a=2", 2)
 
 
+@pytest.mark.parametrize("most_bytes", [1000, 0])
+def test_an_interrupted_refresh_leaves_no_run_that_passes_for_killed(project, monkeypatch, most_bytes):
+    def interrupt(window, step):
+        if window.id == "2026-03-04":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(lookahead, "_MOST_BYTES", most_bytes)
+    six_days(project, APPEND)
+    workspace, refresh = started(project, interrupt, full_refresh=True)
+    with pytest.raises(KeyboardInterrupt):
+        refresh()
+    assert workspace.store.runs.names() == []
+
+
+def test_a_kill_would_find_no_record_of_the_runs_ahead(project):
+    def look(window, step):
+        if (window.id, step) == ("2026-03-02", "loading"):
+            wait_until(lambda: len(list(project.root.rglob("transform.json"))) == 5, "the runs ahead")
+            seen.extend((it.window.id, it.status) for it in workspace.store.records())
+
+    six_days(project, APPEND)
+    seen, (workspace, backfill) = [], started(project, look)
+    backfill()
+    assert seen == [("2026-03-02", "running"), ("2026-03-01", "published")]
+
+
 def test_another_run_gets_its_turn_at_the_file(project, monkeypatch):
     def load_meanwhile(seconds):
         monkeypatch.undo()
         project.run(*day(project, 5, "a=5"))
 
     six_days(project, APPEND)
-    monkeypatch.setattr(runner, "_SECONDS_FOR_THE_NEXT", 60)
+    monkeypatch.setattr(lookahead, "_SECONDS_FOR_THE_NEXT", 60)
     monkeypatch.setattr(duckdb, "_LONGEST_LEASE", 0)
     monkeypatch.setattr(duckdb.time, "sleep", load_meanwhile)
     workspace, backfill = started(project, lambda window, step: None)

@@ -8,19 +8,22 @@ from collections.abc import Mapping
 from loadstone.ledger import Entry
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
+from loadstone.spec.outputs import Kind
 from loadstone.workspace.manifests import Request
-from loadstone.workspace.run import Run
+from loadstone.workspace.run import Run, Survey
 from loadstone.workspace.workspace import Outlet
 
 
 def survey(run: Run, outlet: Outlet, request: Request, *, whole: bool) -> Mapping[str, TargetState]:
     """Unless it is `whole`, deliveries are read when they are asked for, which may raise LedgerMoved."""
-    surveys, of_tables = {} if run.surveys is None else run.surveys, outlet is run.workspace.tables
-    key = (whole or request.adopt or (True, of_tables) in surveys, of_tables)
-    if key not in surveys:
+    surveys, whole = {} if run.surveys is None else run.surveys, whole or request.adopt
+    kind = Kind.TABLE if outlet is run.workspace.tables else Kind.FILE
+    found = surveys.get(kind)
+    if not found or (whole and not found.is_whole):
         with outlet.destination.staying_connected():
-            surveys[key] = outlet.survey(adopting=request.adopt) if key[0] else outlet.survey_near(None)
-    return surveys[key]
+            states = outlet.survey(adopting=request.adopt) if whole else outlet.survey_near(None)
+        found = surveys[kind] = Survey(states, whole)
+    return found.states
 
 
 def admitted(target: Target, states: Mapping[str, TargetState], request: Request) -> Entry:

@@ -44,7 +44,8 @@ def begin(run: Run, request: Request, admit: Gate = lambda window: None) -> Begu
     is_latest = request.window == run.job.calendar.latest_closed(datetime.now(UTC))
     begun = Begun(request=request, is_latest=is_latest, definition=definition_of(run.job))
     with run.step(BEGIN, begun):
-        run.store.save(opening_record(run, request))
+        if not run.is_ahead:
+            run.store.save(opening_record(run, request))
         admit(request.window)
         _refuse_twin_hour(run.job, request)
         if run.job.hashes:

@@ -43,7 +43,8 @@ def load(run: Run) -> RunRecord:
 def load_together(runs: Sequence[Run]) -> list[RunRecord]:
     """Publish several runs of one pipeline, oldest window first, in one transaction. A full refresh needs that."""
     with ExitStack() as steps:
-        staged = [StagedRun.of(steps.enter_context(it.step(manifests.LOAD, Manifest()))) for it in runs]
+        attempts = [steps.enter_context(it.step(manifests.LOAD, Manifest())) for it in runs]
+        staged = [*map(StagedRun.of, attempts)]
         if mirror := runs[-1].job.pipeline.mirror:
             from loadstone.steps.mirrored_run import MirroredRun
 
@@ -54,7 +55,12 @@ def load_together(runs: Sequence[Run]) -> list[RunRecord]:
         for outlet in outlets:
             with outlet.destination.staying_connected():
                 _publish(outlet, staged)
-    records = [each.update_record() for each in runs]
+    try:
+        records = [each.update_record() for each in runs]
+    except KeyboardInterrupt:
+        for each in runs:  # they are published, and must not pass for killed
+            each.update_record()
+        raise
     staged[-1].clear_away()
     clean_store(runs[-1].store, runs[-1].job)
     return records

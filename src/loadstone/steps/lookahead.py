@@ -4,47 +4,58 @@ import glob
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from dataclasses import field
+from contextlib import ExitStack, suppress
 from itertools import islice
 
 from loadstone.errors import LoadstoneError
 from loadstone.frozen import frozen
+from loadstone.records import RunRecord
 from loadstone.sources.files.spec import FileSource
 from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
 from loadstone.spec.project import Job
 from loadstone.spec.source import BaseSource
+from loadstone.steps.begin import opening_record
 from loadstone.workspace.manifests import Request
 from loadstone.workspace.run import Run, Surveys
-from loadstone.workspace.store import new_run_id
 from loadstone.workspace.workspace import Workspace
 
 _THREADS = 2
 _MOST_AHEAD = 4
-"""A kill leaves so many runs that never ended."""
 _MOST_BYTES = 1_000_000
 """A larger window keeps the cores busy by itself, and two at once would take twice the memory."""
+_SECONDS_FOR_THE_NEXT = 0.2
+"""How long the warehouse is held for a window that is being staged."""
+
+
+@frozen
+class Staging:
+    """A run in another thread. It has no record until its turn, so a kill leaves nothing of it in the history."""
+
+    run: Run
+    opening: RunRecord
+    result: Future[bool]
+
+    def succeeds_within(self, seconds: float) -> bool:
+        result = self.result
+        return bool(wait([result], seconds).done and not result.exception() and result.result())
+
+    def take_over(self) -> bool:
+        """Waits for it, and raises what its steps raised. If false, nothing was done."""
+        self.run.store.save(self.opening)
+        if self.result.exception():
+            self.run.update_record()
+        return self.result.result()
 
 
 @frozen
 class Turn:
     request: Request
-    run_id: str = field(default_factory=new_run_id)
-    staging: Future[bool] | None = None
-
-    def is_staged(self) -> bool:
-        """Waits for it, and raises what its steps raised. If false, nothing was done."""
-        return bool(self.staging and self.staging.result())
-
-    def is_staged_within(self, seconds: float) -> bool:
-        """And without an error."""
-        staging = self.staging
-        return bool(staging and wait([staging], seconds).done and not staging.exception() and staging.result())
+    staging: Staging | None = None
 
 
 class Lookahead:
-    """Gives the requests in their order. At its end, it removes the runs that it has staged and nobody has claimed."""
+    """Gives the requests in their order. At its end, it removes the runs that it has staged and nobody took over."""
 
     def __init__(self, workspace: Workspace, requests: Iterable[Request], stage: Callable[[Run, Request], object]):
         self._workspace, self._requests, self._stage = workspace, iter(requests), stage
@@ -52,8 +63,8 @@ class Lookahead:
         is_foreseeable = isinstance(requests, Sequence) and len(requests) > 1 and all(map(_is_plain, requests))
         self._is_possible = is_foreseeable and _has_independent_windows(workspace.job)
         self._surveys: Surveys | None = None
-        self._pool, self._ahead = ThreadPoolExecutor(_THREADS), deque[Turn]()
-        self._given: list[Turn] = []
+        self._pool, self._connection = ThreadPoolExecutor(_THREADS), ExitStack()
+        self._ahead = deque[tuple[Request, Staging]]()
 
     def start(self, surveys: Surveys) -> None:
         """Once a run has been staged. What it has read of the ledger spares the threads the warehouse."""
@@ -62,30 +73,36 @@ class Lookahead:
     def __iter__(self) -> Iterator[Turn]:
         while True:
             for request in islice(self._requests, _MOST_AHEAD - len(self._ahead)) if self._surveys else ():
-                run = Run(self._workspace, surveys=self._surveys)
-                self._ahead.append(Turn(request, run.id, self._pool.submit(self._stage_if_small, run, request)))
+                run = Run(self._workspace, surveys=self._surveys, is_ahead=True)
+                opening = opening_record(run, request)
+                result = self._pool.submit(self._stage_if_small, run, request)
+                self._ahead.append((request, Staging(run, opening, result)))
             if self._ahead:
-                self._given.append(self._ahead.popleft())
-                yield self._given[-1]
+                yield Turn(*self._ahead[0])
+                self._ahead.popleft()
             elif following := next(self._requests, None):
                 yield Turn(following)
             else:
                 return
 
-    def claim(self) -> None:
-        """The caller sees to the end of the runs given so far. Until then, an interrupt leaves nothing of them."""
-        self._given.clear()
-
-    @property
-    def newest(self) -> str | None:
-        """The id of the last run that is staged ahead."""
-        return max((it.run_id for it in self._ahead.copy() if it.is_staged_within(0)), default=None)
+    def staying_connected(self) -> Iterator[Turn]:
+        """For a caller that loads each turn: the warehouse is held for as long as they follow closely."""
+        is_held = False
+        for turn in self:
+            was_held, is_held = is_held, bool(turn.staging and turn.staging.succeeds_within(_SECONDS_FOR_THE_NEXT))
+            if is_held and not was_held:
+                self._connection.enter_context(self._workspace.warehouse.for_many_loads())
+            elif not is_held:
+                self._connection.close()
+            yield turn
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
-        for turn in (*self._given, *self._ahead):
+        with self._connection:
+            self._pool.shutdown(cancel_futures=True)
+        for _, staging in self._ahead:
             with suppress(OSError, LoadstoneError):
-                self._workspace.store.runs.remove(turn.run_id)
+                if not staging.run.store.find(staging.run.id):
+                    staging.run.store.runs.remove(staging.run.id)
 
     def _stage_if_small(self, run: Run, request: Request) -> bool:
         places = (

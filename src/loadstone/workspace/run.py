@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Generic, TypeVar, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
@@ -19,6 +19,7 @@ from loadstone.meter import Meter
 from loadstone.ports.publishing import TargetState
 from loadstone.records import RunRecord
 from loadstone.rows import engine
+from loadstone.spec.outputs import Kind
 from loadstone.spec.project import Job
 from loadstone.spec.workers import is_many_files
 from loadstone.storage.folder import Folder
@@ -32,8 +33,16 @@ from loadstone.workspace.workspace import Workspace
 
 M = TypeVar("M", bound=Manifest)
 Earlier = TypeVar("Earlier", bound=Manifest)
-Surveys = dict[tuple[bool, bool], Mapping[str, TargetState]]
-"""By whether all deliveries were read, and whether they are of tables."""
+
+
+class Survey(NamedTuple):
+    states: Mapping[str, TargetState]
+    is_whole: bool
+    """Whether all deliveries were read."""
+
+
+Surveys = dict[Kind, Survey]
+"""That of the tables, and that of the files."""
 
 
 @frozen
@@ -47,6 +56,8 @@ class Run:
     """For runs that are staged together: what the first has read of the ledger serves them all."""
     until_loaded: ExitStack | None = field(default=None, compare=False)
     """If `load` follows in this process: keeps open what an earlier step has begun for it."""
+    is_ahead: bool = field(default=False, compare=False)
+    """Whether it is staged before its turn, and gets its record only then."""
 
     @property
     def job(self) -> Job:
@@ -108,7 +119,8 @@ class Run:
         failure = (manifest or Manifest()).model_copy(update={"problems": told.problems, "exit_code": told.exit_code})
         with suppress(OSError, LoadstoneError):  # the store itself may be what failed
             self._store(step, failure)
-            self.update_record()
+            if not self.is_ahead:
+                self.update_record()
         return told
 
     def update_record(self) -> RunRecord:
