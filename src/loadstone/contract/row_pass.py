@@ -21,7 +21,7 @@ from loadstone.contract.staging import Staging
 from loadstone.ports.reading import Part
 from loadstone.rows.arrays import whole
 from loadstone.rows.staged import LINE, PART
-from loadstone.rows.threads import WORKERS, Stage
+from loadstone.rows.threads import Stage, workers
 from loadstone.spec.source import BaseSource
 
 _WORTH_THREADS = 5000
@@ -64,7 +64,7 @@ class RowPass:
             with (
                 Staging(self.path, self._stored_schema) as staging,
                 Stage[pa.Table](staging.add) as writing,
-                ThreadPoolExecutor(WORKERS) as pool,
+                ThreadPoolExecutor(workers()) as pool,
                 Stage[Bundle](lambda bundle: self._convert(bundle, pool, writing)) as converting,
             ):
                 for bundle in bundles:

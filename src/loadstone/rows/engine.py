@@ -6,11 +6,12 @@ import json
 import math
 import os
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from threading import Thread
@@ -21,14 +22,13 @@ import duckdb
 from loadstone.hiding import withheld
 from loadstone.masking import mask, masked_start
 from loadstone.rows.quotients import PLACES, QUOTIENT
-from loadstone.rows.threads import CORES
 from loadstone.sqltext import literal, quote
 
 Session = duckdb.DuckDBPyConnection
 Connect = Callable[[str], AbstractContextManager[Session]]
 """Opens a session in a time zone."""
 MEMORY_SETTING = "LOADSTONE_MEMORY_LIMIT"
-_DEFAULT_MEMORY = f"{256 * max(CORES, 2)}MB"  # DuckDB needs a share for each thread
+_MOST_CORES = 8
 _LONGEST_SHOWN = 200
 _OF_THE_QUERY = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
 """The errors that quote no rows."""
@@ -59,13 +59,13 @@ def session(timezone: str = "UTC", file: Path | None = None, *, read_only: bool 
 @contextmanager
 def reading(timezone: str = "UTC") -> Iterator[Session]:
     """A session that is quicker to open, as it has no database of its own. It may create only temporary things."""
-    with _lent_instance(CORES) as instance, _connected(instance, "memory", timezone) as opened:
+    with _lent_instance() as instance, _connected(instance, "memory", timezone) as opened:
         yield opened
 
 
 @contextmanager
 def database(
-    name: str, file: Path | None = None, *, read_only: bool = False, threads: int = CORES
+    name: str, file: Path | None = None, *, read_only: bool = False, threads: int | None = None
 ) -> Iterator[Connect]:
     """Holds a database for one session after another. Without a file it is in memory."""
     name = f"{name}_db" if name.lower() in ("", "memory", "main", "temp", "system") else name
@@ -80,9 +80,19 @@ def database_of(opened: Session) -> str:
     return _open[opened]
 
 
+@cache
+def cores() -> int:
+    """How many to keep busy. DuckDB knows a container's limit, but not the cores that this process is bound to."""
+    instance, limits = _free_instance()
+    [(allowed,)] = instance.execute("select current_setting('threads')").fetchall()
+    _idle.append((instance, limits))
+    return int(min(allowed, len(os.sched_getaffinity(0)) if sys.platform == "linux" else allowed, _MOST_CORES))
+
+
 @contextmanager
-def _lent_instance(threads: int) -> Iterator[Session]:
-    limits = f"set memory_limit = {literal(os.environ.get(MEMORY_SETTING, _DEFAULT_MEMORY))}; set threads = {threads}"
+def _lent_instance(threads: int | None = None) -> Iterator[Session]:
+    memory = os.environ.get(MEMORY_SETTING, f"{256 * max(cores(), 2)}MB")  # DuckDB needs a share for each thread
+    limits = f"set memory_limit = {literal(memory)}; set threads = {threads or cores()}"
     instance, its_limits = _free_instance()
     try:
         if its_limits != limits:
@@ -112,7 +122,7 @@ def one_thread(opened: Session) -> Iterator[None]:
     """For many statements on few rows, where waking a second thread costs more than it does."""
     opened.execute("set threads = 1")
     yield
-    opened.execute(f"set threads = {CORES}")
+    opened.execute(f"set threads = {cores()}")
 
 
 def start_early() -> None:
@@ -142,7 +152,6 @@ def new_instance() -> Session:
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
-        "threads": CORES,
         # DuckDB makes this folder when it first spills, and removes it when it closes.
         "temp_directory": str(Path(gettempdir()) / f"loadstone-spill-{uuid.uuid4().hex}"),
     }

@@ -1,17 +1,20 @@
 """Keeps several cores busy with work that frees the interpreter, as Arrow's does, and keeps its order."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Generic, TypeVar
 
-CORES = min(os.cpu_count() or 1, 8)
-WORKERS = min(CORES, 4)
-"""Each holds a batch, so more would cost memory."""
+from loadstone.rows.engine import cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def workers() -> int:
+    """Each holds a batch, so more would cost memory."""
+    return min(cores(), 4)
 
 
 def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -21,11 +24,11 @@ def worked_ahead(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     if not (second := [*islice(remaining, 1)]):
         return
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with ThreadPoolExecutor(workers()) as pool:
         running.append(pool.submit(work, second.pop()))
         for item in remaining:
             running.append(pool.submit(work, item))
-            if len(running) > WORKERS:
+            if len(running) > workers():
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
