@@ -9,6 +9,8 @@ from support.programs import wait_until
 from loadstone import runner
 from loadstone.connections import Connections
 from loadstone.databases import duckdb
+from loadstone.destinations.sql import additions, steps
+from loadstone.destinations.sql.link import LiveLink
 from loadstone.runner import Runner
 from loadstone.spec.project import Project
 from loadstone.steps import lookahead
@@ -68,6 +70,38 @@ def test_a_refresh_with_a_bad_window_changes_nothing(project, ahead):
     project.run("--full-refresh", code=BLOCKED)
     assert versions(project) == loaded
     assert len(list(project.root.rglob("record.json"))) == 6 + 2
+
+
+def test_a_second_backfill_replaces_each_window_and_can_be_undone(project):
+    six_days(project, APPEND)
+    project.call("backfill", "p", *DAYS)
+    day(project, 6, "a=7")
+    project.call("backfill", "p", *DAYS)
+    assert table(project) == "a=1 a=2 a=3 a=4 a=5 a=7"
+    project.call("undo", "p")
+    assert table(project) == "a=1 a=2 a=3 a=4 a=5 a=6"
+
+
+def test_a_refresh_inserts_small_windows_together_as_it_would_one_by_one(either_project, monkeypatch):
+    def counting(link, step):
+        inserts.extend([step.rows.count] if isinstance(step, steps.Insert) else [])
+        change(link, step)
+
+    def refreshed():
+        inserts.clear()
+        records = json.loads(project.call("backfill", "p", *DAYS, "--full-refresh", "--json").out)
+        counts = [(it["outputs"]["t"]["inserted"], it["outputs"]["t"]["published"]) for it in records]
+        return counts, project.call("sql", "select * from t order by 1, 2").out
+
+    project, inserts, change = either_project, [], LiveLink.change
+    six_days(project, APPEND)
+    day(project, 4, "a=4", "b=4")
+    monkeypatch.setattr(LiveLink, "change", counting)
+    monkeypatch.setattr(additions, "_MOST_AT_ONCE", 3)
+    together = refreshed()
+    assert inserts == [1, 1, 4, 1]
+    monkeypatch.setattr(additions, "_MOST_BYTES", 0)
+    assert (refreshed(), inserts) == (together, [1, 1, 1, 2, 1, 1])
 
 
 @pytest.mark.parametrize("at", ["reading", "loading"])

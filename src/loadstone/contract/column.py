@@ -100,9 +100,9 @@ class ColumnReader:
 
     def _converted_default(self) -> pa.Scalar:
         given = self.column.default
-        plain = texts([None if given in (None, "") else self.column.plain(given)])
         if given is None:
-            return plain[0]
+            return text(None)
+        plain = texts([None if given == "" else self.column.plain(given)])
         spelt = self.column.type in NUMERIC + TEMPORAL
         converted = self._own(plain) if spelt else self._from_text(Raw(plain, None), 0)
         if converted.faults is not None:

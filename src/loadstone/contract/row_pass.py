@@ -68,7 +68,7 @@ class RowPass:
                 Stage[Bundle](lambda bundle: self._convert(bundle, pool, writing)) as converting,
             ):
                 for bundle in bundles:
-                    converting.put(bundle)
+                    converting.put(bundle, is_small=sum(len(it.chunk.rows) for it in bundle.pieces) < _WORTH_THREADS)
         finally:
             self.rejects.close()
         pa.default_memory_pool().release_unused()  # the next steps take their memory from DuckDB
@@ -109,7 +109,7 @@ class RowPass:
             self.nulls.update({name: count for name in self._readers if (count := rows[name].null_count)})
             for name in self._hashed:
                 rows = rows.set_column(rows.column_names.index(name), name, hashed(whole(rows[name])))
-            writing.put(rows.select(self._stored_schema.names))
+            writing.put(rows.select(self._stored_schema.names), is_small=len(rows) < _WORTH_THREADS)
 
     def _column(self, bundle: Bundle, name: str) -> Converted:
         if name in self._untouched:

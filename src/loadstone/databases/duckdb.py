@@ -17,6 +17,8 @@ Opened = TypeVar("Opened")
 _SECONDS_BETWEEN_TRIES = (0.02, 0.15)
 _LONGEST_LEASE = 3
 """In seconds."""
+_WORTH_THREADS = 8 << 20
+"""In a file of fewer bytes, waking a second thread costs a statement more than it saves."""
 
 
 @contextmanager
@@ -44,8 +46,9 @@ class Lease:
         if self._connect:
             self.end()
             time.sleep(max(_SECONDS_BETWEEN_TRIES))
-        name = self._file.name.partition(".")[0]
-        self._connect = _when_free(self._file, lambda: self._held.enter_context(engine.database(name, self._file)))
+        file, name = self._file, self._file.name.partition(".")[0]
+        threads = 1 if file.stat().st_size < _WORTH_THREADS else None
+        self._connect = _when_free(file, lambda: self._held.enter_context(engine.database(name, file, threads=threads)))
         self._until = time.monotonic() + _LONGEST_LEASE
         return True
 

@@ -15,7 +15,8 @@ from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
 from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import Link, LiveLink
 from loadstone.destinations.sql.statements import Statements
-from loadstone.destinations.sql.steps import Answer, Save
+from loadstone.destinations.sql.steps import Answer, Delete, Record, Save
+from loadstone.ledger import Entry, Head
 from loadstone.ports.publishing import Result, TargetState, Traits
 from loadstone.rows import engine
 from loadstone.rows.arithmetic import Arithmetic
@@ -207,6 +208,14 @@ class DuckDBLink(LiveLink):
             self.execute(ledger.add_key())
         self.known.has_keyed_ledger = True
 
+    def record(self, step: Record) -> dict[str, Head]:
+        heads = super().record(step)
+        stored = {name: Head.model_validate_json(it.model_dump_json()) for name, it in heads.items()}
+        self.known.heads = {
+            name: TargetState(Entry(it), exists=True, has_rows=True) for name, it in stored.items() if it.has_rows
+        }
+        return heads
+
     def staged(self, name: str, rows: Rows) -> str:
         return f"({rows.sql})"
 
@@ -220,11 +229,17 @@ class DuckDBLink(LiveLink):
         return self.execute(f"insert into {self.name(table)} ({', '.join(map(quote, columns))}) {rows.sql}")
 
     def save(self, step: Save) -> Answer:
+        if isinstance(step.of, Delete) and step.of.is_plain and not self._finds_any(step.query):
+            return Answer()  # as for each new window, and even an empty file takes long to write
         file, names = step.folder / f"{step.name}.parquet", [f"c{index}" for index in range(len(step.types))]
         values = ", ".join(f"cast({name} as varchar) as {name}" for name in names)
         rows = f"select {values} from ({step.query}) as saved({', '.join(names)})"
         count = self.execute(f"copy ({rows}) to {literal(str(file))} (format parquet)")
         return Answer(count, file=file if count else None)
+
+    def _finds_any(self, query: str) -> bool:
+        with _translated():
+            return bool(self._session.execute(f"select 1 from ({query}) limit 1").fetchall())
 
     def _rows(self, result: engine.Session) -> Iterator[tuple[object, ...]]:
         with _translated():

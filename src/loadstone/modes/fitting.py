@@ -47,7 +47,8 @@ class Staged(Stored):
 class Bench(Protocol):
     """Where `transform` builds."""
 
-    session: engine.Session
+    @property
+    def session(self) -> engine.Session: ...
 
     def keep(self, sql: str, *, by_part: bool = False) -> Relation: ...
 

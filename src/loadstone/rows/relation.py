@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from loadstone.rows import engine
-from loadstone.rows.batches import WIDE_ROW, batch_rows
+from loadstone.rows.batches import WIDE_ROW, batch_rows, open_parquet
 from loadstone.rows.staged import COPY_DATA, DELIVERY, GROUP_ROWS, LINE, PART, CopyData, Rows, tag_of
 from loadstone.sqltext import literal, quote
 from loadstone.stored import Stored
@@ -13,6 +15,8 @@ from loadstone.stored import Stored
 Fetch = Callable[[str], Path]
 """Gives a local file for a name in the run's folder."""
 _KEPT_AS_TEXT = ("INTERVAL", "TIME WITH TIME ZONE")  # Parquet would cut the one and shift the other
+_READ_ALIKE = re.compile(r"int32|int64|double|bool|string|date32\[day\]|timestamp\[us\]|decimal128.*")
+"""Arrow's types whose values it gives to Python as DuckDB does."""
 _OVERSHOOT = 2048  # DuckDB ends a group only after a whole vector
 
 
@@ -53,6 +57,18 @@ class Relation(Stored):
             values.append(f"{tag_of(tags)} as {DELIVERY}")
         sql = f"select {', '.join(values)} from ({self.sql(fetch, *self.hidden)})"
         return Rows(sql, columns, self.count, files=[*map(fetch, self.files)])
+
+    def first_rows(self, fetch: Fetch, limit: int) -> list[dict[str, Any]] | None:
+        """Of a file that Arrow has written: what `engine.sample` gives, without a session. None if it cannot tell."""
+        if len(self.files) != 1 or self.parts is not None or not self.count:
+            return None
+        # Python's dates end with the year 9999, and Arrow cannot open all nesting.
+        with suppress(OverflowError, ValueError, OSError), open_parquet(fetch(self.files[0])) as file:
+            if all(_READ_ALIKE.fullmatch(str(it)) for it in file.schema_arrow.types):
+                first = next(file.iter_batches(limit, use_threads=False)).drop_columns(self.hidden)
+                values = [*zip(*(column.to_pylist() for column in first.columns), strict=True)]
+                return engine.shown_rows([*self.columns], values) if len(values) == min(limit, self.count) else None
+        return None
 
     def digest(self, fetch: Fetch) -> str:
         """It is the same for the rows in any order."""

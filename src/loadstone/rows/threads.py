@@ -41,8 +41,14 @@ class Stage(Generic[Item]):
         self._work = work
         self._thread = ThreadPoolExecutor(1)
         self._running: Future[object] | None = None
+        self._has_begun = False
 
-    def put(self, item: Item) -> None:
+    def put(self, item: Item, *, is_small: bool = False) -> None:
+        """A small first item needs no thread, as it is often the only one."""
+        is_first, self._has_begun = not self._has_begun, True
+        if is_first and is_small:
+            self._work(item)
+            return
         if self._running:
             self._running.result()
         self._running = self._thread.submit(self._work, item)

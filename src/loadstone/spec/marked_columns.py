@@ -27,7 +27,7 @@ class Marked:
         return self.is_all or bool(self.names)
 
     def __contains__(self, name: str) -> bool:
-        return self.is_all or is_among(name, self.names)
+        return self.is_all or (bool(self.names) and is_among(name, self.names))
 
     @classmethod
     def union(cls, several: Iterable["Marked"]) -> "Marked":

@@ -1,9 +1,9 @@
 """Builds outputs from the sources and from each other."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import copy
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import count
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,14 +13,16 @@ import duckdb
 from loadstone import sql_settings, sqltext
 from loadstone.errors import Failed
 from loadstone.frozen import frozen
+from loadstone.records import PREVIEW_ROWS
 from loadstone.rows import engine
 from loadstone.rows.arithmetic import Arithmetic
 from loadstone.rows.batches import row_bytes_in
 from loadstone.rows.relation import Relation, among, save
 from loadstone.rows.staged import GROUP_ROWS, PART, Rows
 from loadstone.spec.lineage import Flow
+from loadstone.spec.project import Job
 from loadstone.spec.queries import query_facts, whole_table
-from loadstone.sqltext import quote
+from loadstone.sqltext import literal, quote
 from loadstone.user_code import RunContext, calling, for_users_code
 from loadstone.workspace.manifests import Extracted, Transformed
 from loadstone.workspace.run import Attempt
@@ -56,15 +58,26 @@ class Built:
 
 class Builder:
     def __init__(
-        self, session: engine.Session, attempt: Attempt[Transformed], sources: Mapping[str, Extracted], run: RunContext
+        self, attempt: Attempt[Transformed], sources: Mapping[str, Extracted], run: RunContext, closing: ExitStack
     ) -> None:
-        self.session, self._attempt, self._sources, self._context = session, attempt, sources, run
+        self._attempt, self._sources, self._context = attempt, sources, run
         self._job = attempt.run.job
         self._outermost = self._job.pipeline.outermost
         self._built: dict[tuple[str, Scope | None], Built] = {}
         self._views: dict[str, str] = {}
         self._numbers = count()
-        self.arithmetic = Arithmetic(session)
+        # The copy that `rebuilt` makes shares these.
+        self._session = cache(partial(_opened, self._job, closing))
+        self._arithmetic = cache(lambda: Arithmetic(self.session))
+
+    @property
+    def session(self) -> engine.Session:
+        """It is opened on demand, as rows that only pass through need none."""
+        return self._session()
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self._arithmetic()
 
     def build(self, name: str, scope: Scope | None) -> Built:
         """A source or an output. Each is built once for each scope that makes a difference to it."""
@@ -131,6 +144,11 @@ class Builder:
         """A query's rows are taken to be as large as the largest source's."""
         staged = (it.rows for it in self._sources.values() if it.rows)
         return row_bytes_in(self._attempt.fetch(name) for rows in staged for name in rows.files)
+
+    def preview(self, rows: Relation) -> list[dict[str, Any]]:
+        is_of_a_source = any(rows is it.rows for it in self._sources.values())
+        found = rows.first_rows(self._attempt.fetch, PREVIEW_ROWS) if is_of_a_source else None
+        return found or engine.sample(self.session, rows.sql(self._attempt.fetch), PREVIEW_ROWS)
 
     def write_file(self, flow: Flow, rows: Relation) -> str:
         from loadstone.destinations.files.formats import write_file
@@ -290,6 +308,12 @@ class Builder:
 
     def bound(self, sql: str | None) -> str:
         return self.arithmetic.exact(sql_settings.bind(sql or "", self._context.window.parameters))
+
+
+def _opened(job: Job, closing: ExitStack) -> engine.Session:
+    session = closing.enter_context(engine.session(job.pipeline.timezone))
+    session.execute(f"set file_search_path = {literal(str(job.project.root))}")
+    return session
 
 
 def _all_of(name: str) -> str:

@@ -1,6 +1,7 @@
 """Keeps an `only_new` file output from repeating or overwriting the rows of files that its ledger does not know."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 
 from loadstone import commands
@@ -9,11 +10,9 @@ from loadstone.errors import Blocked, Problem, counted
 from loadstone.frozen import frozen
 from loadstone.ledger import Delivery
 from loadstone.ledger.intake import Arrival, Intake
-from loadstone.rows import engine
 from loadstone.rows.arithmetic import divides
 from loadstone.rows.staged import PART, Rows
 from loadstone.spec.lineage import Flow
-from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
 from loadstone.storage import Location
 from loadstone.workspace.manifests import Extracted, Transformed
@@ -101,17 +100,16 @@ class _Inspection:
 
     def _found(self, new: Mapping[int, Arrival], unknown: Sequence[Location]) -> list[Arrival] | None:
         """Those whose rows are all there. None if the output is skipped, so that nothing can be said."""
-        job, (_, request) = self.attempt.run.job, self.attempt.begun()
-        with engine.session(job.pipeline.timezone) as session:
-            session.execute(f"set file_search_path = {literal(str(job.project.root))}")
-            builder = Builder(session, self.attempt, self.sources, self.attempt.context(request))
+        _, request = self.attempt.begun()
+        with ExitStack() as closing:
+            builder = Builder(self.attempt, self.sources, self.attempt.context(request), closing)
             built = builder.build(self.flow.name, Scope(self.source, tuple((part,) for part in sorted(new))))
             if built.skipped or built.rows is None:
                 return None
             part = PART if len(new) > 1 else f"{min(new)} as {PART}"
             columns = built.rows.columns | {PART: "INTEGER"}
             rows = Rows(built.rows.sql(self.attempt.fetch, part), columns, built.rows.count)
-            seen = compare(session, self.flow.name, self.flow.output, rows, unknown)
+            seen = compare(builder.session, self.flow.name, self.flow.output, rows, unknown)
         hint = (
             "Move the source's files away, run with --adopt, and then put back only rows that are not there. "
             "Or give the output another `file`."

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.masking import mask
 from loadstone.modes.fitting import Fitting, Staged
 from loadstone.modes.targets import Target
-from loadstone.records import PREVIEW_ROWS, OutputReport, digest_of
+from loadstone.records import OutputReport, digest_of
 from loadstone.rows import checks, engine
 from loadstone.rows.relation import Relation
 from loadstone.rows.staged import DELIVERY
@@ -20,7 +21,6 @@ from loadstone.spec import templates
 from loadstone.spec.lineage import Flow
 from loadstone.spec.outputs import Kind
 from loadstone.spec.project import Job
-from loadstone.sqltext import literal
 from loadstone.steps.builder import Builder, Scope
 from loadstone.steps.extract import extracted_for
 from loadstone.windows import Window
@@ -30,18 +30,14 @@ from loadstone.workspace.run import Attempt, Run
 
 def transform(run: Run) -> Transformed:
     job = run.job
-    with (
-        run.step(TRANSFORM, Transformed(definition=definition_of(job))) as attempt,
-        engine.session(job.pipeline.timezone) as session,
-    ):
+    with run.step(TRANSFORM, Transformed(definition=definition_of(job))) as attempt, ExitStack() as closing:
         begun, request = attempt.begun()
         sources = {name: extracted_for(attempt, name) for name in job.pipeline.sources}
         if job.flows_of(Kind.FILE) and not request.is_verifying:
             from loadstone.steps.file_adoption import without_delivered
 
             sources = without_delivered(attempt, sources)
-        session.execute(f"set file_search_path = {literal(str(job.project.root))}")
-        builder = Builder(session, attempt, sources, attempt.context(request))
+        builder = Builder(attempt, sources, attempt.context(request), closing)
         _Transformation(attempt, builder, begun, sources, request.window).perform()
     return attempt.manifest
 
@@ -123,12 +119,11 @@ class _Transformation:
         if built.skipped or built.rows is None:
             return []
         self.attempt.manifest.built[flow.name] = built.rows
-        sql = built.rows.sql(self.attempt.fetch)
-        report.produced, report.preview = built.rows.count, engine.sample(self.builder.session, sql, PREVIEW_ROWS)
+        report.produced, report.preview = built.rows.count, self.builder.preview(built.rows)
         if not flow.output.checks:
             return []
         self.builder.expose(flow, scope)
-        self.builder.view(flow.name, sql)
+        self.builder.view(flow.name, built.rows.sql(self.attempt.fetch))
         rules = checks.Subject(flow.name, self.window, self.begun.previous_counts.get(flow.name)).rules(
             flow.output.checks
         )

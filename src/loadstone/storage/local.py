@@ -2,9 +2,9 @@
 
 import glob
 import os
+import secrets
 import shutil
 import stat
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,27 +23,28 @@ class LocalFiles:
 
     def find(self, pattern: str) -> list[FileInfo]:
         exact = (self.root / pattern).is_file()
-        names = [pattern] if exact else glob.glob(pattern, root_dir=self.root, recursive=True)  # noqa: PTH207
+        names = [pattern] if exact else glob.glob(pattern, root_dir=self.root, recursive=True)
         found = []
         for name in sorted(names):
             with suppress(FileNotFoundError):
-                status = os.stat(os.path.join(self.root, name))  # noqa: PTH116, PTH118 - a Path for each file takes twice as long
+                status = os.stat(self._whole(name))
                 if stat.S_ISREG(status.st_mode):
                     found.append(FileInfo(name.replace(os.sep, "/"), status.st_size, str(status.st_mtime_ns)))
         return found
 
     def children(self, folder: str) -> list[str]:
         try:
-            return sorted(name for name in os.listdir(self.root / folder) if not name.startswith("."))  # noqa: PTH208
+            return sorted(name for name in os.listdir(self.root / folder) if not name.startswith("."))
         except FileNotFoundError:
             return []
 
     def read(self, path: str) -> bytes:
-        return (self.root / path).read_bytes()
+        with open(self._whole(path), "rb", buffering=0) as file:
+            return file.readall()
 
     def write(self, path: str, data: bytes, *, only_if_absent: bool = False) -> None:
-        with self._replacing(path, only_if_absent=only_if_absent) as draft:
-            draft.write_bytes(data)
+        with self._replacing(path, only_if_absent=only_if_absent) as draft, open(draft, "xb") as file:
+            file.write(data)
 
     def put(self, local: Path, path: str, *, move: bool = False) -> None:
         with self._replacing(path) as draft:
@@ -57,39 +58,42 @@ class LocalFiles:
         return local.resolve(strict=True) if stat.S_ISLNK(local.lstat().st_mode) else local
 
     def remove(self, path: str) -> None:
-        target = self.root / path
+        target = self._whole(path)
         with suppress(FileNotFoundError):
-            if target.is_dir():
+            if os.path.isdir(target):
                 shutil.rmtree(target)
             else:
-                target.unlink()
+                os.unlink(target)
 
     def label(self, path: str) -> str:
         return path
 
-    def make_folder(self, folder: Path) -> None:
+    def make_folder(self, folder: str | Path) -> None:
         """The group's rights are left to the umask."""
-        if not self.private:
-            folder.mkdir(parents=True, exist_ok=True)
-            return
-        if not folder.is_dir():
-            if folder == self.private:
-                folder.parent.mkdir(parents=True, exist_ok=True)
+        if not os.path.isdir(folder):
+            missing = Path(folder)
+            if not self.private or missing == self.private:
+                missing.parent.mkdir(parents=True, exist_ok=True)
             else:
-                self.make_folder(folder.parent)
-            folder.mkdir(0o770, exist_ok=True)
-        _shut_out_others(self.private)
+                self.make_folder(missing.parent)
+            missing.mkdir(0o770 if self.private else 0o777, exist_ok=True)
+        if self.private:
+            _shut_out_others(self.private)
+
+    def _whole(self, path: str) -> str:
+        return os.path.join(self.root, path)
 
     @contextmanager
-    def _replacing(self, path: str, *, only_if_absent: bool = False) -> Iterator[Path]:
+    def _replacing(self, path: str, *, only_if_absent: bool = False) -> Iterator[str]:
         """A hidden draft beside the target, which takes its name once it is whole and on disk."""
-        target = self.root / path
-        self.make_folder(target.parent)
-        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        target = self._whole(path)
+        folder = os.path.dirname(target)
+        self.make_folder(folder)
+        draft = os.path.join(folder, f".{secrets.token_hex(16)}.draft")
         try:
             yield draft
             if not self.is_scratch:
-                with draft.open("r+b") as written:
+                with open(draft, "r+b", buffering=0) as written:
                     os.fsync(written.fileno())
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
@@ -98,14 +102,15 @@ class LocalFiles:
             if only_if_absent:
                 os.link(draft, target)
             else:
-                draft.replace(target)
+                os.replace(draft, target)
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(draft)
 
 
-def _shut_out_others(path: Path) -> None:
+def _shut_out_others(path: str | Path) -> None:
     """Only the owner may, and not on every file system. A member of the group goes on all the same."""
-    mode = stat.S_IMODE(path.stat().st_mode)
+    mode = stat.S_IMODE(os.stat(path).st_mode)
     if mode & stat.S_IRWXO:
         with suppress(OSError):
-            path.chmod(mode & ~stat.S_IRWXO)
+            os.chmod(path, mode & ~stat.S_IRWXO)

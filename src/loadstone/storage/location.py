@@ -1,6 +1,5 @@
 """`Files`, the protocol that each file system implements, and `Location`, a path in one."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -48,7 +47,7 @@ class Location:
     path: str
 
     def __truediv__(self, name: str) -> "Location":
-        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
+        return Location(self.file_system, f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
         return self.file_system.label(self.path)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -203,12 +203,16 @@ class Attempt(Generic[M]):
 
     def fetch(self, name: str) -> Path:
         if name not in self._fetched:
-            self._fetched[name] = self.run.folder.get(name, self.scratch)
+            self._fetched[name] = self._get(self.run.folder, name)
         return self._fetched[name]
 
     def fetch_from(self, run_id: str) -> Callable[[str], Path]:
         """For the files of another run."""
-        return lambda name: (self.run.store.runs / run_id).get(name, self.scratch)
+        return partial(self._get, self.run.store.runs / run_id)
+
+    def _get(self, folder: Folder, name: str) -> Path:
+        """A local file is read where it is, so no scratch folder is made for it."""
+        return folder.get(name, folder.local_path or self.scratch)
 
 
 def plainly(error: Exception) -> LoadstoneError:

@@ -67,12 +67,14 @@ class Program:
     """These follow all changes of the publication."""
     deletions: Statements | None = None
     """For a merge with `delete_when`: with the staged deletions as their stage."""
+    share: int | None = None
+    """Its own rows, if one statement inserts those of several changes. That is the `insert` of the first."""
 
     def effect(self, answers: Answers) -> Effect:
         written, deleted, preview = (answers[it] if it else Answer() for it in (self.insert, self.delete, self.preview))
         verdict = self.checks.verdict(answers) if self.checks else checks.Verdict([], [], [])
         effect = Effect(
-            inserted=written.count,
+            inserted=written.count if self.share is None else self.share,
             updated=written.updated,
             unchanged=written.unchanged,
             superseded=written.superseded,
@@ -194,8 +196,8 @@ def _retype(change: Write | Derive, known: Known, name: str) -> list[Step]:
 def erasing(known: Known, erase: Erase | None, merge: Merge | None) -> Step | None:
     if not (erase and known.stored):
         return None
-    statement, doomed = known.sql.delete(erase, merge), known.sql.erased(erase, merge)
-    return steps.Delete(known.table, statement, doomed, known.rebuilt_later, is_own=known.is_own)
+    sql, doomed = known.sql.delete(erase, merge), known.sql.erased(erase, merge)
+    return steps.Delete(known.table, sql, doomed, known.rebuilt_later, is_plain=merge is None, is_own=known.is_own)
 
 
 def _checks(change: Derive, sql: Statements, previous_count: int | None) -> Checks:

@@ -12,6 +12,7 @@ from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.statements import OUTCOMES, Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Step
 from loadstone.errors import Blocked, Failed
+from loadstone.ledger import Head
 from loadstone.ports.publishing import Result
 from loadstone.rows.engine import shown_rows
 from loadstone.rows.staged import Rows
@@ -178,7 +179,7 @@ class LiveLink(Link):
             case steps.StopIf() | steps.Guard():
                 step.enforce(self.answers)
             case steps.Record():
-                self._record(step)
+                self.record(step)
             case _:
                 raise NotImplementedError(type(step))
 
@@ -271,10 +272,11 @@ class LiveLink(Link):
     def _number(self, step: Step, name: str) -> object:
         return getattr(self.answers[step], name)
 
-    def _record(self, step: steps.Record) -> None:
+    def record(self, step: steps.Record) -> dict[str, Head]:
+        """Gives the heads that it has written, by their targets."""
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
         self.prepare_ledger(step.ledger, ledger)
-        states = self.states([*step.amendments])
+        states, heads = self.states([*step.amendments]), {}
         for (table, amendment), (_, has_rows) in zip(step.amendments.items(), states, strict=True):
             produced = dict(amendment.table_head.produced)
             if table in step.derived:
@@ -284,9 +286,10 @@ class LiveLink(Link):
             found = {"has_rows": has_rows, "produced": produced, "size": size}
             if (hidden := step.lost_marks.get(table)) and self.count(hidden(self._number)):
                 found["has_lost_marks"] = True
-            head = amendment.table_head.model_copy(update=found)
+            head = heads[str(table)] = amendment.table_head.model_copy(update=found)
             for statement in ledger.amend(str(table), replace(amendment, head=head)):
                 self.execute(statement)
+        return heads
 
 
 def _as_text(value: object) -> str | None:

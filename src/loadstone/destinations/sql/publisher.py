@@ -9,6 +9,7 @@ from functools import partial
 
 from loadstone import sql_settings
 from loadstone.destinations.sql import steps
+from loadstone.destinations.sql.additions import alike_additions, joined_inserts
 from loadstone.destinations.sql.children import compile_children
 from loadstone.destinations.sql.compiler import (
     Program,
@@ -112,7 +113,14 @@ class Publisher:
         return Applied(write, self.apply(0), self._own[write.table])
 
     def apply_all(self) -> list[Program]:
-        return [self.apply(index) for index in range(len(self.publication.table_changes))]
+        changes, programs = self.publication.table_changes, []
+        for first, *others in alike_additions(changes):
+            programs.append(model := self.apply(first))
+            joined = joined_inserts(model, [changes[it] for it in others])
+            with steps.explained(partial(self._refused, changes[first])):
+                self.link.run(step for it in joined for step in it.steps)
+            programs += joined or map(self.apply, others)
+        return programs
 
     def apply(self, index: int) -> Program:
         """Compile the change at this index, and hand its steps to the link."""

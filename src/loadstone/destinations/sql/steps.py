@@ -160,6 +160,8 @@ class Delete(Change):
     doomed: str
     """A query for the rows that are to go."""
     rebuilt: Collection[Table]
+    is_plain: bool = False
+    """Whether `doomed` only filters the table, so that it costs little to look whether there is a row at all."""
 
 
 @frozen(eq=False)
