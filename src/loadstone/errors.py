@@ -51,6 +51,10 @@ class Refused(Failed):
     retryable = False
 
 
+class CannotConnect(Failed):
+    """A server gave no connection."""
+
+
 class Invalid(LoadstoneError):
     """The pipeline or the command is wrong."""
 

@@ -11,6 +11,8 @@ from support.mirrors import MIRROR, copied
 from support.postgres import PostgresServer, execute
 from support.programs import wait_until
 
+from loadstone.databases.postgres import connect
+from loadstone.destinations.postgres import Postgres
 from loadstone.testing.project import BLOCKED
 
 ODD_VALUES = r"""
@@ -29,8 +31,14 @@ def counts(record, table="t"):
     return record["sources"][table]["read"], output["inserted"], output["updated"], output["deleted"]
 
 
-@pytest.mark.parametrize("key", ["i", "i * 1000", "md5(i::text)::uuid"], ids=["dense", "sparse", "uuid"])
-def test_only_changed_rows_travel(postgres_project, app, key):
+@pytest.mark.parametrize(
+    ("key", "limit"),
+    [("i", None), ("i * 1000", "_MOST_PLACES"), ("md5(i::text)::uuid", "_LARGEST_WITH_PLACES")],
+    ids=["dense", "sparse, with many changes", "uuid, in a large table"],
+)
+def test_only_changed_rows_travel(postgres_project, app, key, limit, monkeypatch):
+    if limit:
+        monkeypatch.setattr(f"loadstone.mirror.postgres.{limit}", 1)
     app(f"create table t as select {key} as id, i as n, 1 as number from generate_series(-200, 299) as i")
     app("alter table t add primary key (id)")
     postgres_project.run()
@@ -41,6 +49,40 @@ def test_only_changed_rows_travel(postgres_project, app, key):
     assert sorted(it["n"] for it in copied(postgres_project, "t")) == [n for (n,) in app("select n from t order by n")]
     record = postgres_project.run()
     assert (record["status"], counts(record)) == ("unchanged", (0, 0, 0, 0))
+
+
+def test_a_changed_row_is_told_from_those_at_its_place_in_other_partitions(postgres_project, app):
+    app("""
+        create table t(id int primary key, n int) partition by list (id);
+        create table one partition of t for values in (1);
+        create table rest partition of t default; insert into t values (1, 0), (2, 0), (3, 0)""")
+    postgres_project.run()
+    app("update t set n = 1 where id = 1")
+    assert counts(postgres_project.run()) == (1, 0, 1, 0)
+
+
+def test_a_user_with_one_connection_for_both_databases_waits_for_the_count(
+    project, app, app_url, postgres_url, monkeypatch
+):
+    role, sizes, refused = f"only_{uuid.uuid4().hex}", Postgres.sizes, threading.Event()
+    app(f"create role {role} login superuser; create table t(id int primary key); insert into t values (1)")
+    for name, url in (("app", app_url), ("warehouse", postgres_url)):
+        project.connect(name, url.replace("postgres@", f"{role}@"))
+    project.run()
+    app(f"alter role {role} nosuperuser connection limit 1")
+
+    def noting_refusals(connection):
+        if refused.is_set():  # the server frees a connection's place a moment after it was closed
+            wait_until(lambda: not app(f"select 1 from pg_stat_activity where usename = '{role}'"), "the count's end")
+        try:
+            return connect(connection)
+        finally:
+            refused.set()
+
+    app(f"grant select on t to {role}")
+    monkeypatch.setattr("loadstone.sources.query.postgres.connect", noting_refusals)
+    monkeypatch.setattr(Postgres, "sizes", lambda *given: refused.wait(30) and sizes(*given))
+    assert project.run()["status"] == "unchanged"
 
 
 def test_types_values_and_the_key_are_kept_in_postgresql(postgres_project, postgres_url, app):

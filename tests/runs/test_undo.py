@@ -171,7 +171,7 @@ def test_a_replaced_table_returns_with_its_edits_and_is_saved_only_for_them(eith
     snapshot(project, "a=1", "b=2")
     by_hand(project, postgres_url, edit)
     snapshot(project, "c=3")
-    assert any(project.root.rglob("undo/*.parquet")) == (edit != "select 1")
+    assert any(it.suffix != ".json" for it in project.root.rglob("undo/*")) == (edit != "select 1")
     for later in ("d=4", None):
         project.call("undo", "p")
         assert table(project) == rows

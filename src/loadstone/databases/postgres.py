@@ -5,7 +5,7 @@ from typing import Any
 import psycopg
 
 from loadstone.connections import Connection
-from loadstone.errors import Failed
+from loadstone.errors import CannotConnect
 from loadstone.sqltext import literal
 
 _WITHOUT_VALUES = ("08", "0A", "25", "28", "2B", "3D", "3F", "40", "42", "53", "55", "57", "58")
@@ -32,7 +32,7 @@ def connect(connection: Connection) -> psycopg.Connection[Any]:
         return psycopg.connect(autocommit=True, prepare_threshold=None, **settings)
     except psycopg.Error as error:
         message = f"Cannot connect to `{connection.id}`: {' '.join(str(error).split())}"
-        raise Failed(message, hint="Check that the server is up, and the connection's host and login.") from None
+        raise CannotConnect(message, hint="Check that the server is up, and the connection's host and login.") from None
 
 
 def begin(timezone: str, *, read_only: bool) -> str:

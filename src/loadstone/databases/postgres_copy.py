@@ -1,7 +1,7 @@
 """The output of a COPY from PostgreSQL, straight from libpq: psycopg's `copy` costs much more for each row."""
 
 import selectors
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,16 +25,23 @@ class CopyOut:
     """How many rows the server says it has sent, once all blocks were taken."""
 
     def tables(self, query: str, schema: "pa.Schema") -> Iterator["pa.Table"]:
+        return self.parsed(self.csv_blocks(query), schema)
+
+    def csv_blocks(self, query: str) -> Iterator[bytearray]:
+        """Each starts with a line to skip."""
+        return self.blocks(f"copy ({query}) to stdout (format csv)", _SKIPPED_LINE)
+
+    def parsed(self, blocks: Iterable[bytearray], schema: "pa.Schema") -> Iterator["pa.Table"]:
         """At least one. Raises Failed unless they have all rows that the server has sent."""
         read = 0
-        for block in self.blocks(f"copy ({query}) to stdout (format csv)", _SKIPPED_LINE):
+        for block in blocks:
             yield (table := _split(block, schema))
             read += table.num_rows
         if read != self.count:
             raise Failed(f"PostgreSQL sent {self.count:,} rows, but {read:,} were read.")
 
     def blocks(self, statement: str, start: bytes = b"") -> Iterator[bytearray]:
-        """At least one. Each has whole rows, after `start`."""
+        """At least one. Each has whole rows, after `start`. Only the last is smaller than some megabytes."""
         link = self.session.pgconn
         with selectors.DefaultSelector() as incoming:
             incoming.register(self.session.fileno(), selectors.EVENT_READ)

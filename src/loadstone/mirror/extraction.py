@@ -1,18 +1,20 @@
 """A mirror's `extract`: reads the ledger, then one snapshot, and stages for each table what its copy lacks."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from loadstone import hash_key
-from loadstone.errors import Blocked, Problem, counted, suggest
+from loadstone.errors import Blocked, CannotConnect, Problem, counted, suggest
 from loadstone.frozen import frozen
 from loadstone.ledger.mirrored import Layout, Mirrored
 from loadstone.ledger.origin import NOTHING_NEW
 from loadstone.mirror.carrying import AS_TEXT
 from loadstone.mirror.choosing import Chooser, Chosen
 from loadstone.mirror.copies import filling, refresh_of, target_of
+from loadstone.mirror.counting import Sizes, surveyed
 from loadstone.mirror.manifest import ExtractedMirror, StagedCopy, Update
 from loadstone.mirror.reading import Read, Reader
 from loadstone.mirror.snapshot import Snapshot, is_taken, listed_snapshot
@@ -29,6 +31,7 @@ from loadstone.workspace.run import Attempt, Run
 from loadstone.workspace.workspace import Workspace
 
 _MOST_NAMED = 10
+_LOGIN = attrgetter("host", "port", "schema", "login")
 
 
 @frozen
@@ -40,7 +43,7 @@ class Opened:
     tables: list[Chosen]
     own: dict[str, TargetState]
     """The pipeline's tables before the snapshot began. So whatever they hold is older than the snapshot."""
-    sizes: dict[str, int]
+    sizes: Sizes
 
 
 def extract_mirror(run: Run) -> ExtractedMirror:
@@ -58,18 +61,27 @@ def extract_mirror(run: Run) -> ExtractedMirror:
 @contextmanager
 def opened(workspace: Workspace, mirror: Mirror, reading: Reading) -> Iterator[Opened]:
     """Raises Blocked if a table cannot be copied."""
-    warehouse = workspace.warehouse
-    with warehouse.staying_connected():
-        own = warehouse.survey_own()
-        sizes = warehouse.sizes([name for name, it in own.items() if it.has_rows and _mirrored(it)])
+    warehouse, connections = workspace.warehouse, reading.run.connections
     reader: type[Reader] = Reader
     if is_postgres := _is_postgres(mirror, reading):
         from loadstone.mirror.postgres_reading import PostgresReader
 
         reader = PostgresReader
-    with snapshot_of(mirror, reading) as snapshot:
-        chooser = Chooser(workspace.job, mirror, warehouse.name_of, is_postgres and warehouse.traits.takes_copy_data)
+    stays_in_postgres = is_postgres and warehouse.traits.takes_copy_data
+    # A pooler may have only one connection for the same login, and the two would wait for each other.
+    logins = {_LOGIN(connections[it]) for it in (mirror.connection, workspace.job.pipeline.to) if stays_in_postgres}
+    with surveyed(warehouse, in_background=len(logins) > 1) as (own, sizes), ExitStack() as stack:
+        try:
+            snapshot = stack.enter_context(snapshot_of(mirror, reading))
+        except CannotConnect:  # a user may be limited to one connection, which the count then has
+            if len(logins) < 2:
+                raise
+            sizes.result()
+            snapshot = stack.enter_context(snapshot_of(mirror, reading))
+        chooser = Chooser(workspace.job, mirror, warehouse.name_of, stays_in_postgres)
         tables = chooser.choose(snapshot, [*filter(None, map(_mirrored, own.values()))])
+        if any(it.target not in own for it in tables):  # the warehouse is asked about those
+            sizes.result()
         _refuse_own_source(workspace, reading, snapshot, tables, own)
         yield Opened(snapshot, reader, tables, own, sizes)
 
@@ -132,8 +144,11 @@ class _Extraction:
                 states = admitted(workspace, found, self.request.consent, refreshed)
                 refreshed |= {it.target for it in found.tables if _has_another_mode(it, states[it.target])}
                 mended = {it.target for it in found.tables if it.name in self.request.reads_whole}
-                held = self._intact(found, refreshed | mended)
+                held = self._held(found, refreshed | mended)
                 reader = found.reader(workspace.job, found.snapshot, self.reading, bench, workspace.warehouse, held)
+                reader, sizes = reader.with_counts(found.tables), found.sizes.result()
+                held = {name: it for name, it in held.items() if self._is_intact(found.own[name], sizes.get(name, 0))}
+                reader = replace(reader, held=held)
                 head_start, reads = self._head_start(found, states), {}
                 for each in reader.read(found.tables):
                     reads[each.chosen.name] = each
@@ -146,7 +161,7 @@ class _Extraction:
                 state, read = states[chosen.target], reads.get(chosen.name)
                 is_held = state.exists or chosen.rule.mode or self.request.is_verifying
                 before = _mirrored(state) if chosen.target in found.own and is_held else None
-                size = before.rows if before and chosen.rule.mode else found.sizes.get(chosen.target, 0)
+                size = before.rows if before and chosen.rule.mode else sizes.get(chosen.target, 0)
                 revision = self._revision(found, chosen, state)
                 copy = StagedCopy(target=chosen.target, rule=chosen.rule_name, revision=revision, size=size)
                 if read:
@@ -202,20 +217,24 @@ class _Extraction:
         named = (it for it in tables if not only or any(names(name, it.table.schema, it.table.name) for name in only))
         return {it.target for it in named} if self.request.full_refresh else set()
 
-    def _intact(self, found: Opened, refreshed: set[str]) -> dict[str, Mirrored]:
-        """The copies that have as many rows as their table had. Any other has been changed by hand.
+    def _held(self, found: Opened, refreshed: set[str]) -> dict[str, Mirrored]:
+        """The copies that need only their changes, if they are intact."""
+        return {
+            target: before
+            for target, state in found.own.items()
+            if (before := _mirrored(state))
+            and (self.request.is_verifying or (state.exists and not state.lost_its_rows and target not in refreshed))
+        }
+
+    def _is_intact(self, state: TargetState, size: int) -> bool:
+        """Whether a copy has as many rows as its table had. Any other has been changed by hand.
 
         `verify` is to find such a change, and so asks of each copy only what its table has changed.
         """
-        intact: dict[str, Mirrored] = {}
-        for target, state in found.own.items():
-            head, before = state.entry.head, _mirrored(state)
-            if before and self.request.is_verifying:
-                intact[target] = before
-            elif head and before and state.exists and not state.lost_its_rows and target not in refreshed:
-                size = head.size if head.versioning else found.sizes.get(target, 0)
-                intact |= {target: before} if size == before.rows else {}
-        return intact
+        head = state.entry.head
+        assert head
+        assert head.mirrored
+        return self.request.is_verifying or (head.size if head.versioning else size) == head.mirrored.rows
 
     def _update(self, read: Read, before: Mirrored | None, intact: Mirrored | None, is_refreshed: bool) -> Update:
         chosen, layout, keep = read.chosen, read.layout, self.attempt.keep

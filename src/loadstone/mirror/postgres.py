@@ -4,9 +4,11 @@ Each row has the id of the transaction that wrote it, `xmin`. All transactions b
 when it was taken, so a row with a lesser id was in that snapshot just as it is now.
 """
 
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from itertools import starmap
+from typing import Any, NamedTuple
 
 from psycopg import errors
 
@@ -15,16 +17,22 @@ from loadstone.databases.waiting import WAIT_SETTING, patience
 from loadstone.errors import Failed
 from loadstone.frozen import frozen
 from loadstone.mirror.postgres_catalog import Relation, described, relations, uses
-from loadstone.mirror.snapshot import Snapshot
+from loadstone.mirror.snapshot import Snapshot, SourceTable
 from loadstone.mirror.uses import Uses
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.postgres import Postgres, open_session
 from loadstone.sources.query.postgres_activity import SIGN_AS_READER, XIDS
 from loadstone.spec.mirror import Mirror
+from loadstone.sqltext import quote
 
 _TRIES = 5
 _OLDEST_POSITION = 2**30
 """In transactions. An `xmin` has 32 bits, and can be compared only within half of their range."""
+_PLACE = struct.Struct(">IH")
+"""A row's `ctid`."""
+_MOST_PLACES = 5000
+_LARGEST_WITH_PLACES = 2**29
+"""In bytes. The server gathers the places in its memory, and all rows may have been written."""
 _SETTINGS = "set local jit = off; set local max_parallel_workers_per_gather = 0; set local synchronize_seqscans = off"
 """One process reads, and gives a table's rows in the same order each time."""
 _STARTED = """
@@ -37,6 +45,20 @@ _REWRITTEN = """
     where pid = pg_backend_pid() and locktype = 'relation'
         and (c.oid is null or (relfilenode <> 0 and relfilenode is distinct from pg_relation_filenode(c.oid)))
 """
+
+
+class Count(NamedTuple):
+    total: int
+    written: int
+    places: bytes | None
+    """Where the written rows lie, if they are few."""
+
+    def narrowed(self, condition: str) -> str:
+        """The condition that was counted, in a form that spares a second pass over the table."""
+        if self.places is None:
+            return condition
+        places = ",".join(f'"({page},{item})"' for page, item in _PLACE.iter_unpack(self.places))
+        return f"ctid = any('{{{places}}}') and {condition}"
 
 
 @frozen
@@ -57,12 +79,24 @@ class PostgresSnapshot(Snapshot):
     def ask(self, sql: str) -> list[Any]:
         return self.session.session.execute(sql).fetchall()
 
-    def count(self, questions: Sequence[tuple[str, str]]) -> list[tuple[int, int]]:
-        """For each table and condition: how many rows it has, and how many meet that. In one round trip."""
+    def count(self, questions: Sequence[tuple[SourceTable, str]]) -> list[Count]:
+        """Of each table's rows, and of those that meet a condition. In one round trip."""
         if not questions:
             return []
-        each = (f"select count(*), count(*) filter (where {condition}) from {table}" for table, condition in questions)
-        return [answer.fetchall()[0] for answer in self.session.session.execute(";".join(each)).results()]
+        answers = self.session.session.execute(";".join(starmap(_counting, questions))).results()
+        return [Count(*answer.fetchall()[0]) for answer in answers]
+
+
+def _counting(table: SourceTable, condition: str) -> str:
+    name = f"{quote(table.schema)}.{quote(table.name)}"
+    if table.size > _LARGEST_WITH_PLACES:
+        return f"select count(*), count(*) filter (where {condition}), null from {name}"
+    places = f"coalesce(string_agg(tidsend(ctid), '') filter (where {condition}), '')"
+    written = f"length(places) / {_PLACE.size}"
+    return (
+        f"select total, {written}, case when {written} <= {_MOST_PLACES} then places end "
+        f"from (select count(*) as total, {places} as places from {name}) as counted"
+    )
 
 
 @contextmanager

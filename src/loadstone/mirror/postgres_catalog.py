@@ -33,6 +33,7 @@ _STORAGE = """
     select top as id, string_agg(id || ':' || relfilenode, ' ' order by id) as files, count(*) as members,
         bool_and(relkind in ('r', 'p', 'm') and relam in (0, 2)) as has_xmin, row_security_active(top) as has_policies,
         bool_or(relpersistence = 'u') and pg_is_in_recovery() as is_not_replicated,
+        sum(case when has_table_privilege(top, 'select') then pg_relation_size(id) end)::bigint as size,
         exists (select from pg_catalog.pg_inherits where inhrelid = top) as has_parent,
         (select conkey from pg_catalog.pg_constraint where conrelid = top and contype = 'p') as key
     from family join pg_catalog.pg_class on oid = id group by top
@@ -155,7 +156,7 @@ def _table(relation: Relation, storage: Any) -> SourceTable:
     elif storage.is_not_replicated:
         table.obstacle = Problem("is unlogged, so a standby does not have its rows", "Connect to the primary")
     if storage.has_xmin and relation.is_wholly_readable and not storage.has_policies:
-        table.version = storage.files
+        table.version, table.size = storage.files, storage.size or 0
     return table
 
 

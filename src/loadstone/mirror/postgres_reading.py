@@ -1,6 +1,8 @@
 """Reads from PostgreSQL only the rows that were written since the last run, and finds deletes by counting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field, replace
+from typing import Self
 
 from loadstone.errors import Failed
 from loadstone.frozen import frozen
@@ -8,7 +10,7 @@ from loadstone.ledger.mirrored import Mirrored
 from loadstone.mirror.as_copy_data import CopyCarrier
 from loadstone.mirror.carrying import Carrier
 from loadstone.mirror.choosing import Chosen
-from loadstone.mirror.postgres import PostgresSnapshot
+from loadstone.mirror.postgres import Count, PostgresSnapshot
 from loadstone.mirror.reading import Read, Reader
 
 _INTEGERS = ("smallint", "integer", "bigint")
@@ -18,30 +20,34 @@ _BLOCK_KEYS = 1024
 @frozen
 class PostgresReader(Reader):
     snapshot: PostgresSnapshot
+    counts: Mapping[str, Count] = field(default_factory=dict)
+    """By target, for the tables whose rows can be told from those that their copies have."""
+
+    def with_counts(self, tables: Sequence[Chosen]) -> Self:
+        since = {it.target: (it.table, condition) for it in tables if (condition := self._written_since(it))}
+        return replace(self, counts=dict(zip(since, self.snapshot.count([*since.values()]), strict=True)))
 
     def read(self, tables: Sequence[Chosen]) -> Iterator[Read]:
-        bases = {it.name: self._version(it) for it in tables}
-        since = {it.name: condition for it in tables if (condition := self._written_since(it, bases[it.name]))}
-        counts = self.snapshot.count([(self._table(it), since[it.name]) for it in tables if it.name in since])
-        counted = dict(zip(since, counts, strict=True))
         for chosen in tables:
-            total, written = counted.get(chosen.name, (None, None))
-            if written == 0 and total == self.held[chosen.target].rows:
+            count = self.counts.get(chosen.target) if chosen.target in self.held else None
+            if count and count.written == 0 and count.total == self.held[chosen.target].rows:
                 continue
-            chosen, basis = self._with_sound_key(chosen), bases[chosen.name]
+            basis, since = self._version(chosen), self._written_since(chosen)
+            chosen = self._with_sound_key(chosen)
             sql = self._query(chosen)
             carrier, read = self._carrier(chosen, sql), None
-            if total is not None and written is not None and written < total and chosen.key:
-                read = self._changes(chosen, carrier, since[chosen.name], total, written)
+            if since and count and count.written < count.total and chosen.key:
+                read = self._changes(chosen, carrier, since, count)
             read = read or self._whole(chosen, basis, sql, carrier)
             if self._is_followed(chosen):
                 read.position = {"xid": self.snapshot.oldest, "key_range": self._key_range(chosen)}
             yield read
 
-    def _changes(self, chosen: Chosen, carrier: Carrier, is_written: str, total: int, written: int) -> Read | None:
+    def _changes(self, chosen: Chosen, carrier: Carrier, is_written: str, count: Count) -> Read | None:
         """None if the table must be read whole after all."""
+        total, written, _ = count
         before, old = self.held[chosen.target], total - written
-        rows = carrier.fetch(self._query(chosen, is_written), chosen.columns)
+        rows = carrier.fetch(self._query(chosen, count.narrowed(is_written)), chosen.columns)
         read = Read(chosen, before.basis, rows, total, before.layout.columns, is_whole=False)
         if rows.count != written:
             raise Failed(f"`{chosen.name}` gained or lost a partition while it was read.", hint="Run again.")
@@ -107,8 +113,8 @@ class PostgresReader(Reader):
         versions = (it.version or it.own_type for it in columns)
         return self._basis(chosen, self.snapshot.epoch, self.job.pipeline.timezone, chosen.table.version, *versions)
 
-    def _written_since(self, chosen: Chosen, basis: str) -> str | None:
-        before = self._before(chosen, basis)
+    def _written_since(self, chosen: Chosen) -> str | None:
+        before = self._before(chosen, self._version(chosen))
         return self.snapshot.written_since(before.xid) if before and before.xid and self._is_followed(chosen) else None
 
     def _carrier(self, chosen: Chosen, sql: str) -> Carrier:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from loadstone import hash_key, sql_settings
 from loadstone.errors import Blocked
@@ -68,6 +68,10 @@ class Reader:
     warehouse: Warehouse
     held: Mapping[str, Mirrored]
     """By target, the copies that are as the ledger says, and so need only their changes."""
+
+    def with_counts(self, tables: Sequence[Chosen]) -> Self:
+        """Does the part of `read` that still holds if `held` then loses some copies."""
+        return self
 
     def read(self, tables: Sequence[Chosen]) -> Iterator[Read]:
         """Leaves out those that are known to be unchanged."""

@@ -41,6 +41,8 @@ class SourceTable:
     """Whether another table may have its rows too, as for a view or a partition."""
     version: str | None = None
     """PostgreSQL: it changes whenever the table's rows do without a new `xmin`. None if nothing tells."""
+    size: int = 0
+    """PostgreSQL: its bytes on disk, without long values."""
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"

@@ -105,10 +105,9 @@ class MirroredRun(StagedRun):
         )
 
     def note_effect(self, name: str, effect: Effect) -> None:
-        if not (copy := self.extracted.copies.get(name)):
+        copy = self.extracted.copies.get(name)
+        if not copy or effect.inserted or effect.updated or effect.deleted or (copy.update and copy.update.is_news):
             super().note_effect(name, effect)
-        elif effect.inserted or effect.updated or effect.deleted or (copy.update and copy.update.is_news):
-            super().note_effect(name, replace(effect, deletions=0))  # absent keys are no rows of the source
         else:
             self.note_unchanged(name, _NO_DIFFERENCE)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from loadstone.ledger.journal import Image, Reversal
 from loadstone.ports.keyed_writes import VALID_FROM, VALID_TO
 from loadstone.rows import engine
+from loadstone.rows.images import saved_rows
 
 Fetch = Callable[[str], Path]
 
@@ -44,7 +45,8 @@ def _has_all(old: Reversal, fetch_undone: Fetch, alike: Sequence[Reversal], fetc
 
     def rows(image: Image, fetch: Fetch) -> str:
         values = ", ".join(f"c{[*image.columns].index(name)}" for name in names)
-        return f"select {values} from {engine.parquet([fetch(image.file or '')])}"
+        saved = saved_rows(fetch(image.file or ""), len(image.columns), image.count or 0)
+        return f"select {values} from ({saved.sql})"
 
     with engine.session() as session:
         lacking = " except ".join([rows(then, fetch_undone), *(rows(it, fetch) for it in images)])

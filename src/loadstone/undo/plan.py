@@ -22,7 +22,7 @@ from loadstone.ports.keyed_writes import VALID_FROM, VALID_TO
 from loadstone.ports.publishing import Change, Derive, Effect, LedgerMoved, Publication, RestoreFile, TargetState
 from loadstone.ports.undoing import Restore, Saved
 from loadstone.records import OutputReport, digest_of
-from loadstone.rows import engine
+from loadstone.rows.images import saved_rows
 from loadstone.rows.staged import Rows
 from loadstone.spec.lineage import Flow
 from loadstone.spec.mirror import MIRROR
@@ -170,7 +170,7 @@ class Plan:
             nulls = ", ".join(f"cast(null as VARCHAR) as {name}" for name in columns)
             return Saved(Rows(f"select {nulls} limit 0", columns, 0), kept)
         file = self.attempt.fetch_from(self.run_id)(kept.file)
-        return Saved(Rows(f"select * from {engine.parquet([file])}", columns, kept.count, files=[file]), kept)
+        return Saved(saved_rows(file, len(columns), kept.count), kept)
 
     def _staged(self, kept: StagedRows) -> Staged | None:
         if kept.run not in self._outputs:

@@ -7,11 +7,12 @@ from loadstone.databases.postgres_copy import CopyOut
 from loadstone.destinations.postgres.dialect import type_of
 from loadstone.destinations.postgres.driver import Session, translated
 from loadstone.destinations.sql.steps import Answer, Save
-from loadstone.rows import threads
+from loadstone.rows import images, threads
 from loadstone.rows.staged import CopyData, Rows
 from loadstone.sqltext import quote
 
 _BLOCK_BYTES = 2**17
+_MOST_CSV_BYTES = 2**16
 
 Block = bytes | memoryview
 
@@ -44,18 +45,30 @@ def stage(session: Session, name: str, rows: Rows, blocks: Iterable[Block]) -> N
 
 
 def save(session: Session, step: Save) -> Answer:
+    """A few rows stay as the server sent them, which spares the import of Arrow."""
+    copy = CopyOut(session)
+    with translated():
+        blocks = copy.csv_blocks(step.query)
+        if len(first := next(blocks)) > _MOST_CSV_BYTES:
+            return _save_as_parquet(copy, chain([first], blocks), step)
+        whole = b"".join([first, *blocks])
+    if not copy.count:
+        return Answer(0)
+    file = step.folder / f"{step.name}{images.CSV}"
+    file.write_bytes(whole)
+    return Answer(copy.count, file=file)
+
+
+def _save_as_parquet(copy: CopyOut, blocks: Iterable[bytearray], step: Save) -> Answer:
     import pyarrow as pa
     from pyarrow import parquet
 
-    file, copy = step.folder / f"{step.name}.parquet", CopyOut(session)
+    file = step.folder / f"{step.name}.parquet"
     schema = pa.schema({f"c{index}": pa.string() for index in range(len(step.types))})
-    with translated():
-        tables = (it for it in copy.tables(step.query, schema) if it.num_rows)
-        if first := next(tables, None):
-            with (
-                parquet.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer,
-                threads.Stage(writer.write_table) as writing,
-            ):
-                for rows in chain([first], tables):
-                    writing.put(rows)
-    return Answer(copy.count, file=file if copy.count else None)
+    with (
+        parquet.ParquetWriter(file, schema, use_dictionary=False, write_statistics=False) as writer,
+        threads.Stage(writer.write_table) as writing,
+    ):
+        for rows in (it for it in copy.parsed(blocks, schema) if it.num_rows):
+            writing.put(rows)
+    return Answer(copy.count, file=file)

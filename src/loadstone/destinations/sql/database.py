@@ -118,6 +118,7 @@ class SqlDatabase(ABC):
         return entry.deliveries
 
     def survey_own(self) -> dict[str, TargetState]:
+        self.default_schema()  # it may need a transaction of its own
         with self.opened(Access.READ) as link:
             own = self._own_tables(link)
         return self.survey(own, heads_only=True) if own else {}

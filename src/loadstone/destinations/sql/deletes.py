@@ -74,6 +74,8 @@ def _delete_marked(
     ahead: list[Step] = [sending, *refusals.misfits(change, marked), *_unranked(change, merge, marked, "s")]
     # A deletion would miss a row that is stored under its old key.
     ahead += [*(refusals.new_beside_respelt(marked, change.merge) if change.merge else ()), beaten]
+    if change.merge and change.merge.is_exact:  # a mirror's deletions are keys that none of its rows has
+        return ahead, [], [Tally(beaten, "deleted")]
     tallies = [Tally(beaten, "deleted"), Tally(lost, "superseded"), Tally(standing, "deletions")]
     if not change.memory:
         return ahead, [lost, standing], tallies
