@@ -10,7 +10,7 @@ from itertools import takewhile
 from airflow import models, settings
 from airflow.models.base import Base
 
-from loadstone.local_airflow.up.idling import Idling
+from loadstone.local_airflow.idling import Idling
 
 idling, found = Idling(longest=5), {}
 past, future = datetime.now(UTC), datetime.now(UTC) + timedelta(hours=1)

@@ -11,6 +11,7 @@ from pathlib import Path
 from loadstone.airflow_home import settings
 from loadstone.errors import LoadstoneError
 from loadstone.local_airflow import dag_files
+from loadstone.local_airflow.command import become
 from loadstone.local_airflow.container.settings import DOTENV
 from loadstone.local_airflow.up import live_settings
 from loadstone.local_airflow.up.watcher import Watcher
@@ -35,12 +36,10 @@ def main(command: str, *arguments: str) -> None:
         prepare(*arguments)
     else:
         live_settings.follow(project.root / ".env")
-        airflow = import_module("airflow.__main__")
         runs_tasks_itself = command == "scheduler" and os.environ.get("AIRFLOW__CORE__EXECUTOR") == "LocalExecutor"
         if command == "celery" or runs_tasks_itself:
             _warm_up()
-        sys.argv = ["airflow", command, *arguments]
-        airflow.main()
+        become(command, *arguments)
 
 
 def _check_user(command: str) -> None:
@@ -59,7 +58,7 @@ def _warm_up() -> None:
     """Each task is forked from this process, and so need not import these again."""
     from loadstone.local_airflow.up.warm import warm_up
 
-    for name in ("s3fs", "loadstone.storage.s3", "loadstone.destinations.postgres"):
+    for name in ("airflow.__main__", "s3fs", "loadstone.storage.s3", "loadstone.destinations.postgres"):
         import_module(name)
     warm_up()
     gc.freeze()

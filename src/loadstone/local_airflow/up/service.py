@@ -5,9 +5,9 @@ import sys
 import time
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
+from loadstone.local_airflow.command import become
 from loadstone.local_airflow.up.child import Child
 
 HOST = "127.0.0.1"
@@ -73,9 +73,4 @@ def all_services(logs: Path, port: int, tasks_port: int) -> dict[str, Service]:
 def _serve(command: list[str]) -> None:
     if sys.platform == "linux":
         multiprocessing.set_start_method("fork", force=True)
-    if command[0] == SCHEDULER:
-        from loadstone.local_airflow.up.idling import let_scheduler_idle
-
-        let_scheduler_idle()
-    sys.argv = ["airflow", *command]
-    import_module("airflow.__main__").main()
+    become(*command)
