@@ -82,6 +82,21 @@ def load(tmp_path_factory):
 
 
 @pytest.fixture
+def deliveries_read(monkeypatch):
+    """The ids of the deliveries that have come from a warehouse."""
+    from loadstone.destinations.sql import ledger_table
+
+    found, entry = [], ledger_table._entry
+
+    def noting(target, items):
+        found.extend(items.keys() - {ledger_table.HEAD})
+        return entry(target, items)
+
+    monkeypatch.setattr(ledger_table, "_entry", noting)
+    return found
+
+
+@pytest.fixture
 def postgres_project(project, postgres_url):
     project.connect("warehouse", postgres_url)
     return project

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from loadstone.destinations.sql import ledger_table
 from loadstone.destinations.sql.database import Access
 from loadstone.ledger import Delivery, excerpt
 from loadstone.ledger.excerpt import Excerpt, Span
@@ -28,19 +27,6 @@ CALENDARS = [
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-@pytest.fixture
-def read(monkeypatch):
-    """The ids of the deliveries that have come from a warehouse."""
-    found, entry = [], ledger_table._entry
-
-    def noting(target, items):
-        found.extend(items.keys() - {ledger_table.HEAD})
-        return entry(target, items)
-
-    monkeypatch.setattr(ledger_table, "_entry", noting)
-    return found
-
-
 def finish(run):
     validate(run)
     transform(run)
@@ -55,6 +41,7 @@ def test_an_excerpt_answers_as_all_deliveries_do(seed):
     def some(count):
         windows = (chance.choice(calendars).holding(START + timedelta(chance.uniform(0, 90))) for _ in range(count))
         rare = {"rejected": int(chance.random() < 0.2), "is_reopened": chance.random() < 0.2}
+        rare["rows"] = chance.choice([0, 1, None])
         recipe = chance.choice(["a", "b", None])
         return {it.id: Delivery(id=it.id, read_at=START, window=it, recipe=recipe, **rare) for it in windows}
 
@@ -69,26 +56,28 @@ def test_an_excerpt_answers_as_all_deliveries_do(seed):
             found = [sorted(it.id for it in excerpt.overlapping(each, window)) for each in (part, whole)]
             starts = [sorted(excerpt.starts_from(each, window.start)) for each in (part, whole)]
             assert (found[0], starts[0], part.get(window.id)) == (found[1], starts[1], whole.get(window.id))
-        drop = chance.sample(sorted(whole), 3)
+        drop = chance.sample(sorted(whole), chance.choice([0, 3]))
         part, whole = excerpt.amended(part, put, drop), excerpt.amended(whole, put, drop)
         assert dict(part) == whole
         assert excerpt.difference(first, part) == excerpt.difference(stored, whole)
+        anew = excerpt.summary_after({}, whole, ())
+        assert (part.summary.covered, part.summary.with_rows) == (anew.covered, anew.with_rows)
         assert excerpt.recipes_in(part) == excerpt.recipes_in(whole)
         for question in (excerpt.reopened, excerpt.with_rejects):
             assert {it.id for it in question(part)} == {it.id for it in question(whole)}
 
 
 @pytest.mark.parametrize("mode", [APPEND, WINDOW, MERGE, HISTORY, f"{HISTORY}, delete_missing: true"])
-def test_a_run_reads_no_windows_that_are_far_from_its_own(project, mode, read):
+def test_a_run_reads_no_windows_that_are_far_from_its_own(project, mode, deliveries_read):
     define(project, DAILY, mode)
     for number in (1, 20):
         project.run(*day(project, number, "a=1"))
-    read.clear()
+    deliveries_read.clear()
     project.run(*day(project, 21, "a=2"))
-    assert read == ["2026-03-20"]
+    assert deliveries_read == ["2026-03-20"]
 
 
-def test_a_commit_that_keeps_no_summary_has_the_next_run_read_all(either_project, read):
+def test_a_commit_that_keeps_no_summary_has_the_next_run_read_all(either_project, deliveries_read):
     project = either_project
     define(project, DAILY, APPEND)
     for number in (1, 10):
@@ -101,9 +90,9 @@ def test_a_commit_that_keeps_no_summary_has_the_next_run_read_all(either_project
     [state] = (warehouse := destination_of(begun_run(project))).survey_near([warehouse.name_of("t")], None).values()
     assert sum(state.entry.head.summary.recipes.values()) == 3
 
-    read.clear()
+    deliveries_read.clear()
     project.run(*day(project, 10, "a=2"))
-    assert (read, table(project)) == (["2026-03-10"], "a=1 a=1 a=2")
+    assert (deliveries_read, table(project)) == (["2026-03-10"], "a=1 a=1 a=2")
     with pytest.raises(LedgerMoved):
         list(state.entry.deliveries)
 

@@ -105,7 +105,7 @@ def _state_within(workspace: Workspace, seconds: float) -> State:
         with suppress(Exception):  # `status` tells the cause
             history = History.read(workspace.job, workspace.store, for_alerts=True)
             states.append(State.of(history))
-            states.append(State.of(history.with_ledger(workspace)))
+            states.append(State.of(history.with_ledger(workspace, about=[it.window for it in history.records])))
 
     # A client that waits for its server cannot be stopped, only left behind.
     thread = Thread(target=read, daemon=True)

@@ -8,6 +8,7 @@ from loadstone.errors import Invalid
 from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Bookmark
 from loadstone.ledger.mirrored import Mirrored
+from loadstone.ledger.stretches import Stretches
 from loadstone.spec.outputs import Mode
 from loadstone.spec.reach import Feed
 from loadstone.stored import Stored
@@ -15,6 +16,8 @@ from loadstone.windows import Window
 
 LEDGER_FORMAT = 2
 """Format 2 only adds fields, so an entry of format 1 reads as one in which they are unknown."""
+SHORT_PAUSE = timedelta(days=1)
+"""No sender counts as silent for so short a time, unless `expect_every` says so."""
 
 
 class StandIn(Stored):
@@ -81,6 +84,10 @@ class Summary(Stored):
     """No window is longer."""
     until: datetime | None = None
     """No window ends later."""
+    covered: Stretches | None = None
+    """The time of all windows. None if there are `files` or too many gaps, until a commit has read all again."""
+    with_rows: Stretches | None = None
+    """Likewise of those that brought rows, across each SHORT_PAUSE."""
 
 
 class LastLoad(Stored):

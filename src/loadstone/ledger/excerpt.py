@@ -10,12 +10,14 @@ from dataclasses import field, replace
 from datetime import datetime, timedelta
 
 from loadstone.frozen import frozen
-from loadstone.ledger import Delivery, Summary
+from loadstone.ledger import SHORT_PAUSE, Delivery, Summary, stretches
 from loadstone.windows import Window
 
 Held = Mapping[str, Delivery]
 """By their ids."""
 _DAY = timedelta(days=1)
+_MOST_SPANS = 50
+_OF_NONE = Summary.model_construct(covered={}, with_rows={})
 
 
 @frozen
@@ -29,6 +31,17 @@ class Span:
     def around(cls, window: Window, longest: timedelta) -> "Span":
         """Has all windows that overlap this one. An id begins with the day of its start, in any time zone."""
         return cls(str((window.start - longest - _DAY).date()), str((window.end + 2 * _DAY).date()))
+
+    @classmethod
+    def around_all(cls, windows: Iterable[Window], longest: timedelta) -> tuple["Span", ...]:
+        """They do not overlap, and are few enough for one query."""
+        spans: list[Span] = []
+        for span in (cls.around(it, longest) for it in sorted(windows)):
+            if spans and (span.first <= spans[-1].end or len(spans) == _MOST_SPANS):
+                spans[-1] = cls(spans[-1].first, max(spans[-1].end, span.end))
+            else:
+                spans.append(span)
+        return tuple(spans)
 
     def has(self, name: str) -> bool:
         return self.first <= name < self.end
@@ -87,8 +100,15 @@ def difference(before: Held, after: Held) -> tuple[dict[str, Delivery], frozense
 
 def summary_after(held: Held, put: Held, drop: Collection[str]) -> Summary:
     if not isinstance(held, Excerpt):
-        return _summed(Summary(), amended(held, put, drop).values(), [])
-    return _summed(held.summary, put.values(), [held[name] for name in {*put, *drop} if name in held])
+        return _summed(_OF_NONE, amended(held, put, drop).values(), [])
+    removed = [held[name] for name in {*put, *drop} if name in held]
+    if all(any(_makes_up_for(new, old) for new in put.values()) for old in removed):
+        return _summed(held.summary, put.values(), removed)
+    return summary_after(dict(held), put, drop)  # only the others can tell what is left of a stretch
+
+
+def _makes_up_for(new: Delivery, old: Delivery) -> bool:
+    return stretches.stands_for(new.window, old.window) and (new.rows != 0 or old.rows == 0)
 
 
 def _summed(before: Summary, added: Collection[Delivery], removed: Collection[Delivery]) -> Summary:
@@ -96,13 +116,20 @@ def _summed(before: Summary, added: Collection[Delivery], removed: Collection[De
         return so_far + sum(1 for it in added if applies(it)) - sum(1 for it in removed if applies(it))
 
     recipes = Counter(before.recipes) + Counter(it.recipe or "" for it in added)
+    files = count(before.files, lambda it: it.digest or it.id != it.window.id)
+    covered = with_rows = None
+    if before.covered is not None and before.with_rows is not None and not files:
+        covered = stretches.extended(before.covered, (it.window for it in added))
+        with_rows = stretches.extended(before.with_rows, (it.window for it in added if it.rows != 0), SHORT_PAUSE)
     return Summary(
         recipes=recipes - Counter(it.recipe or "" for it in removed),
         reopened=count(before.reopened, lambda it: it.is_reopened),
         with_rejects=count(before.with_rejects, lambda it: it.rejected),
-        files=count(before.files, lambda it: it.digest or it.id != it.window.id),
+        files=files,
         longest=max([before.longest, *(it.window.end - it.window.start for it in added)]),
         until=max(filter(None, [before.until, *(it.window.end for it in added)]), default=None),
+        covered=covered,
+        with_rows=with_rows,
     )
 
 

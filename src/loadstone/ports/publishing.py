@@ -9,6 +9,7 @@ from loadstone.differences import Difference
 from loadstone.errors import Problem
 from loadstone.frozen import frozen
 from loadstone.ledger import Amendment, Edition, Entry
+from loadstone.ledger.excerpt import Span
 from loadstone.ports.writes import ShrinkLimit, Write
 from loadstone.records import CheckReport
 from loadstone.rows.staged import Rows
@@ -180,6 +181,14 @@ class Destination(Protocol):
 
     def survey_near(self, tables: Sequence[str], window: Window | None) -> dict[str, TargetState]:
         """It may read only the deliveries near a window, and the others on demand, which can raise LedgerMoved."""
+
+    def survey_some(
+        self, tables: Sequence[str], choose: Callable[[str, TargetState], tuple[Span, ...] | None]
+    ) -> dict[str, TargetState]:
+        """It may leave out the deliveries outside the spans that are chosen by a table's head. None asks for all.
+
+        A head whose summary is in doubt comes without it, and with all deliveries.
+        """
 
     def provenance(self, table: str) -> Provenance:
         """Asked only of a target that has rows. It may read them all."""

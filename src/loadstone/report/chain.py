@@ -65,8 +65,7 @@ class Chain:
         """It waits for a busy warehouse as long as a load does."""
 
         def read(job: Job) -> History:
-            own = Workspace(job, workspace.connections)
-            return amend(History.read(job, own.store).with_ledger(own, seconds=patience()))
+            return amend(History.for_a_run(Workspace(job, workspace.connections), patience()))
 
         return cls(workspace.job, read)
 

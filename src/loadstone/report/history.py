@@ -1,5 +1,6 @@
 """What a pipeline's runs and its ledger add up to: its last good data, its gaps, and whether it is overdue."""
 
+from collections.abc import Sequence
 from dataclasses import field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -92,19 +93,29 @@ class History:
     ) -> "History":
         return cls.read(workspace.job, workspace.store, now).with_ledger(workspace, unreachable)
 
+    @classmethod
+    def for_a_run(cls, workspace: Workspace, seconds: float = _SECONDS_FOR_THE_LEDGER) -> "History":
+        """For `covered` and `gaps`. It reads few deliveries, so its `held` says little of single windows."""
+        return cls.read(workspace.job, workspace.store).with_ledger(workspace, seconds=seconds, about=())
+
     def with_ledger(
         self,
         workspace: Workspace,
         unreachable: dict[str, Problem] | None = None,
         seconds: float = _SECONDS_FOR_THE_LEDGER,
+        *,
+        about: Sequence[Window] | None = None,
     ) -> "History":
-        """`unreachable` remembers, from one pipeline to the next, the warehouses not to wait for."""
+        """`unreachable` remembers, from one pipeline to the next, the warehouses not to wait for.
+
+        With `about`, it reads the deliveries of those windows and few others. A `State` needs those of the records.
+        """
         job, unreachable = self.job, {} if unreachable is None else unreachable
         if job.loads_tables and job.pipeline.to in unreachable:
             return replace(self, ledger_problem=unreachable[job.pipeline.to])
         try:
             with waiting_at_most(seconds):
-                held = Holdings.read(workspace, self.records, self.removed)
+                held = Holdings.read(workspace, self.records, self.removed, about)
         except LoadstoneError as error:
             cause = plainly(error).problems[0]
             problem = replace(cause, message=f"The ledger cannot be read, so gaps may be hidden. {cause.message}")

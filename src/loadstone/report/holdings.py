@@ -17,6 +17,7 @@ from loadstone.ports.publishing import TargetState
 from loadstone.records import RunRecord
 from loadstone.report.lag import lag_of, published_to
 from loadstone.report.mirrors import lag_of_copies
+from loadstone.report.unread import Question, Unread
 from loadstone.windows import Calendar, Window, joined, without
 from loadstone.workspace.retention import Coverage
 from loadstone.workspace.workspace import Outlet, Workspace
@@ -32,11 +33,13 @@ class Holdings:
     lacking: list[Window] = field(default_factory=list)
     """Those that one of them should have, and has not."""
     stale: int = 0
-    """How many deliveries an earlier version of the pipeline built."""
+    """How many deliveries an earlier version of the pipeline built. By summaries, those of the table with most."""
     rows: dict[str, dict[Window, int | None]] = field(default_factory=dict)
     """For each output: how many rows each window gave its table or its files, where the ledger knows that."""
     brought: dict[str, dict[Window, datetime]] = field(default_factory=dict)
     """For each output: the windows that brought it rows, and when."""
+    with_rows: dict[str, list[Window]] = field(default_factory=dict)
+    """For each output of which only some deliveries were read: the stretches that `brought` would make up."""
     behind: list[Problem] = field(default_factory=list)
     """The tables that lack what a run has published, where that is no plain gap."""
     corrected: set[str] = field(default_factory=set)
@@ -49,18 +52,27 @@ class Holdings:
     """The outputs whose table someone has emptied or dropped."""
 
     @classmethod
-    def read(cls, workspace: Workspace, records: Sequence[RunRecord], removed: Coverage) -> "Holdings":
-        """The records must have been read first, so that the ledger is no older than they are."""
+    def read(
+        cls, workspace: Workspace, records: Sequence[RunRecord], removed: Coverage, about: Sequence[Window] | None
+    ) -> "Holdings":
+        """The records must have been read first, so that the ledger is no older than they are.
+
+        With `about`, what is told of single windows may be only of those. `loaded` and `lacking` are always whole.
+        """
         loaded: list[Window] = []
         lacking: list[Window] = []
         stale: dict[str, Delivery] = {}
         deliveries: list[Delivery] = []
         tables: dict[str, tuple[Target, TargetState]] = {}
         rows: dict[str, dict[Window, int | None]] = {}
+        unread: dict[str, Unread] = {}
         recipes, calendar = workspace.job.recipes(), workspace.job.calendar
         for outlet in workspace.outlets:
             with outlet.destination.staying_connected():
-                states = outlet.survey()
+                if about is None or outlet is not workspace.tables:
+                    states = outlet.survey()
+                else:
+                    states, unread = _survey_about(outlet, about, recipes, calendar)
             deliveries += (it for state in states.values() for it in state.entry.deliveries.values())
             for target in (it for it in outlet.targets.values() if not it.mixes_modes):
                 rows |= _counts(target, target.held(states[target.name]), calendar)
@@ -71,12 +83,15 @@ class Holdings:
         corrected = {mark for it in deliveries for mark in it.former_digests}
         corrected.difference_update(*(it.marks for it in deliveries))
         standing = [it for it in records if not _is_corrected(it, corrected)]
-        found = cls(stale=len(stale), rows=rows, corrected=corrected, readers=_readers(deliveries, records))
+        counts = [len(stale), *(it.stale for it in unread.values() if not workspace.job.unset_in_sql)]
+        found = cls(stale=max(counts), rows=rows, corrected=corrected, readers=_readers(deliveries, records))
         for target, state in tables.values():
             head, entry, leader = state.entry.head, target.held(state), target.leader
             found.behind.extend(filter(None, [lag_of(target, state, standing)]))
             found.emptied.update(flow.name for flow in target.flows if state.lost_its_rows)
             found.brought[leader.name] = dict(_arrivals(entry, calendar))
+            rest = unread.get(target.name, Unread())
+            found.with_rows[leader.name] = rest.with_rows
             if leader.mode.accumulates(leader) and not target.mixes_modes:
                 for source in leader.sources if head and leader.reach.delivers_files else ():
                     _add_files(found.files.setdefault(source, {}), entry, calendar)
@@ -84,7 +99,7 @@ class Holdings:
                 lacking += _undone(target, state, records)
                 loaded += [head.window] if head and head.batches else []
             elif not lacks_windows(entry):
-                held = [calendar.in_own_zone(each.window) for each in entry.deliveries.values()]
+                held = [*rest.covered, *(calendar.in_own_zone(each.window) for each in entry.deliveries.values())]
                 loaded += held
                 lacking += _holes(target, state, held, records, removed, calendar, corrected)
         if workspace.job.pipeline.mirror and (lag := lag_of_copies(workspace, records)):
@@ -94,6 +109,15 @@ class Holdings:
         unsure = [it.window for it in records] if workspace.file_outputs else []
         loaded, unsure, lacking = ([*map(calendar.in_own_zone, each)] for each in (loaded, unsure, lacking))
         return replace(found, loaded=without(loaded, unsure), lacking=joined(lacking))
+
+
+def _survey_about(
+    outlet: Outlet, about: Sequence[Window], recipes: Mapping[str, str], calendar: Calendar
+) -> tuple[dict[str, TargetState], dict[str, Unread]]:
+    about = joined(about)
+    asked = {it.name: Question(it, recipes[name], calendar, about) for name, it in outlet.targets.items()}
+    states = outlet.destination.survey_some(outlet.names, lambda name, it: asked[name].spans(it)) if asked else {}
+    return states, {name: unread for name, it in states.items() if (unread := asked[name].unread(it))}
 
 
 def stale_deliveries(

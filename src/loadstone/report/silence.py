@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import pairwise
 
@@ -12,7 +12,7 @@ from loadstone.report.days import Day
 from loadstone.report.history import History, time_allowed
 from loadstone.report.words import length_of
 from loadstone.spec.path_names import labeller, sender_of
-from loadstone.windows import Window
+from loadstone.windows import Window, joined
 
 _LONG_WEEKEND = timedelta(days=4)
 _LEAST_WINDOWS_OF_A_SENDER = 3
@@ -36,6 +36,8 @@ class _Sender:
     """Those that had rows from it, oldest first."""
     at: datetime | None = None
     """When its latest rows were loaded."""
+    unlisted: list[Window] = field(default_factory=list)
+    """Earlier stretches with rows, whose windows were not all read from the ledger."""
 
 
 def silences(history: History, days: Sequence[Day]) -> Iterator[Silence]:
@@ -66,7 +68,7 @@ def _too_long(
     """Counted in the windows that were run, and under `expect_every` by the clock too, as there may be no runs."""
     lasted = checked.end - since
     if not expected:
-        pauses = [later.start - earlier.end for earlier, later in pairwise(sender.windows)]
+        pauses = [later.start - earlier.end for earlier, later in pairwise(joined([*sender.unlisted, *sender.windows]))]
         usual = max(_LONG_WEEKEND, 2 * max([*pauses, checked.end - checked.start]))
         return lasted if lasted > usual else None
     if lasted >= expected:
@@ -89,7 +91,14 @@ def _senders(history: History, source: str, days: Sequence[Day]) -> Iterator[_Se
     }
     windows = sorted({*earlier, *(day.window for day in came)})
     times = (it.arrived[source].at for it in came)
-    yield _Sender(f"`{source}`", windows, max(filter(None, times), default=None))
+    until = max((it.end for it in earlier), default=None)
+    unlisted = [
+        Window(it.start, min(it.end, until))
+        for name, stretches in history.held.with_rows.items()
+        for it in stretches
+        if source in flows[name].sources and until and it.start < until
+    ]
+    yield _Sender(f"`{source}`", windows, max(filter(None, times), default=None), unlisted)
     if not (spec := history.job.pipeline.sources[source]).path:
         return
     label, by_name = labeller(spec.address), defaultdict[str, list[Day]](list)

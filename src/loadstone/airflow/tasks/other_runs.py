@@ -26,7 +26,7 @@ def catch_up(task: Task) -> str | None:
         task.say("Only a scheduled run starts catching up.")
         return None
     job, own = task.job, task.window()
-    history = History.of(task.workspace)
+    history = History.for_a_run(task.workspace)
     latest = {record.window: record.status for record in reversed(history.records)}
     if latest.get(own, Status.FAILED) in (Status.FAILED, Status.RUNNING):
         task.say("This run has failed, so missed windows are left to the next scheduled one.")

@@ -52,6 +52,9 @@ class FileDestination:
     def survey_near(self, tables: Sequence[str], window: Window | None) -> dict[str, TargetState]:
         return self.survey(tables)
 
+    def survey_some(self, tables: Sequence[str], choose: object) -> dict[str, TargetState]:
+        return self.survey(tables)
+
     def provenance(self, table: str) -> Provenance:
         return Provenance(frozenset(), frozenset(), {})
 

@@ -1,7 +1,7 @@
 """The base of every SQL destination: it gives all of `Warehouse` from a dialect and a way to open a transaction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from enum import Enum, auto
@@ -96,7 +96,7 @@ class SqlDatabase(ABC):
                 states = self._survey(link, tables, heads_only=True)
                 heads = {name: it.entry.head for name, it in states.items() if it.entry.head}
                 spans = {name: _span_to_read(head, window) for name, head in heads.items()}
-                read = self._parts(link, {name: span for name, span in spans.items() if span != Span()})
+                read = self._parts(link, {name: (it,) if it else None for name, it in spans.items() if it != Span()})
             if all(it.head == heads[name] for name, it in read.items()):  # the queries may not share a snapshot
                 break
         for name, head in heads.items():
@@ -106,7 +106,28 @@ class SqlDatabase(ABC):
             states[name] = replace(states[name], entry=Entry(head, held))
         return states
 
-    def _parts(self, link: Link, spans: Mapping[str, Span | None]) -> dict[str, Entry]:
+    def survey_some(
+        self, tables: Sequence[str], choose: Callable[[str, TargetState], tuple[Span, ...] | None]
+    ) -> dict[str, TargetState]:
+        while True:
+            with self.opened(Access.READ) as link:
+                states = self._survey(link, tables, heads_only=True)
+                heads = {name: it.entry.head for name, it in states.items() if it.entry.head}
+                edited = self._edited(link, heads)
+                read = self._parts(link, {it: None if it in edited else choose(it, states[it]) for it in heads})
+            if all(it.head == heads[name] for name, it in read.items()):  # the queries may not share a snapshot
+                break
+        read |= {name: replace(read[name], head=heads[name].model_copy(update={"summary": None})) for name in edited}
+        return states | {name: replace(states[name], entry=it) for name, it in read.items()}
+
+    def _edited(self, link: Link, heads: Mapping[str, Head]) -> list[str]:
+        """The tables that have more or fewer deliveries than their summary knows of, as someone has deleted some."""
+        known = {name: sum(it.summary.recipes.values()) for name, it in heads.items() if it.summary}
+        ledger = LedgerTable(self.dialect, link.name(self._ledger))
+        counted = link.query(ledger.count_deliveries(known)).rows if known else []
+        return [name for name, count in counted if count != known[name]]
+
+    def _parts(self, link: Link, spans: Mapping[str, tuple[Span, ...] | None]) -> dict[str, Entry]:
         ledger = LedgerTable(self.dialect, link.name(self._ledger))
         return read_entries(spans, link.query(ledger.select_parts(spans)).rows) if spans else {}
 

@@ -39,19 +39,21 @@ class LedgerTable:
         only_heads = f" and item = {self.dialect.literal(HEAD)}" if heads_only else ""
         return f"select target, item, body from {self.name} where target in ({self._list(targets)}){only_heads}"
 
-    def select_parts(self, spans: Mapping[str, Span | None]) -> str:
-        """Each target's head, and its deliveries in a span. With None, all of them."""
-        by_span: dict[Span | None, list[str]] = {}
-        for target, span in spans.items():
-            by_span.setdefault(span, []).append(target)
+    def select_parts(self, spans: Mapping[str, tuple[Span, ...] | None]) -> str:
+        """Each target's head, and its deliveries in some spans. With None, all of them."""
+        by_spans: dict[tuple[Span, ...] | None, list[str]] = {}
+        for target, own in spans.items():
+            by_spans.setdefault(own, []).append(target)
         selects, literal = [], self.dialect.literal
-        for span, targets in by_span.items():
-            selects.append(self.select(targets, heads_only=span is not None))
-            if span:
-                selects.append(
-                    f"{self.select(targets)} and item >= {literal(span.first)} and item < {literal(span.end)}"
-                )
+        for own, targets in by_spans.items():
+            selects.append(self.select(targets, heads_only=own is not None))
+            if own:
+                within = " or ".join(f"item >= {literal(it.first)} and item < {literal(it.end)}" for it in own)
+                selects.append(f"{self.select(targets)} and ({within})")
         return " union all ".join(selects)
+
+    def count_deliveries(self, targets: Collection[str]) -> str:
+        return f"select target, count(*) - 1 from {self.name} where target in ({self._list(targets)}) group by target"
 
     def amend(self, target: str, amendment: Amendment, head_sql: str | None = None) -> Iterator[str]:
         """`head_sql` gives the head's text where only the database can know all of it."""
