@@ -4,18 +4,21 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import psycopg
 from support import postgres
 
 from loading import data
-from loading.contenders import LOADSTONE, Arena, write_pipeline
+from loading.contenders import LOADSTONE, PEERS, Arena, ask, write_pipeline
 from loading.measure import Result, Trial, compare, execute
 
 NIGHT_ROWS = 1000
 _STEP = timedelta(minutes=5)
 _FIRST_WINDOW = datetime(2024, 1, 1, tzinfo=UTC)
+_MISSED = 500
+"""The number of the window that a long ledger lacks."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ def nights(arena: Arena, mode: str, sizes: list[int], rounds: int) -> Result:
     return f"{NIGHT_ROWS:,} rows by {mode} into a PostgreSQL table", timings
 
 
-def long_ledger(arena: Arena, lengths: list[int], rounds: int) -> Result:
+def long_ledger(arena: Arena, lengths: list[int], rounds: int) -> Iterator[Result]:
     """Only the first window is really loaded. Its entry is copied for the others, as a year of runs would take days."""
 
     def after(length: int) -> Callable[[], Trial]:
@@ -87,7 +90,17 @@ def long_ledger(arena: Arena, lengths: list[int], rounds: int) -> Result:
         warehouse.settle()
         return lambda: window(next(turns))
 
-    return "A run after many windows", compare({f"{it:,} windows": after(it) for it in lengths}, rounds, [(5,)])
+    def asking(length: int) -> Trial:
+        folder, latest = arena.folder / f"ledger_{length}", _id_of(_FIRST_WINDOW + (length + rounds) * _STEP)
+        follower = {"schedule": {"after": "p"}, "outputs": {"copy": {"warehouse_sql": "select * from sales"}}}
+        (folder / "pipelines/next.yaml").write_text(json.dumps(follower))
+        command = [LOADSTONE.with_name("python"), PEERS / "scheduled_run.py", latest]
+        return Trial(command, folder, lambda: json.loads((folder / "answers.json").read_text()))
+
+    yield "A run after many windows", compare({f"{it:,} windows": after(it) for it in lengths}, rounds, [(5,)])
+    expected = [_id_of(_FIRST_WINDOW + _MISSED * _STEP), [["p"], []], True]
+    contenders = {f"{it:,} windows": partial(asking, it) for it in lengths}
+    yield "Its catching up, `after` and alert", compare(contenders, rounds, expected)
 
 
 def _id_of(start: datetime) -> str:
@@ -95,12 +108,14 @@ def _id_of(start: datetime) -> str:
 
 
 def _repeat_first_window(url: str, length: int) -> None:
+    """The head loses its summary, so that the next run makes one of all."""
     first = _id_of(_FIRST_WINDOW)
     with psycopg.connect(url) as session:
+        session.execute("update _loadstone_ledger set body = body::jsonb - 'summary' where item = 'head'")
         [(target, body)] = session.execute("select target, body from _loadstone_ledger where item = %s", [first])
         delivery = json.loads(body)
         with session.cursor().copy("copy _loadstone_ledger (target, item, body) from stdin") as copy:
-            for start in (_FIRST_WINDOW + number * _STEP for number in range(1, length)):
+            for start in (_FIRST_WINDOW + number * _STEP for number in range(1, length) if number != _MISSED):
                 window = delivery["window"] | {"start": start.isoformat(), "end": (start + _STEP).isoformat()}
                 copy.write_row([target, _id_of(start), json.dumps(delivery | {"id": _id_of(start), "window": window})])
 
@@ -123,17 +138,21 @@ def chained_outputs(arena: Arena, lengths: list[int], rounds: int) -> Result:
 def wide_values(arena: Arena, counts: list[int]) -> Iterator[Result]:
     """It is the memory that counts here."""
 
-    def load(count: int, kind: str) -> Trial:
+    def load(count: int, kind: str, target: str = "postgres") -> Trial:
         file = arena.folder / f"wide.{kind}"
         product = "repeat(md5(cast(order_id as text)), 1_000_000 // 32) as product"
         data.write_sales(file, count, f"select * replace ({product}) from sales", _OPTIONS[kind])
-        trial = arena.loadstone("postgres", {"file": str(file)})
+        trial = arena.loadstone(target, {"file": str(file)})
+        address = arena.server.url("target") if target == "postgres" else str(trial.folder / "warehouse.duckdb")
         whole = f"select count(*) - {count}, bool_and(product = repeat(md5(cast(order_id as text)), 31250)) from sales"
-        return replace(trial, result=lambda: postgres.execute(arena.server.url("target"), whole))
+        return replace(trial, result=lambda: ask(address, whole))
 
     for kind in _OPTIONS:
         contenders = {f"{count:,} values": lambda count=count, kind=kind: load(count, kind) for count in counts}
-        yield f"Values of 1 MB in {kind}, into PostgreSQL", compare(contenders, 1, [(0, True)])
+        yield f"Values of 1 MB in {kind}, into PostgreSQL", compare(contenders, 1, (0, True))
+    # DuckDB holds up to 2,048 values at once to commit them, so more do not fit its default limit.
+    contenders = {kind: partial(load, counts[0], kind, "duckdb") for kind in _OPTIONS}
+    yield f"{counts[0]:,} values of 1 MB into DuckDB", compare(contenders, 1, (0, True))
 
 
 _OPTIONS = {"csv": "header", "jsonl": "format json", "parquet": "format parquet"}

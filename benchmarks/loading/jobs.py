@@ -147,7 +147,7 @@ class Jobs:
             yield growth.nights(self.arena, mode, [50_000, 5 * self.rows // 2], self.rounds)
 
     def ledger(self) -> Iterator[Result]:
-        yield growth.long_ledger(self.arena, [1000, 105_000], self.rounds)
+        return growth.long_ledger(self.arena, [1000, 105_000], self.rounds)
 
     def chain(self) -> Iterator[Result]:
         yield growth.chained_outputs(self.arena, [10, 100, 200], min(self.rounds, 3))
