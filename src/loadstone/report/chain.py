@@ -138,7 +138,8 @@ class Chain:
     def _windows_upstream(self) -> list[Window]:
         """Those of the runs that the store still has, unless the schedule has changed since."""
         windows = {window for job in self.job.ancestors.values() for window in self._member(job).loaded}
-        return sorted(it for it in windows if self.job.calendar.holding(it.start) == it)
+        # In order, the calendar works out the edges of each day once.
+        return [it for it in sorted(windows) if self.job.calendar.holding(it.start) == it]
 
     def _windows_to_follow(self) -> Iterator[Window]:
         start = self.job.pipeline.start
