@@ -1,12 +1,19 @@
 """Each value arrives by binary COPY as PostgreSQL itself reads its text."""
 
 import random
+from dataclasses import replace
 from decimal import Context, Decimal
+from pathlib import Path
 
 import psycopg
 import pytest
 
+from loadstone.destinations.postgres.copying import blocks_of
+from loadstone.destinations.postgres.dialect import type_of
+from loadstone.destinations.postgres.few_rows import few_rows
 from loadstone.destinations.postgres.link import PostgresLink
+from loadstone.rows import engine
+from loadstone.rows.relation import Relation, save
 from loadstone.rows.staged import Rows
 from loadstone.sqltext import literal
 
@@ -66,6 +73,20 @@ def test_values_arrive_as_their_text_would(postgres_url, cases):
                 assert len(pairs) == len(given), kind
                 assert [ours for ours, _ in pairs] == [wanted for _, wanted in pairs], kind
                 session.rollback()
+
+
+def test_a_small_file_gives_the_same_bytes_without_a_query(tmp_path):
+    finite = [(kind, [it for it in values if "infinity" not in it]) for kind, values in VALUES.items()]
+    file, quick = tmp_path / "rows.parquet", set()
+    with engine.reading("Asia/Tokyo") as session:
+        for kind, values in [*VALUES.items(), *finite, *DECIMALS[::16], ("INTEGER[]", ["[1]"]), ("DATE", [])]:
+            sql = f"select cast(v as {kind}) as v from unnest([null, {', '.join(map(literal, values))}]) as t(v)"
+            columns, count = save(session, sql, file)
+            rows = Relation(files=[str(file)], columns=columns, count=count).for_table(Path, ["a window"])
+            assert b"".join(blocks_of(rows)) == b"".join(blocks_of(replace(rows, constants=None))), kind
+            if few_rows(rows, [*map(type_of, rows.columns.values())]) is not None:
+                quick.add(kind)
+    assert quick >= {"BOOLEAN", "BIGINT", "DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE", "VARCHAR"}
 
 
 def test_many_batches_keep_their_order(postgres_url):

@@ -56,7 +56,9 @@ class Relation(Stored):
             columns[DELIVERY] = "VARCHAR"
             values.append(f"{tag_of(tags)} as {DELIVERY}")
         sql = f"select {', '.join(values)} from ({self.sql(fetch, *self.hidden)})"
-        return Rows(sql, columns, self.count, files=[*map(fetch, self.files)])
+        added = {DELIVERY: tags[0]} if tags else {}
+        constants = added if self.parts is None and len(tags) <= 1 else None
+        return Rows(sql, columns, self.count, files=[*map(fetch, self.files)], constants=constants)
 
     def first_rows(self, fetch: Fetch, limit: int) -> list[dict[str, Any]] | None:
         """Of a file that Arrow has written: what `engine.sample` gives, without a session. None if it cannot tell."""

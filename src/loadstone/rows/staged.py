@@ -1,6 +1,6 @@
 """Rows that wait in Parquet, and the columns that Loadstone adds to them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
 
@@ -32,6 +32,8 @@ class Rows:
     count: int
     files: Sequence[Path] = field(default=(), compare=False, kw_only=True)
     """Those that `sql` reads, which tell how large the rows are."""
+    constants: Mapping[str, str] | None = field(default=None, compare=False, kw_only=True)
+    """If `sql` gives all rows of the files: the columns that it adds, each with its one text."""
 
 
 @frozen

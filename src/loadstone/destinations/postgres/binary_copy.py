@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from loadstone.destinations.postgres.few_rows import few_rows
 from loadstone.rows import engine
 from loadstone.rows.arrays import bytes_of, integer, text
 from loadstone.rows.batches import batch_rows, row_bytes_in
@@ -61,17 +62,24 @@ _PIECES = {
 
 def copy_data(rows: Rows, types: Sequence[str]) -> Iterator[bytes | memoryview]:
     """`types` are PostgreSQL's, one for each column."""
+    yield _HEADER
+    if (batch := few_rows(rows, types)) is not None:
+        yield _rows([1] * len(types), batch)
+    else:
+        yield from _queried(rows, types)
+    yield _TRAILER
+
+
+def _queried(rows: Rows, types: Sequence[str]) -> Iterator[memoryview]:
     pieces = [
         [piece.format(quote(name)) for piece in _PIECES.get(kind, ["{0}"])]
         for name, kind in zip(rows.columns, types, strict=True)
     ]
     select = ", ".join(f"{piece} as _loadstone_{at}" for at, piece in enumerate(it for each in pieces for it in each))
-    yield _HEADER
     with engine.reading() as session:
         query = session.sql(f"select {select} from ({rows.sql})")
         batches: Any = query.to_arrow_reader(batch_rows(row_bytes_in(rows.files), _BATCH_ROWS))
         yield from worked_ahead(partial(_rows, [*map(len, pieces)]), batches)
-    yield _TRAILER
 
 
 def _rows(piece_counts: Sequence[int], batch: pa.RecordBatch) -> memoryview:
