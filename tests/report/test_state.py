@@ -56,7 +56,7 @@ def judged(job, records, rows=14):
         ("pfp", ["failed", "gaps"]),
         ("bpp", ["blocked"]),
         ("fpp", ["failed"]),
-        ("f.p", []),
+        ("f.p", ["failed"]),
         ("pwu", ["rejects"]),
         ("w.f", ["failed", "gaps", "rejects"]),
         ("p..", ["overdue", "gaps"]),
@@ -66,6 +66,12 @@ def test_the_state(project, story, words):
     job = job_of(project)
     state, _ = judged(job, runs(job, story))
     assert (state.word, [finding.word for finding in state.findings]) == ([*words, "fresh"][0], words)
+
+
+def test_an_early_day_that_gave_no_rows_passes_for_mistyped(project):
+    job = job_of(project)
+    early = made_up(job, latest_windows(job, 3, NOW)[0], "failed", read=0)
+    assert judged(job, [early, *runs(job, "p")])[0].word == "fresh"
 
 
 def test_a_good_backfill_does_not_hide_that_the_newest_window_failed(project):
