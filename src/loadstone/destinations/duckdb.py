@@ -62,7 +62,7 @@ class _Statements(Statements):
 
 
 @dataclass
-class _LookedUp:
+class LookedUp:
     """What has been looked up in a file. It holds while nobody else can write, until a statement may change it."""
 
     columns: dict[Table, dict[str, str]] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class DuckDB(SqlDatabase):
 
     def __post_init__(self) -> None:
         self._lease: Lease | None = None
-        self._known = _LookedUp()
+        self._known = LookedUp()
 
     @contextmanager
     def for_many_loads(self) -> Iterator[None]:
@@ -98,13 +98,13 @@ class DuckDB(SqlDatabase):
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator["DuckDBLink"]:
-        lease = self._lease if self.file.exists() else None
+        lease = self._current_lease()
         with _translated():
             # What a transaction has learnt is kept only if it ends well.
-            known, self._known = self._known if lease and not lease.renew() else _LookedUp(), _LookedUp()
+            known, self._known = self._known if lease and not lease.renew() else LookedUp(), LookedUp()
             with lease.session(self.timezone) if lease else self._open(access) as session:
                 session.execute("begin")
-                yield (link := DuckDBLink(session, known))
+                yield (link := self._link(session, known))
                 if access is Access.WRITE:
                     session.execute(_COMMIT_INTO_THE_FILE if link.has_large_values else "commit")
         if lease and access is not Access.DRY_RUN:
@@ -117,6 +117,12 @@ class DuckDB(SqlDatabase):
         if not link.known.heads.keys() >= {*tables}:
             link.known.heads = super()._survey(link, tables, heads_only=True)
         return {name: link.known.heads[name] for name in tables}
+
+    def _current_lease(self) -> Lease | None:
+        return self._lease if self.file.exists() else None
+
+    def _link(self, session: engine.Session, known: LookedUp) -> "DuckDBLink":
+        return DuckDBLink(session, known)
 
     def _open(self, access: Access) -> AbstractContextManager[engine.Session]:
         if not self.file.exists():
@@ -146,11 +152,11 @@ def _translated() -> Iterator[None]:
 
 
 class DuckDBLink(LiveLink):
-    def __init__(self, session: engine.Session, known: _LookedUp | None = None) -> None:
+    def __init__(self, session: engine.Session, known: LookedUp | None = None) -> None:
         super().__init__(DuckDB.dialect)
         self.has_large_values = False
         self._session, self._arithmetic = session, Arithmetic(session)
-        self._catalog, self.known = engine.database_of(session), known or _LookedUp()
+        self._catalog, self.known = engine.database_of(session), known or LookedUp()
         self._columns = self.known.columns
 
     def name(self, table: Table) -> str:

@@ -17,7 +17,7 @@ from loadstone.mirror.copies import filling, refresh_of, target_of
 from loadstone.mirror.counting import Sizes, surveyed
 from loadstone.mirror.manifest import ExtractedMirror, StagedCopy, Update
 from loadstone.mirror.reading import Read, Reader
-from loadstone.mirror.snapshot import Snapshot, is_taken, listed_snapshot
+from loadstone.mirror.snapshot import OpenSession, Snapshot, is_taken, listed_snapshot
 from loadstone.modes.base import Consent
 from loadstone.ports.publishing import HeadStart, TargetState
 from loadstone.ports.reading import Reading
@@ -72,12 +72,12 @@ def opened(workspace: Workspace, mirror: Mirror, reading: Reading) -> Iterator[O
     logins = {_LOGIN(connections[it]) for it in (mirror.connection, workspace.job.pipeline.to) if stays_in_postgres}
     with surveyed(warehouse, in_background=len(logins) > 1) as (own, sizes), ExitStack() as stack:
         try:
-            snapshot = stack.enter_context(snapshot_of(mirror, reading))
+            snapshot = stack.enter_context(snapshot_of(mirror, reading, workspace.open_session))
         except CannotConnect:  # a user may be limited to one connection, which the count then has
             if len(logins) < 2:
                 raise
             sizes.result()
-            snapshot = stack.enter_context(snapshot_of(mirror, reading))
+            snapshot = stack.enter_context(snapshot_of(mirror, reading, workspace.open_session))
         chooser = Chooser(workspace.job, mirror, warehouse.name_of, stays_in_postgres)
         tables = chooser.choose(snapshot, [*filter(None, map(_mirrored, own.values()))])
         if any(it.target not in own for it in tables):  # the warehouse is asked about those
@@ -105,9 +105,11 @@ def _refuse_own_source(
             raise Blocked(message, hint=hint, where=job.where("mirror", "into"))
 
 
-def snapshot_of(mirror: Mirror, reading: Reading) -> AbstractContextManager[Snapshot]:
+def snapshot_of(
+    mirror: Mirror, reading: Reading, open_session: OpenSession = session_on
+) -> AbstractContextManager[Snapshot]:
     if not _is_postgres(mirror, reading):
-        return listed_snapshot(mirror, reading)
+        return listed_snapshot(mirror, reading, open_session)
     from loadstone.mirror.postgres import postgres_snapshot
 
     return postgres_snapshot(mirror, reading)

@@ -1,8 +1,8 @@
 """One snapshot of a mirror's database, with the tables that the mirror takes."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,8 +11,10 @@ from loadstone.errors import Problem
 from loadstone.frozen import frozen
 from loadstone.mirror.uses import Place, Use, Uses, View, by_mention, inputs_of
 from loadstone.ports.reading import Reading
-from loadstone.sources.query.session import TEXT, ReadSession, session_on
+from loadstone.sources.query.session import TEXT, ReadSession
 from loadstone.spec.mirror import Mirror
+
+OpenSession = Callable[[str, Reading], AbstractContextManager[ReadSession]]
 
 
 @frozen
@@ -124,9 +126,9 @@ def is_taken(mirror: Mirror, schema: str, table: str, *, by_pattern: bool = True
 
 
 @contextmanager
-def listed_snapshot(mirror: Mirror, reading: Reading) -> Iterator[Snapshot]:
+def listed_snapshot(mirror: Mirror, reading: Reading, open_session: OpenSession) -> Iterator[Snapshot]:
     """For each database but PostgreSQL."""
-    with session_on(mirror.connection, reading) as session:
+    with open_session(mirror.connection, reading) as session:
         kind = reading.run.connections[mirror.connection].kind
         catalog, tables = _CATALOGS[kind], {}
         present = _asked(session, catalog.tables, "place", "name", "kind", "engine")
@@ -145,7 +147,8 @@ def listed_snapshot(mirror: Mirror, reading: Reading) -> Iterator[Snapshot]:
             tables[schema, name].key += [column] if int(rank) else []
         uses = Uses()
         if mirror.keeps_back:
-            definitions = _asked(session, catalog.definitions, "place", "name", "text")
+            has_views = any(it[2].lower() not in ("table", "base table") for it in present)
+            definitions = _asked(session, catalog.definitions, "place", "name", "text") if has_views else []
             found = [*by_mention(definitions, [it[:2] for it in present])]
             formulas = _asked(session, catalog.formulas.format(names=names), "place", "name", "field", "text")
             for schema, name, column, text in (it for it in formulas if it[:2] in tables):

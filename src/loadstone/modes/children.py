@@ -183,6 +183,8 @@ def _refuse_twice_given(at: "Fitting", rows: str, parents: str, own: Sequence[st
         f"select {', '.join(theirs)}, {PART}, count(*) as _loadstone_times, count(distinct _loadstone_row) > 1 "
         f"as _loadstone_differs from ({parents}) as _loadstone_row group by all having count(*) > 1"
     )
+    if not at.count(f"select 1 from ({parents}) group by {', '.join(theirs)}, {PART} having count(*) > 1"):
+        return  # as is usual, and the children need not be grouped
     same = " and ".join(f"c.{mine} = p.{its}" for mine, its in zip(own, theirs, strict=True))
     distinct = f"select *, count(*) as _loadstone_times from ({rows}) group by all"
     at.forbid(

@@ -10,6 +10,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
@@ -36,6 +37,7 @@ _open: dict[Session, str] = {}
 """With the name of its database."""
 _idle: list[tuple[Session, str]] = []
 """Instances with their limits. They are used again, as starting one costs more than all the queries of a small run."""
+_threads: ContextVar[int | None] = ContextVar("threads", default=None)
 _starting: list[Thread] = []
 _columns_by_schema: dict[bytes, dict[str, str]] = {}
 
@@ -92,7 +94,7 @@ def cores() -> int:
 @contextmanager
 def _lent_instance(threads: int | None = None) -> Iterator[Session]:
     memory = os.environ.get(MEMORY_SETTING, f"{256 * max(cores(), 2)}MB")  # DuckDB needs a share for each thread
-    limits = f"set memory_limit = {literal(memory)}; set threads = {threads or cores()}"
+    limits = f"set memory_limit = {literal(memory)}; set threads = {threads or _threads.get() or cores()}"
     instance, its_limits = _free_instance()
     try:
         if its_limits != limits:
@@ -122,7 +124,17 @@ def one_thread(opened: Session) -> Iterator[None]:
     """For many statements on few rows, where waking a second thread costs more than it does."""
     opened.execute("set threads = 1")
     yield
-    opened.execute(f"set threads = {cores()}")
+    opened.execute(f"set threads = {_threads.get() or cores()}")
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """Likewise, for all sessions that are opened in the block."""
+    token = _threads.set(1)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
 
 
 def start_early() -> None:

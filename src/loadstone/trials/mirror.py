@@ -1,15 +1,20 @@
-"""A DuckDB file of given tables, which the real mirror copies in place of its database."""
+"""A DuckDB database of given tables, which the real mirror copies in place of its database."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from loadstone.connections import Connection
-from loadstone.destinations.duckdb import DuckDB
 from loadstone.errors import Invalid, suggest
+from loadstone.ports.reading import Reading
+from loadstone.sources.query.duckdb import session_through
+from loadstone.sources.query.session import ReadSession
 from loadstone.spec import templates
 from loadstone.spec.mirror import Mirror, TableRule, names
 from loadstone.spec.project import Job
 from loadstone.sqltext import quote
+from loadstone.trials.in_memory import InMemory, in_memory
 from loadstone.trials.tables import Tables
 from loadstone.trials.warehouse import confined
 
@@ -17,12 +22,14 @@ _USUAL_SCHEMA = "public"
 
 
 class GivenDatabase:
-    def __init__(self, job: Job, mirror: Mirror, folder: Path) -> None:
-        file = folder / "given_database.duckdb"
-        database = confined(DuckDB(mirror.connection, file, job.pipeline.timezone), _USUAL_SCHEMA, ())
-        self.connection = Connection(mirror.connection, "duckdb", host=str(file))
+    def __init__(self, job: Job, mirror: Mirror, folder: Path, own: InMemory) -> None:
+        self._own, self.connection = own, Connection(mirror.connection, "duckdb")
+        database = confined(own, _USUAL_SCHEMA, ())
         self._mirror, self._tables = mirror, Tables(database, job.project.root, folder, usual_key="id")
         self._present: set[tuple[str, str]] = set()
+
+    def open_session(self, reading: Reading) -> AbstractContextManager[ReadSession]:
+        return session_through(self._own.connect, self.connection.id, self._own.file, reading)
 
     def fill(self, name: str, given: Any) -> None:
         schema, table = self._place_of(name)
@@ -60,3 +67,12 @@ class GivenDatabase:
 
     def _rule_of(self, schema: str, table: str) -> TableRule:
         return next((it for name, it in self._mirror.rules.items() if names(name, schema, table)), TableRule())
+
+
+@contextmanager
+def given_database(job: Job, folder: Path) -> Iterator[GivenDatabase | None]:
+    if not (mirror := job.pipeline.mirror):
+        yield None
+        return
+    with in_memory(mirror.connection, folder / "given_database", job.pipeline.timezone) as own:
+        yield GivenDatabase(job, mirror, folder, own)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from loadstone.frozen import frozen
 from loadstone.hash_key import HASH_KEY
 from loadstone.ports.publishing import Warehouse
 from loadstone.ports.reading import Reading, Source
+from loadstone.sources.query.session import ReadSession
 from loadstone.spec.marked_columns import Marks
 from loadstone.spec.pipeline import Settings
 from loadstone.spec.project import Job, Project
@@ -23,6 +24,7 @@ from loadstone.storage import Location
 from loadstone.storage.folder import Folder
 from loadstone.storage.local import LocalFiles
 from loadstone.trials.given import Given
+from loadstone.trials.mirror import GivenDatabase
 from loadstone.workspace.personal import personal_columns
 from loadstone.workspace.store import Store
 from loadstone.workspace.workspace import Workspace
@@ -32,11 +34,12 @@ _WAYS_OUT = re.compile(r"^[/~]|:|\.\.|\\")
 
 @frozen
 class ProjectOnTrial(Project):
+    real: Project
     folder: Path
 
     @cached_property
     def settings(self) -> Settings:
-        return super().settings.model_copy(update={"store": str(self.folder / "store"), "store_connection": None})
+        return self.real.settings.model_copy(update={"store": str(self.folder / "store"), "store_connection": None})
 
 
 @frozen
@@ -55,6 +58,7 @@ class OnlyConnections(Connections):
 class WorkspaceOnTrial(Workspace):
     given: Given
     scratch_warehouse: Warehouse
+    database: GivenDatabase | None
 
     @cached_property
     def store(self) -> Store:
@@ -71,6 +75,9 @@ class WorkspaceOnTrial(Workspace):
 
     def open_source(self, spec: BaseSource, reading: Reading) -> Source[Any]:
         return self.given.open(spec, reading)
+
+    def open_session(self, connection: str, reading: Reading) -> AbstractContextManager[ReadSession]:
+        return self.database.open_session(reading) if self.database else super().open_session(connection, reading)
 
     def locate(self, path: str, connection: str | None) -> Location:
         files = LocalFiles(self.given.folder / "files", is_scratch=True)

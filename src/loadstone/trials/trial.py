@@ -17,7 +17,7 @@ from loadstone.spec.document import Document
 from loadstone.spec.project import Job
 from loadstone.trials.expecting import wrong_ending, wrong_rows
 from loadstone.trials.given import Given
-from loadstone.trials.mirror import GivenDatabase
+from loadstone.trials.mirror import GivenDatabase, given_database
 from loadstone.trials.scratch import (
     OnlyConnections,
     ProjectOnTrial,
@@ -42,13 +42,13 @@ class Mismatch(Failed, AssertionError):
 
 
 class Trial:
-    def __init__(self, job: Job, folder: Path, warehouse: Confined) -> None:
+    def __init__(self, job: Job, folder: Path, warehouse: Confined, database: GivenDatabase | None) -> None:
         pipeline = job.pipeline.model_copy(update={"then": []})
-        self._job = replace(job, project=ProjectOnTrial(job.project.root, folder), pipeline=pipeline)
+        self._job = replace(job, project=ProjectOnTrial(job.project.root, job.project, folder), pipeline=pipeline)
         self._given, self._warehouse = Given(self._job, folder), warehouse
         self._settings = stand_in_settings(job)
         self._tables = Tables(warehouse, job.project.root, folder)
-        self._database = GivenDatabase(job, pipeline.mirror, folder) if pipeline.mirror else None
+        self._database = database
         self._window: Window | None = None
 
     def run(self, **keys: Any) -> RunRecord:
@@ -65,7 +65,7 @@ class Trial:
         run, job = written.run, self._job
         self._settings |= run.settings
         self._window = run.window(job)
-        with in_environment(self._settings):
+        with in_environment(self._settings), engine.single_threaded():
             for name, table in run.tables.items():
                 with _placed(written.document, "tables", name):
                     self._tables.fill(templates.render(name), table)
@@ -95,7 +95,7 @@ class Trial:
     def _workspace(self) -> WorkspaceOnTrial:
         """A new one each time, since a setting may have changed."""
         connections = OnlyConnections(own=(self._database.connection,) if self._database else ())
-        return WorkspaceOnTrial(self._job, connections, self._given, self._warehouse)
+        return WorkspaceOnTrial(self._job, connections, self._given, self._warehouse, self._database)
 
     def _stored(self, name: str) -> tuple[list[str], Sequence[Sequence[Any]]]:
         if not (flow := flow_named(self._job, name)):
@@ -117,8 +117,12 @@ class Trial:
 @contextmanager
 def on_trial(job: Job, on: str | None = None) -> Iterator[Trial]:
     """`on` is the connection in whose database the tables are to be."""
-    with engine.scratch_folder() as folder, scratch_warehouse(job, connections_of(job.project), on) as tables:
-        yield Trial(job, folder, tables)
+    with (
+        engine.scratch_folder() as folder,
+        scratch_warehouse(job, connections_of(job.project), on) as tables,
+        given_database(job, folder) as database,
+    ):
+        yield Trial(job, folder, tables, database)
 
 
 def play(script: Script, on: str | None = None) -> None:

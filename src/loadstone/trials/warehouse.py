@@ -2,37 +2,26 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from loadstone import sql_settings
 from loadstone.connections import EMBEDDED_WAREHOUSE, Connections
 from loadstone.destinations import open_destination
-from loadstone.destinations.duckdb import DuckDB
 from loadstone.destinations.sql.database import Access, SqlDatabase
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.link import LiveLink
 from loadstone.errors import Invalid
 from loadstone.ports.publishing import Derive, Effect, Publication
-from loadstone.rows import engine
 from loadstone.spec.project import Job
+from loadstone.trials.in_memory import in_memory
 from loadstone.trials.values import Row, tuples_of
 
 _SERVERS = ("postgres", "redshift")
 _USUAL_DEFAULTS = ("main", "public")
 _CATALOGS = ("information_schema", "pg_catalog")
-
-
-@dataclass
-class _InMemory(DuckDB):
-    """Opening and closing a file for each transaction would be much of a small test's time."""
-
-    connect: engine.Connect
-
-    def _open(self, access: Access) -> AbstractContextManager[engine.Session]:
-        return self.connect(self.timezone)
 
 
 class Confined(SqlDatabase):
@@ -49,8 +38,9 @@ class Confined(SqlDatabase):
         return self.home
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
+        """A test cannot undo, so nothing is kept for that."""
         changes = [self._moved(it) if isinstance(it, Derive) else it for it in publication.changes]
-        return super().publish(replace(publication, changes=changes), dry_run=dry_run)
+        return super().publish(replace(publication, changes=changes, keeper=None), dry_run=dry_run)
 
     def fill(self, name: str, types: Mapping[str, str], rows: Sequence[Row], key: Sequence[str]) -> None:
         """Makes a table anew."""
@@ -114,9 +104,8 @@ def scratch_warehouse(job: Job, connections: Connections, on: str | None) -> Ite
     """The scratch schemas are dropped at the end. A DuckDB connection needs none, as any database behaves the same."""
     kind = connections[on].kind if on else "duckdb"
     if not on or kind == "duckdb":
-        file = Path(EMBEDDED_WAREHOUSE)
-        with engine.database(file.stem, threads=1) as connect:  # for few rows, more threads only cost time
-            yield confined(_InMemory("scratch", file, job.pipeline.timezone, connect), "main", _USUAL_DEFAULTS)
+        with in_memory("scratch", Path(EMBEDDED_WAREHOUSE), job.pipeline.timezone) as database:
+            yield confined(database, "main", _USUAL_DEFAULTS)
         return
     if kind not in _SERVERS:
         raise Invalid(f"`{on}` is a {kind} connection.", hint="Give --on one to PostgreSQL or Redshift, or drop it.")

@@ -1,6 +1,6 @@
 """The one way to open a pipeline's connections, store and destinations."""
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ from loadstone.workspace.version import version_of
 
 if TYPE_CHECKING:
     from loadstone.destinations.files import FileDestination
+    from loadstone.sources.query.session import ReadSession
 
 _BASE_TABLES = (
     "select lower(table_schema) as s, lower(table_name) as t, table_schema = current_schema() as is_first "
@@ -147,6 +148,12 @@ class Workspace:
 
     def open_source(self, spec: BaseSource, reading: Reading) -> Source[Any]:
         return open_source(spec, reading)
+
+    def open_session(self, connection: str, reading: Reading) -> AbstractContextManager["ReadSession"]:
+        """On a mirror's database."""
+        from loadstone.sources.query.session import session_on
+
+        return session_on(connection, reading)
 
     def locate(self, path: str, connection: str | None) -> Location:
         return locate(path, self.job.project.root, self.connections, connection)

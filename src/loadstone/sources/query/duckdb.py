@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -34,13 +36,20 @@ _LOST_IN_ARROW_OR_PARQUET = {
 
 @contextmanager
 def open_session(connection: Connection, reading: Reading) -> Iterator["DuckDB"]:
-    file, window = existing_file(connection, reading), reading.run.window
+    file = existing_file(connection, reading)
+    with session_through(partial(connect, file, read_only=True), connection.id, file, reading) as session:
+        yield session
+
+
+@contextmanager
+def session_through(opening: engine.Connect, connection: str, file: Path, reading: Reading) -> Iterator["DuckDB"]:
+    window = reading.run.window
     try:
-        with connect(file, window.timezone, read_only=True) as session:
+        with opening(window.timezone) as session:
             session.execute("begin")
             yield DuckDB(session, window, in_file(file, reading.project.root))
     except duckdb.Error as error:
-        raise query_failed(connection.id, engine.cause(error)) from None
+        raise query_failed(connection, engine.cause(error)) from None
 
 
 @dataclass
