@@ -49,6 +49,11 @@ def test_a_column_does_not_slip_past_its_rule_in_a_view_or_a_renamed_table(proje
     project.run(code=BLOCKED, says=["`former` has `phone`"])
     lite("create table t(id integer primary key, phone text); drop table u")
     project.run(code=BLOCKED, says=["`former` has `phone`", "`v` cannot be read: no such table"])
+    rules = ", except: [v], rules: {t: {drop: [%s]}, former: {allow: [t.phone]}}"
+    project.pipeline(MIRROR % rules % "phone")
+    project.run()
+    project.pipeline(MIRROR % rules % "phone, id")
+    project.run(code=BLOCKED, says=["`former` has `id`"])
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "duckdb"])

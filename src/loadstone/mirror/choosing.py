@@ -129,6 +129,7 @@ class Chooser:
                 is_twin = place not in known and any(
                     is_gone or it.layout.columns.keys() <= {*each.table.columns} for it in copies
                 )
+                is_twin |= any(it.lower().startswith(f"{written.lower()}.") for it in each.rule.allow)
                 for column, found in derived.items():
                     namesake = {column} if each.table.is_borrowed or is_twin else set()
                     if showing := found.get(place, set()) | namesake:
