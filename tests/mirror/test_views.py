@@ -46,6 +46,14 @@ def test_a_views_own_rule_does_not_cover_a_column_that_is_kept_back_later(projec
     assert len(copied(project, "v")[0]["b"]) == 64
 
 
+@pytest.mark.parametrize("source", ["lite", "duckdb"], indirect=True)
+def test_a_column_that_came_after_a_view_is_traced_through_its_star(project, source):
+    source("create table t(id integer primary key); create view below as select * from t; alter table t add phone text")
+    source("create view v as select phone as tel from below")
+    project.pipeline(MIRROR % ", except: [below], rules: {t: {drop: [phone]}}")
+    project.run(code=BLOCKED, says=["`v` computes `tel` from `phone`"])
+
+
 def test_what_cannot_be_traced_in_postgresql_is_allowed_column_by_column(project, app):
     app(f"""{PEOPLE};
         create function fixed() returns text language sql immutable as 'select min(phone) from t';
@@ -104,6 +112,8 @@ def test_a_partitioned_table_and_its_partition_are_traced_by_column(project, app
         ("with c(a, b) as (from t) select b from c", "b", None),
         ("select * replace (phone as id) from t", "id phone", None),
         ("select columns('ph.*') from t", "a", None),
+        ("select phone, phone.* from t", "phone area line", None),
+        ("select * from (select phone, unnest(phone) as x from t)", "phone area line", None),
         ("select #2 from t", "a", None),
         ("select phone, value from t, json_each(phone)", "a b", None),
         ("select phone, x from t, lateral (select 1 as x union select phone)", "a b", None),

@@ -30,14 +30,18 @@ def columns_from(read: str, sql: str, columns: Sequence[str], dialect: str) -> s
         if not isinstance(query, exp.Query) or any(map(_hides_names, query.walk())):
             return None
         carriers, shown = _Carriers(read, query, dialect), _projections(query)
-        if len(shown) == len(columns) and not any(it.is_star for it, *_ in shown):
-            found = {name for name, each in zip(columns, shown, strict=True) if any(map(carriers.feed, each))}
-        elif isinstance(tree.this, exp.Schema):  # as in `create view v(a, b) as select *`
-            return None
-        else:
+        if has_star := any(it.is_star for it, *_ in shown):
+            if isinstance(tree.this, exp.Schema):  # as in `create view v(a, b) as select *`
+                return None
             carriers.follow(shown)
             found = {*filter(carriers.are_in, columns)}
-        return found if found or not carriers.are_in(query.sql(dialect)) else None
+        elif len(shown) == len(columns):
+            found = {name for name, each in zip(columns, shown, strict=True) if any(map(carriers.feed, each))}
+        else:
+            return None
+        if found or not carriers.are_in(query.sql(dialect)):
+            # DuckDB lists the columns that a star gave when the view was made, and its table may have more by now.
+            return found | carriers.names if has_star else found
     return None
 
 
@@ -45,33 +49,36 @@ class _Carriers:
     """The names under which a column's values pass through a query."""
 
     def __init__(self, read: str, query: exp.Query, dialect: str) -> None:
-        self._names, self._dialect = {read.lower()}, dialect
+        self.names, self._dialect = {read.lower()}, dialect
         tables = query.find_all(exp.Table, exp.TableAlias)
         self._rows = {*_ROW_IDS, *(it.name.lower() for it in tables)}
         # Where a star gives a name twice, DuckDB numbers the second.
         self._ending = r"(_\d+)*" if any(it.is_star for it in query.find_all(exp.Select)) else ""
         inner = [_projections(it) for it in _derived_tables(query)]
         known = 0
-        while known < len(self._names):
-            known = len(self._names)
+        while known < len(self.names):
+            known = len(self.names)
             for select in query.find_all(exp.Select):  # an alias can be used beside its definition
-                self._names |= {it.alias.lower() for it in select.selects if it.alias and self.feed(it)}
+                self.names |= {it.alias.lower() for it in select.selects if it.alias and self.feed(it)}
             for projections in inner:
                 self.follow(projections)
 
     def follow(self, projections: Sequence[Sequence[exp.Expr]]) -> None:
         for each in projections:
-            if not each[0].is_star and any(map(self.feed, each)):
+            if each[0].is_star:
+                if self.are_in(each[0].sql(self._dialect)):
+                    raise _UnclearError  # it may spread a struct into its fields
+            elif any(map(self.feed, each)):
                 if not isinstance(each[0], exp.Alias | exp.Column):
                     raise _UnclearError  # the database makes up its name
-                self._names.add(each[0].alias_or_name.lower())
+                self.names.add(each[0].alias_or_name.lower())
 
     def feed(self, projection: exp.Expr) -> bool:
         return self.are_in(projection.sql(self._dialect)) or any(_is_row(it, self._rows) for it in projection.walk())
 
     def are_in(self, text: str) -> bool:
         text = unquoted(text)
-        return any(mentions(text, unquoted(it), self._ending) for it in self._names)
+        return any(mentions(text, unquoted(it), self._ending) for it in self.names)
 
 
 def _derived_tables(query: exp.Query) -> Iterator[exp.Expr]:
@@ -111,5 +118,5 @@ def _hides_names(node: exp.Expr) -> bool:
     if _is_source(node) and not isinstance(node, exp.Query):
         return not (isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier))
     renames = ("rename", "replace") if isinstance(node, exp.Star) else ("by_name", "columns")
-    is_odd = isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot | exp.Values | exp.Command)
+    is_odd = isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot | exp.Explode | exp.Values | exp.Command)
     return is_odd or any(map(node.args.get, renames))
