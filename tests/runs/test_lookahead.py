@@ -2,6 +2,7 @@
 
 import json
 import threading
+from itertools import count
 
 import pytest
 from support.programs import wait_until
@@ -14,6 +15,7 @@ from loadstone.destinations.sql.link import LiveLink
 from loadstone.runner import Runner
 from loadstone.spec.project import Project
 from loadstone.steps import lookahead
+from loadstone.storage.folder import Folder
 from loadstone.testing.deliveries import APPEND, DAILY, HISTORY, MERGE, day, define, table, versions
 from loadstone.testing.project import BLOCKED
 from loadstone.windows import parse_moment
@@ -129,6 +131,21 @@ def test_an_interrupted_refresh_leaves_no_run_that_passes_for_killed(project, mo
     with pytest.raises(KeyboardInterrupt):
         refresh()
     assert workspace.store.runs.names() == []
+
+
+def test_an_interrupt_just_after_the_commit_of_a_refresh_leaves_no_run_open(project, monkeypatch):
+    def interrupting(folder, name, value):
+        if name == "steps/load.json" and next(written) == 2:
+            raise KeyboardInterrupt
+        write(folder, name, value)
+
+    write, written = Folder.write, count()
+    six_days(project, APPEND)
+    workspace, refresh = started(project, lambda window, step: None, full_refresh=True)
+    monkeypatch.setattr(Folder, "write", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        refresh()
+    assert [(it.committed, bool(it.finished)) for it in workspace.store.records()] == [(True, True)] * 6
 
 
 def test_a_kill_would_find_no_record_of_the_runs_ahead(project):

@@ -1,12 +1,12 @@
 """Commits all tables and their ledger entries in one transaction, and then writes the files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import date
 from fnmatch import fnmatchcase
 
-from loadstone.errors import Failed, Problem, counted
+from loadstone.errors import Failed, LoadstoneError, Problem, counted
 from loadstone.ledger import Amendment
 from loadstone.ledger.origin import stale
 from loadstone.modes import past_windows
@@ -42,6 +42,21 @@ def load(run: Run) -> RunRecord:
 
 def load_together(runs: Sequence[Run]) -> list[RunRecord]:
     """Publish several runs of one pipeline, oldest window first, in one transaction. A full refresh needs that."""
+    try:
+        last = _load_step(runs)
+        records = [each.update_record() for each in runs]
+    except KeyboardInterrupt:
+        for each in runs:  # one whose step has ended must not pass for killed
+            with suppress(OSError, LoadstoneError):
+                each.update_record()
+        raise
+    last.clear_away()
+    clean_store(runs[-1].store, runs[-1].job)
+    return records
+
+
+def _load_step(runs: Sequence[Run]) -> StagedRun:
+    """Gives the last run."""
     with ExitStack() as steps:
         attempts = [steps.enter_context(it.step(manifests.LOAD, Manifest())) for it in runs]
         staged = [*map(StagedRun.of, attempts)]
@@ -55,15 +70,7 @@ def load_together(runs: Sequence[Run]) -> list[RunRecord]:
         for outlet in outlets:
             with outlet.destination.staying_connected():
                 _publish(outlet, staged)
-    try:
-        records = [each.update_record() for each in runs]
-    except KeyboardInterrupt:
-        for each in runs:  # they are published, and must not pass for killed
-            each.update_record()
-        raise
-    staged[-1].clear_away()
-    clean_store(runs[-1].store, runs[-1].job)
-    return records
+    return staged[-1]
 
 
 def _publish(outlet: Outlet, runs: Sequence[StagedRun]) -> None:
