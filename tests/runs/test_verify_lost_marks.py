@@ -130,3 +130,24 @@ def test_a_row_that_was_added_by_hand_is_still_found_after_a_run(project):
     snapshot(project, "a=2")
     project.run()
     assert verified(project, code=BLOCKED)["t"] == (0, 1, 0, 1)
+
+
+@pytest.mark.parametrize("runs_between", [0, 1])
+def test_a_row_in_a_table_that_loads_left_empty_was_added_by_hand(project, runs_between):
+    define(project, SNAPSHOT, f"{MERGE}, delete_when: n = 0")
+    snapshot(project, "a=0")
+    project.run()
+    by_hand(project, "insert into t (id, n) values ('by hand', 1)")
+    for _ in range(runs_between):
+        snapshot(project, "a=0", "b=1")
+        project.run()
+    assert verified(project, "--repair")["t"] == (0, 1, 0, runs_between)
+
+
+def test_a_cursor_that_deletes_missing_keys_needs_no_marks(project):
+    define(project, CURSOR, f"{MERGE}, delete_missing: true")
+    in_shop(project, "insert into s values ('a', null, 1), ('b', null, 2)")
+    project.run()
+    by_hand(project, *EMPTIED, "insert into t (id, n) values ('by hand', 1)")
+    verified(project, "--repair")
+    assert table(project) == "a=1 b=2"

@@ -80,11 +80,13 @@ class _Replay:
 
     def _spared(self, is_listed: bool) -> Spared:
         flow, held, has_others = self.target.leader, self.entry.deliveries, self._has_other_rows(is_listed)
-        has_lost_marks = bool(self.entry.head and self.entry.head.has_lost_marks)
+        head = self.entry.head
+        has_lost_marks = bool(head and head.has_lost_marks)
         if not is_listed:
             if has_others or has_lost_marks:
                 return Spared(all_but=[])
-            marking = Marking(DELIVERY, stand_in=self.entry.head.window.id) if self.entry.head else None
+            keeps_lost_rows = not flow.output.delete_missing
+            marking = Marking(DELIVERY, stand_in=head.window.id) if head and head.has_rows and keeps_lost_rows else None
             return Spared(all_tagged=not flow.mode.keeps_versions, marking=marking)
         if flow.output.key:
             # A query's window may also have lost one key and gained another. An edit's old keys are to go, though.
