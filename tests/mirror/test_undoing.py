@@ -60,6 +60,20 @@ def test_another_time_zone_is_no_edit_of_a_whole_copy(postgres_project, app):
     assert project.rows("raw.t", "id") == [("1",)]
 
 
+def test_only_an_edit_that_decides_rows_lets_them_back(project, lite):
+    project.pipeline(MIRROR % "")
+    for edit in (SHOP, "update prices set n = 666"):
+        lite(edit)
+        project.run()
+    project.call("undo", "p")
+    project.pipeline(MIRROR % ", max_shrink: 90%")
+    project.run(code=BLOCKED, says=["undone"])
+    assert project.rows("raw.prices", "n") == [("1",)]
+    project.pipeline(MIRROR % ", except: [tags]")
+    project.run()
+    assert project.rows("raw.prices", "n") == [("666",)]
+
+
 def test_a_table_with_no_key_stays_back_only_while_it_has_the_same_rows(project, lite):
     project.pipeline(MIRROR % "")
     for edit in (SHOP, "update tags set tag = 'wrong'"):

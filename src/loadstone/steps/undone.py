@@ -30,7 +30,7 @@ def mark_of(run: Run, last: LastLoad, attempt: Attempt[M]) -> Undone | None:
     return Undone(
         run=run.id,
         window=window,
-        recipes=recipes_of(begun, run),
+        recipes=begun.recipes,
         journal=last if run.job.pipeline.mirror else None,
         files=sorted({mark for each in _arrivals(built.staged) for mark in each.marks}),
         rows=digests,
@@ -44,16 +44,13 @@ def marks_in(states: Iterable[TargetState]) -> list[Undone]:
 
 
 def marks_against(states: Mapping[str, TargetState], run: StagedRun) -> list[Undone]:
-    return (
-        []
-        if run.request.redo
-        else [it for it in marks_in(states.values()) if it.recipes == recipes_of(run.begun, run.attempt.run)]
-    )
+    return [] if run.request.redo else [it for it in marks_in(states.values()) if _is_unedited(it, run.begun)]
 
 
-def recipes_of(begun: Begun, run: Run) -> dict[str, str]:
-    """A mirror's copies have none of their own."""
-    return begun.recipes | ({MIRROR: begun.definition} if run.job.pipeline.mirror else {})
+def _is_unedited(mark: Undone, begun: Begun) -> bool:
+    """A mirror's stored mark may have one more digest, which also changes with Loadstone's version."""
+    ignored = {MIRROR: ""} if mark.journal else {}
+    return mark.recipes | ignored == begun.recipes | ignored
 
 
 def refuse_what_was_undone(states: Mapping[str, TargetState], runs: Sequence[StagedRun]) -> None:
