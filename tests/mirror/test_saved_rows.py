@@ -7,6 +7,7 @@ import pytest
 
 from loadstone.destinations.postgres import copying
 from loadstone.destinations.sql.steps import Save
+from loadstone.errors import Blocked
 from loadstone.rows import engine
 from loadstone.rows.images import saved_rows
 from loadstone.sqltext import literal
@@ -46,3 +47,11 @@ def test_saved_rows_keep_every_text(postgres_url, tmp_path, monkeypatch, width, 
             saved = copying.save(session, Save(f"n{at}", f"values {values}", types, folder, datetime.now(UTC), None))
             assert (saved.file.suffix, saved.count) == (suffix, len(rows))
             assert bench.sql(saved_rows(saved.file, width, saved.count).sql).fetchall() == rows
+
+
+def test_a_file_that_has_lost_its_end_is_refused(tmp_path):
+    whole, file = b'-\n1,"a\nb"\n2,cd\n', tmp_path / "rows.csv"
+    for size in range(len(whole)):
+        file.write_bytes(whole[:size])
+        with pytest.raises(Blocked, match="no longer has the 2 rows"):
+            saved_rows(file, 2, 2)
