@@ -102,6 +102,30 @@ def test_mysql_is_mirrored_and_a_table_outside_its_snapshot_is_refused(project, 
     assert len(project.run(code=BLOCKED, says=said)["problems"]) == 2
 
 
+def test_a_mysql_view_of_a_table_outside_the_snapshot_is_refused(project, mariadb_server):
+    (name, connection), (other, _) = mariadb_server.database(), mariadb_server.database()
+    mariadb_server.execute(
+        f"""create table old(id int) engine = MyISAM; create table {other}.far(id int) engine = MyISAM;
+        create table t(id int primary key, old int); insert into t values (1, 2);
+        create function oldest() returns int reads sql data return (select min(id) from old);
+        create view direct as select id from old; create view above as select id from direct;
+        create view called as select oldest() as id; create view outside as select id from {other}.far;
+        create view namesake as select old from t; create view {other}.t as select id from {other}.far;
+        create user {name[:30]} identified by '{connection["password"]}'; grant select on {name}.* to {name[:30]}""",
+        name,
+    )
+    project.connect("app", connection)
+    project.pipeline(MIRROR % ", except: [old]")
+    problems = project.run(code=BLOCKED, says=[f"`direct` reads the MyISAM table `{name}.old`"])["problems"]
+    assert [it["message"].split("`")[1] for it in problems] == ["above", "called", "direct", "outside"]
+    project.connect("app", connection | {"login": name[:30]})
+    project.pipeline(MIRROR % ", tables: [namesake]")
+    project.run(code=BLOCKED, says=["`namesake` may read", "SHOW VIEW"])
+    mariadb_server.execute(f"grant show view on {name}.* to {name[:30]}")
+    project.run()
+    assert copied(project, "namesake") == [{"old": 2}]
+
+
 def test_duckdb_is_mirrored(project):
     project.connect("app", {"conn_type": "duckdb", "host": "app.duckdb"})
     project.pipeline(MIRROR % "")

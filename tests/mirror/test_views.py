@@ -54,6 +54,33 @@ def test_a_column_that_came_after_a_view_is_traced_through_its_star(project, sou
     project.run(code=BLOCKED, says=["`v` computes `tel` from `phone`"])
 
 
+@pytest.mark.parametrize("source", ["lite", "duckdb"], indirect=True)
+def test_a_generated_column_is_traced_though_its_table_is_left_out(project, source):
+    source("""
+        create table t(id integer primary key, phone text, area text generated always as (substr(phone, 1, 3)) virtual);
+        create view v as select id, area from t""")
+    project.pipeline(MIRROR % ", except: [t], rules: {t: {drop: [phone]}}")
+    project.run(code=BLOCKED, says=["`v` computes `area` from `phone`"])
+
+
+def test_an_immutable_function_reads_a_table_only_if_it_names_one_or_builds_its_query(project, app):
+    app("""
+        create table t(id int primary key, phone text); create table "all days"(day date);
+        create function year_of(date) returns int language sql immutable as 'select extract(year from $1)::int';
+        create view years as select year_of(day) from "all days";
+        create function whole() returns t language sql immutable as 'table t';
+        create view named as select whole()::text;
+        create function top(name text, out found text) language plpgsql immutable
+            as $$ begin execute 'select max(phone) from ' || name into found; end $$;
+        create view built as select top('t')""")
+    project.pipeline(MIRROR % ", rules: {t: {drop: [phone]}}")
+    assert [it["message"].split("`")[1] for it in project.run(code=BLOCKED)["problems"]] == ["built", "named"]
+
+
+def test_only_duckdb_numbers_a_repeated_name():
+    assert columns_from("phone", "select * from t", ["phone", "phone_2"], "sqlite") == {"phone"}
+
+
 def test_what_cannot_be_traced_in_postgresql_is_allowed_column_by_column(project, app):
     app(f"""{PEOPLE};
         create function fixed() returns text language sql immutable as 'select min(phone) from t';
@@ -97,6 +124,8 @@ def test_a_partitioned_table_and_its_partition_are_traced_by_column(project, app
         ("select * from u, t", "phone id phone_1", "phone phone_1"),
         ("select *, phone[:3] as area from t", "id phone area", "phone area"),
         ("select phone_1, id from (select * from u, t)", "a b", "a"),
+        ("select phone, phone_1, id from (select u.phone, t.phone, id from u, t)", "a b c", "a b"),
+        ("select to_json(unnamed_subquery), id from (select * from t)", "a b", "a"),
         ("select phone as x, x || 1, id from t", "a b c", "a b"),
         ("with c as (select phone as x, id from t), d as (select x as y, id from c) select y, id from d", "a b", "a"),
         ("select x, y from (select 1 as x, 2 as y union all select id, phone from t)", "a b", "b"),

@@ -59,13 +59,20 @@ _TYPES = """
 # Column 0 stands for any. pg_depend leaves out a whole row, as in to_json(t), and what a function's body reads.
 # Some functions run a query that they get as text, and one that claims to be immutable may still read a table.
 _USES = f"""
-    with readers as (
+    with table_words as (
+        select substring(lower(relname) from '\\w+') from pg_catalog.pg_class
+        where oid >= {_FIRST_OWN_OID} and relkind in ('r', 'p', 'v', 'm', 'f')
+    ), readers as (
         select oid from pg_catalog.pg_proc
         where proname ~ '^(crosstab|connectby|dblink|ts_stat$|(query|table|cursor|schema|database)_to_xml)'
             or prolang not in (select oid from pg_catalog.pg_language where lanname in ('c', 'internal'))
-            and oid >= {_FIRST_OWN_OID} and (provolatile <> 'i' or prosrc ~* '\\mselect\\M.*\\mfrom\\M' or oid in (
-                select objid from pg_catalog.pg_depend
-                where classid = 'pg_proc'::regclass and refclassid = 'pg_class'::regclass))
+            and oid >= {_FIRST_OWN_OID} and (
+                provolatile <> 'i' or prosrc ~* '\\mexecute\\M'
+                or prosrc ~* '\\m(from|table)\\M' and exists (
+                    select from regexp_split_to_table(lower(prosrc), '\\W+') as word where word in (table table_words))
+                or oid in (
+                    select objid from pg_catalog.pg_depend
+                    where classid = 'pg_proc'::regclass and refclassid = 'pg_class'::regclass))
     ), views as (
         select oid, ev_class as id, ev_action::text as tree, ev_action::text ~ ':varattno 0 ' as takes_rows
         from pg_catalog.pg_rewrite where ev_type = '1' and ev_class >= {_FIRST_OWN_OID}

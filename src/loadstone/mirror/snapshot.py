@@ -1,7 +1,7 @@
 """One snapshot of a mirror's database, with the tables that the mirror takes."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,10 +9,11 @@ from typing import Any
 
 from loadstone.errors import Problem
 from loadstone.frozen import frozen
+from loadstone.mirror.uncovered import uncovered_views
 from loadstone.mirror.uses import Place, Use, Uses, View, by_mention, inputs_of
 from loadstone.ports.reading import Reading
 from loadstone.sources.query.session import TEXT, ReadSession
-from loadstone.spec.mirror import Mirror
+from loadstone.spec.mirror import Mirror, names
 
 OpenSession = Callable[[str, Reading], AbstractContextManager[ReadSession]]
 
@@ -68,6 +69,8 @@ class _Catalog:
     """A query for the `place`, `name` and `text` of each view and function."""
     formulas: str
     """A query for the `place`, `name`, `field` and `text` of each generated column of the tables in {names}."""
+    elsewhere: str = ""
+    """A query for the `place`, `name` and `engine` of the tables in other databases that no snapshot covers."""
 
 
 _OF_A_COLUMN = ("place", "name", "field", "at", "rank", "readable")
@@ -116,6 +119,9 @@ _CATALOGS = {
         "select table_schema as place, table_name as name, column_name as field, generation_expression as text "
         "from information_schema.columns where table_schema = database() and table_name in ({names}) "
         "and generation_expression <> ''",
+        "select table_schema as place, table_name as name, engine from information_schema.tables "
+        "where table_schema not in (database(), 'mysql', 'sys', 'information_schema', 'performance_schema') "
+        "and engine in (select engine from information_schema.engines where transactions = 'NO')",
     ),
 }
 
@@ -138,24 +144,32 @@ def listed_snapshot(mirror: Mirror, reading: Reading, open_session: OpenSession)
                 table = tables[schema, name] = SourceTable(schema, name, is_borrowed=sort.lower() == "view")
                 table.is_key_sure = kind != "sqlite"
                 table.obstacle = _unopened(session, name) if kind == "sqlite" and sort != "table" else obstacle
-        names = ", ".join(session.literal(it.name) for it in tables.values() if not it.obstacle) or "null"
-        columns = _asked(session, catalog.columns.format(names=names), *_OF_A_COLUMN)
-        columns = [it for it in columns if it[:2] in tables]
+        if catalog.elsewhere and (views := {place for place, it in tables.items() if it.is_borrowed}):
+            others = _asked(session, catalog.elsewhere, "place", "name", "engine")
+            if engines := {it[:2]: it[-1] for it in (*present, *others) if it[-1]}:
+                for place, obstacle in uncovered_views(views, _definitions(session, kind), engines).items():
+                    tables[place].obstacle = obstacle
+        columns = _of_tables(session, catalog.columns, {place for place, it in tables.items() if not it.obstacle})
         for schema, name, column, _, _, readable in sorted(columns, key=lambda it: int(it[3])):
             tables[schema, name].columns[column] = SourceColumn(is_readable=bool(int(readable)))
         for schema, name, column, _, rank, _ in sorted(columns, key=lambda it: int(it[4])):
             tables[schema, name].key += [column] if int(rank) else []
-        uses = Uses()
-        if mirror.keeps_back:
-            has_views = any(it[2].lower() not in ("table", "base table") for it in present)
-            definitions = _asked(session, catalog.definitions, "place", "name", "text") if has_views else []
-            found = [*by_mention(definitions, [it[:2] for it in present])]
-            formulas = _asked(session, catalog.formulas.format(names=names), "place", "name", "field", "text")
-            for schema, name, column, text in (it for it in formulas if it[:2] in tables):
-                inputs = inputs_of(column, text, tables[schema, name].columns, kind)
-                found += (Use(schema, name, column, schema, name, it) for it in inputs)
-            uses = Uses(found, partial(_view, session, kind, definitions))
+        uses = _uses(session, kind, mirror, present) if mirror.keeps_back else Uses()
         yield Snapshot(session, [tables[it] for it in sorted(tables)], uses)
+
+
+def _uses(session: ReadSession, kind: str, mirror: Mirror, present: Sequence[tuple[Any, ...]]) -> Uses:
+    """A table with a rule counts also if it is under `except`, since a view may show its generated columns."""
+    stored = {it[:2] for it in present if it[2].lower() not in ("view", "virtual")}
+    definitions = _definitions(session, kind) if len(stored) < len(present) else []
+    found = [*by_mention(definitions, [it[:2] for it in present])]
+    ruled = {place for place in stored if any(names(it, *place) for it in mirror.rules)}
+    formulas = _of_tables(session, _CATALOGS[kind].formulas, ruled, ("place", "name", "field", "text"))
+    columns = {place: _columns(session, kind, place) for place in {it[:2] for it in formulas}}
+    for schema, name, column, text in formulas:
+        inputs = inputs_of(column, text, columns[schema, name], kind)
+        found += (Use(schema, name, column, schema, name, it) for it in inputs)
+    return Uses(found, partial(_view, session, kind, definitions))
 
 
 def _view(session: ReadSession, kind: str, definitions: Sequence[tuple[Any, ...]], place: Place) -> View | None:
@@ -163,9 +177,22 @@ def _view(session: ReadSession, kind: str, definitions: Sequence[tuple[Any, ...]
     sql, *others = (it[2] for it in definitions if it[:2] == place)
     if not sql or others or (kind == "sqlite" and _unopened(session, place[1])):
         return None
-    query = _CATALOGS[kind].columns.format(names=session.literal(place[1]))
-    columns = [it for it in _asked(session, query, *_OF_A_COLUMN) if it[:2] == place]
-    return View(sql, [it[2] for it in sorted(columns, key=lambda it: int(it[3]))], kind) if columns else None
+    return View(sql, columns, kind) if (columns := _columns(session, kind, place)) else None
+
+
+def _definitions(session: ReadSession, kind: str) -> list[tuple[Any, ...]]:
+    return _asked(session, _CATALOGS[kind].definitions, "place", "name", "text")
+
+
+def _columns(session: ReadSession, kind: str, place: Place) -> list[str]:
+    return [it[2] for it in sorted(_of_tables(session, _CATALOGS[kind].columns, {place}), key=lambda it: int(it[3]))]
+
+
+def _of_tables(
+    session: ReadSession, query: str, places: Collection[Place], fields: Sequence[str] = _OF_A_COLUMN
+) -> list[tuple[Any, ...]]:
+    listed = ", ".join(session.literal(name) for _, name in places) or "null"
+    return [it for it in _asked(session, query.format(names=listed), *fields) if it[:2] in places]
 
 
 def _unopened(session: ReadSession, name: str) -> Problem | None:

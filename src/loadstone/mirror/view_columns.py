@@ -3,6 +3,7 @@
 It goes by names, not by scopes. So it may find a column too many, and it gives up where names do not tell.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
@@ -11,8 +12,8 @@ from sqlglot import exp
 
 from loadstone.mirror.mentions import mentions, unquoted
 
-_ROW_IDS = ("rowid", "_rowid_", "oid", "_rowid")
-"""Other names for an integer key, in SQLite and MySQL."""
+_UNDECLARED = re.compile(r"_?rowid_?|oid|unnamed_subquery\d*")
+"""Other names for an integer key in SQLite and MySQL, and DuckDB's for the row of a subquery with no alias."""
 
 
 class _UnclearError(Exception):
@@ -50,11 +51,11 @@ class _Carriers:
 
     def __init__(self, read: str, query: exp.Query, dialect: str) -> None:
         self.names, self._dialect = {read.lower()}, dialect
-        tables = query.find_all(exp.Table, exp.TableAlias)
-        self._rows = {*_ROW_IDS, *(it.name.lower() for it in tables)}
-        # Where a star gives a name twice, DuckDB numbers the second.
-        self._ending = r"(_\d+)*" if any(it.is_star for it in query.find_all(exp.Select)) else ""
+        self._rows = {it.name.lower() for it in query.find_all(exp.Table, exp.TableAlias)}
         inner = [_projections(it) for it in _derived_tables(query)]
+        # Where a subquery or a star gives a name twice, DuckDB numbers the second.
+        may_repeat = inner or any(it.is_star for it in query.find_all(exp.Select))
+        self._ending = r"(_\d+)*" if dialect == "duckdb" and may_repeat else ""
         known = 0
         while known < len(self.names):
             known = len(self.names)
@@ -110,7 +111,8 @@ def _is_row(node: exp.Expr, tables: Collection[str]) -> bool:
     if isinstance(node, exp.Star):
         return not isinstance(node.parent, exp.Count)
     is_value = node.arg_key == "this" and not isinstance(node.parent, exp.Table | exp.TableAlias)
-    return isinstance(node, exp.Identifier) and is_value and node.name.lower() in tables
+    name = node.name.lower() if isinstance(node, exp.Identifier) and is_value else None
+    return name is not None and (name in tables or bool(_UNDECLARED.fullmatch(name)))
 
 
 def _hides_names(node: exp.Expr) -> bool:
