@@ -151,3 +151,15 @@ def test_a_cursor_that_deletes_missing_keys_needs_no_marks(project):
     by_hand(project, *EMPTIED, "insert into t (id, n) values ('by hand', 1)")
     verified(project, "--repair")
     assert table(project) == "a=1 b=2"
+
+
+def test_a_row_that_the_next_run_would_bring_shows_that_marks_were_lost(either_project):
+    project = either_project
+    define(project, CURSOR, MERGE)
+    in_shop(project, "insert into s values ('a', null, 1), ('b', null, 2), ('c', null, 3)")
+    project.run()
+    by_hand(project, f"{EMPTIED[0]} where id = 'c'")
+    assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
+    by_hand(project, f"{EMPTIED[0]} where id = 'a'")
+    in_shop(project, "delete from s where id = 'a'")
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])

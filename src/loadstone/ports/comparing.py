@@ -52,6 +52,8 @@ class Spared:
     """For a table with rows that no delivery accounts for."""
     all_tagged: bool = False
     """Whether all rows count that have a `_delivery`, as those do that a load has written."""
+    awaited: Sequence[Rows] = ()
+    """With `all_tagged`: what a cursor's next run would bring. Stored rows with these keys count, tagged or not."""
     shrunk: Sequence[tuple[Erase, int]] = ()
     """Without a key: deliveries that now give fewer rows, each with how many it had brought.
 

@@ -14,7 +14,7 @@ from loadstone.rows.staged import DELIVERY
 from loadstone.spec.outputs import Kind
 from loadstone.spec.reach import Feed
 from loadstone.spec.varying_columns import varying_columns
-from loadstone.steps.rereading import without_keys_of
+from loadstone.steps.rereading import keys_in, without_keys_of
 from loadstone.steps.staged_run import StagedRun
 from loadstone.workspace.personal import without_stored_values
 from loadstone.workspace.verification import Verified
@@ -74,7 +74,13 @@ class TableAudit:
 
     def _audit(self, *, mends: bool, is_guarded: bool) -> Audit:
         varying = {name: {it.lower() for it in columns} for name, columns in self._varying.items()}
-        return replace(self._plan.audit(mends=mends, is_guarded=is_guarded), varying=varying)
+        audit = self._plan.audit(mends=mends, is_guarded=is_guarded)
+        expectations = dict(audit.expectations)
+        for load in (it for it in self._loads if it.flow.reach.feed is Feed.CURSOR):
+            if (found := expectations.get(load.target.name)) and found.spared.all_tagged:
+                awaited = [*keys_in(self._newer_than(load))]
+                expectations[load.target.name] = replace(found, spared=replace(found.spared, awaited=awaited))
+        return replace(audit, varying=varying, expectations=expectations)
 
     def _varying_columns(self, load: Load) -> list[str]:
         job, head = self._runs[-1].attempt.run.job, self._states[load.target.name].entry.head

@@ -15,7 +15,7 @@ from loadstone.frozen import frozen
 from loadstone.ports.comparing import Expectation, Pending
 from loadstone.ports.keyed_writes import VALID_TO, Children, Versions
 from loadstone.ports.writes import Merge
-from loadstone.rows.staged import DELIVERY
+from loadstone.rows.staged import DELIVERY, Rows
 
 
 @frozen
@@ -48,9 +48,13 @@ class Sparing:
                 # Against its own delivery, a row that was given a later `latest_by` by hand must not win.
                 if DELIVERY in by_rank.wins_by:
                     conditions.append(f"not {rival.is_staged(Merge([*key, DELIVERY], []))}")
-            kept = self.site.keep(
-                f"kept_{number}", f"select * from {stored.table} as t where {' and '.join(conditions)}"
-            )
+            rows = f"select * from {stored.table} as t where {' and '.join(conditions)}"
+            if number == 0 and (awaited := self.expectation.spared.awaited):
+                sending, keys = self._keys_in(awaited, stored, key)
+                yield from (*sending, listed := self.site.keep("awaited", keys))
+                is_awaited = _has_key_in(listed.name, by_key)(stored)
+                rows += f" union all select * from {stored.table} as t where not ({is_spared}) and {is_awaited}"
+            kept = self.site.keep(f"kept_{number}", rows)
             self.kept = self.kept if number else kept.name
             yield kept
             yield from (self._delete(each, _has_key_in(kept.name, by_key)) for each in self.twins)
@@ -62,9 +66,7 @@ class Sparing:
         twin, by_key = self.twins[0], Merge(key, [])
         if not (stored := self._stored(twin)):
             return
-        sending, stage, types = self.site.stage(pending.rows, "pending")
-        changed = stored.beside(stage, types)
-        keys = f"select {', '.join(f'{changed.value(it)} as {stored.column(it)}' for it in key)} from {stage} as s"
+        sending, keys = self._keys_in([pending.rows], stored, key)
         if pending.deletes:
             current = f" where {VALID_TO} is null" if isinstance(self.site.change, Versions) else ""
             is_there = _has_key_in(f"(select * from {self._right(twin).table}{current})", by_key)(stored)
@@ -73,7 +75,7 @@ class Sparing:
             )
         kept = self.site.keep("pending", keys)
         is_kept = _has_key_in(kept.name, by_key)
-        yield from (sending, kept, self._delete(twin, is_kept))
+        yield from (*sending, kept, self._delete(twin, is_kept))
         yield self._insert(twin, f"(select * from {stored.table} as t where {is_kept(stored)})")
 
     def by_delivery(self) -> Iterator[Step]:
@@ -119,6 +121,17 @@ class Sparing:
                 yield self._insert(twin, f"(select * from {stored.table} as t where {has_parent_in(rows)(stored)})")
         yield self._delete(twin, lambda sql: f"not {has_parent_in(parents.table)(sql)}")
         yield from self._protect_unmarked(self.compared)
+
+    def _keys_in(self, batches: Sequence[Rows], stored: Statements, key: Sequence[str]) -> tuple[list[Step], str]:
+        """The steps that send these rows, and a query for their keys in the table's types."""
+        sent: list[Step] = []
+        queries = []
+        for number, rows in enumerate(batches):
+            sending, stage, types = self.site.stage(rows, f"pending_{number}")
+            values = (f"{stored.beside(stage, types).value(it)} as {stored.column(it)}" for it in key)
+            sent.append(sending)
+            queries.append(f"select {', '.join(values)} from {stage} as s")
+        return sent, " union all ".join(queries)
 
     def _protect_unmarked(self, columns: Collection[str]) -> Iterator[Step]:
         spared, twin = self.expectation.spared, self.twins[0]
