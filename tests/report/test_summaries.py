@@ -121,3 +121,16 @@ def test_too_many_gaps_are_not_kept_in_the_head(project, monkeypatch):
     [head] = project.rows(f"{LEDGER_TABLE} where item = 'head'", "body")[0]
     assert json.loads(head)["summary"]["covered"] is None
     assert len(assert_same_answers(project).history.gaps) == 2
+
+
+def test_a_summary_from_before_the_stretches_gets_them_with_the_next_load(project):
+    define(project, DAILY, APPEND)
+    for number in (1, 10):
+        project.run(*day(project, number, "a=1"))
+    older = """json_merge_patch(body, '{"summary": {"covered": null, "with_rows": null}}')"""
+    with workspace_of(project).warehouse.opened(Access.WRITE) as link:
+        link.execute(f"update {LEDGER_TABLE} set body = {older} where item = 'head'")
+    project.run(*day(project, 11, "a=1"))
+    [head] = project.rows(f"{LEDGER_TABLE} where item = 'head'", "body")[0]
+    days = [[edge[:10] for edge in it] for it in json.loads(head)["summary"]["covered"]["UTC"]]
+    assert days == [["2026-03-01", "2026-03-02"], ["2026-03-10", "2026-03-12"]]

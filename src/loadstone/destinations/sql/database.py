@@ -257,8 +257,8 @@ class SqlDatabase(ABC):
 
 
 def _span_to_read(head: Head, window: Window | None) -> Span | None:
-    """None for all deliveries."""
-    if not (summary := head.summary):
+    """None for all deliveries, from which the next commit makes a summary that is missing, or lacks a newer field."""
+    if not (summary := head.summary) or summary.model_fields_set < type(summary).model_fields.keys():
         return None
     if not window:
         return Span()
