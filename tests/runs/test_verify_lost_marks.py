@@ -4,6 +4,8 @@ import pytest
 from support.differences import by_hand
 from support.verifying import CURSOR, in_shop, snapshot
 
+from loadstone.destinations.sql.link import LiveLink
+from loadstone.destinations.sql.steps import Answer
 from loadstone.testing.deliveries import (
     APPEND,
     DAILY,
@@ -163,3 +165,62 @@ def test_a_row_that_the_next_run_would_bring_shows_that_marks_were_lost(either_p
     by_hand(project, f"{EMPTIED[0]} where id = 'a'")
     in_shop(project, "delete from s where id = 'a'")
     project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+
+
+def with_two_marks_emptied(project, output=MERGE):
+    """The source then loses one of those rows, and changes the other."""
+    define(project, SNAPSHOT, output)
+    snapshot(project, "a=1", "b=1", "c=1")
+    project.run()
+    by_hand(project, "update t set _delivery = null where id <> 'c'")
+    snapshot(project, "b=2", "c=1")
+
+
+def test_an_unmarked_row_that_the_source_has_changed_is_a_sign_too(project):
+    with_two_marks_emptied(project, f"{MERGE}, latest_by: n")
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+    assert table(project) == "a=1 b=1 c=1"
+
+
+def test_an_unmarked_row_that_the_next_run_would_bring_keeps_its_children(project):
+    lines = "lines: {sql: 'select id, n from s', mode: children, parent: t, parent_key: id}"
+    define(project, CURSOR, f"{MERGE}, delete_missing: true", more=lines)
+    in_shop(project, "insert into s values ('a', null, 1), ('b', null, 1), ('c', null, 1), ('d', null, 2)")
+    project.run()
+    by_hand(project, "update t set _delivery = null where id < 'c'")
+    in_shop(project, "delete from s where id = 'a'; update s set n = 3 where id = 'b'")
+    verified(project, "--repair")
+    assert table(project) == table(project, "lines") == "b=1 c=1 d=2"
+
+
+def test_a_merge_that_adopts_a_renamed_table_notes_the_loss(project):
+    with_two_marks_emptied(project)
+    by_hand(project, "alter table t rename to u")
+    define(project, SNAPSHOT, f"{MERGE}, table: u")
+    project.run("--adopt")
+    verified(project, "--repair")
+    assert table(project, "u") == "a=1 b=2 c=1"
+
+
+def test_a_plugins_own_merge_need_not_count_the_rows_that_it_marks(project, monkeypatch):
+    def merge(link, step, ours=LiveLink.merge):
+        done = ours(link, step)
+        return Answer(done.count, updated=done.updated, unchanged=done.unchanged, superseded=done.superseded)
+
+    monkeypatch.setattr(LiveLink, "merge", merge)
+    with_two_marks_emptied(project)
+    project.run()
+    verified(project, "--repair")
+    assert table(project) == "a=1 b=2 c=1"
+
+
+def test_undo_keeps_a_loss_that_an_earlier_version_has_noted(project):
+    with_two_marks_emptied(project)
+    snapshot(project, "b=1", "c=2")
+    project.run()
+    as_it_noted = """replace(body, '"has_untagged_rows":false,"has_lost_marks":true', '"has_untagged_rows":true')"""
+    by_hand(project, f"update _loadstone_ledger set body = {as_it_noted}")
+    project.call("undo", "p")
+    snapshot(project, "b=1", "c=1")
+    verified(project, "--repair")
+    assert table(project) == "a=1 b=1 c=1"

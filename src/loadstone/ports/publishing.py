@@ -189,6 +189,7 @@ class Destination(Protocol):
 
         A head whose summary is in doubt comes without it, and with all deliveries.
         """
+        return self.survey(tables)
 
     def provenance(self, table: str) -> Provenance:
         """Asked only of a target that has rows. It may read them all."""

@@ -192,7 +192,10 @@ class Plan:
             return replace(amendment, file_head=former.model_copy(update={"undone": undone}))
         assert entry.head
         fields = {"undone": undone, "revision": revision, "read_at": now, "owner": target.owner}
-        fields["has_lost_marks"] = former.has_lost_marks or entry.head.has_lost_marks  # the run has only found that out
+        # The run has only found out that marks were lost. Earlier versions noted that as `has_untagged_rows`.
+        fields["has_lost_marks"] = former.has_lost_marks or entry.head.has_lost_marks
+        if entry.head.has_untagged_rows and (former.mode, former.feed) == (entry.head.mode, entry.head.feed):
+            fields["has_untagged_rows"] = True
         return replace(amendment, head=former.model_copy(update=fields | {"project": entry.head.project}))
 
     def _in_known_columns(self, diff: Difference, output: str) -> Difference:

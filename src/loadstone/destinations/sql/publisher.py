@@ -147,8 +147,9 @@ class Publisher:
         upserts = (it for it in program.steps if isinstance(it, steps.Upsert) and it.table == known.table)
         merges = [it for it in upserts if not it.merge.is_exact]
         if change.table not in self._watches:
-            head = self.publication.expected[change.table].entry.head
-            is_needed = merges and head and head.has_rows and not (head.has_lost_marks or change.reshape)
+            head = self.publication.expected[change.table].entry.head  # a table that is being adopted has none yet
+            may_lose_marks = not head or (head.has_rows and not head.has_lost_marks)
+            is_needed = merges and may_lose_marks and not change.reshape
             watch = self._watches[change.table] = MarkWatch.of(known) if is_needed else None
             self.link.run([watch.marked_before] if watch else [])
         if watch := self._watches[change.table]:

@@ -59,8 +59,9 @@ class Sparing:
             yield kept
             yield from (self._delete(each, _has_key_in(kept.name, by_key)) for each in self.twins)
             yield self._insert(twin, kept.name)
-        # Unless a spared row may outrank the sources' row, only a key that they lack can be lost.
-        yield from self._protect_unmarked(self.compared if self.expectation.ranks_by else key)
+        yield from self._protect_unmarked(key, "unmarked_keys")
+        # Where a spared row may outrank the sources' row, not only a key that they lack can be lost.
+        yield from self._protect_unmarked(self.compared) if self.expectation.ranks_by else ()
 
     def until_the_next_run(self, pending: Pending, key: Sequence[str]) -> Iterator[Step]:
         twin, by_key = self.twins[0], Merge(key, [])
@@ -133,10 +134,10 @@ class Sparing:
             queries.append(f"select {', '.join(values)} from {stage} as s")
         return sent, " union all ".join(queries)
 
-    def _protect_unmarked(self, columns: Collection[str]) -> Iterator[Step]:
+    def _protect_unmarked(self, columns: Collection[str], purpose: str = "unmarked") -> Iterator[Step]:
         spared, twin = self.expectation.spared, self.twins[0]
         if spared.marking and not spared.may_lose_rows and (stored := self._stored(twin)):
-            yield from Unmarked(self.site, stored, self._right(twin), spared.marking, columns).protect()
+            yield from Unmarked(self.site, stored, self._right(twin), spared.marking, columns, purpose).protect()
 
     def _lost_by_the_source(self, stored: Statements, right: Statements) -> str:
         """A query for the digests of the rows that shrunk deliveries have only in the table.

@@ -45,8 +45,8 @@ class Answer:
     updated: int = 0
     unchanged: int = 0
     superseded: int = 0
-    marked: int = 0
-    """The stored rows without a `_delivery` that a merge has given one."""
+    marked: int = 1
+    """The stored rows without a `_delivery` that a merge has given one. If it does not tell, there may be some."""
     file: Path | None = None
 
 

@@ -25,6 +25,8 @@ class Unmarked:
     marking: Marking
     columns: Collection[str]
     """Those in which equal rows are equal."""
+    purpose: str = "unmarked"
+    """It names the temporary table with the counts."""
 
     def spare(self, into: Table, *, blocks: bool) -> Iterator[steps.Step]:
         """Without a key, those that the sources do not give are right if the spared deliveries lack as many."""
@@ -75,7 +77,7 @@ class Unmarked:
         sums = ", ".join(f"sum({it}) as {it}" for it in ("unmarked", "stored", "given"))
         counts = f"select digest, {sums} from ({both}) as b group by digest"
         extra = "greatest(least(unmarked, stored - given), 0) as extra"
-        return self.site.keep("unmarked", f"select c.*, {extra} from ({counts}) as c where unmarked > 0")
+        return self.site.keep(self.purpose, f"select c.*, {extra} from ({counts}) as c where unmarked > 0")
 
     def _stop_if(self, counts: steps.Keep, condition: str, remedy: str) -> list[steps.Step]:
         doubtful = steps.Find(f"select 1 as one from {counts.name} where extra > 0 and ({condition})")
