@@ -5,6 +5,7 @@ import secrets
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import UTC, date, datetime
 from unittest.mock import patch
 
 import duckdb
@@ -12,11 +13,15 @@ import pytest
 from support.machines import Crash, crash_after
 from support.postgres import execute
 
+from loadstone.connections import Connections
 from loadstone.destinations.duckdb import DuckDBLink
 from loadstone.destinations.files.ledger import Versions
 from loadstone.destinations.sql.database import SqlDatabase
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.errors import Refused
+from loadstone.runner import Runner
+from loadstone.spec.project import Project
+from loadstone.steps.load import load
 from loadstone.testing.deliveries import (
     APPEND,
     COLUMNS,
@@ -30,8 +35,12 @@ from loadstone.testing.deliveries import (
     deliver,
     table,
 )
-from loadstone.testing.project import BLOCKED
+from loadstone.testing.project import BLOCKED, FAILED
 from loadstone.testing.staging import staged_run, status_of_load
+from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
+from loadstone.workspace.store import Store
+from loadstone.workspace.workspace import Workspace
 
 CURSOR = "query: select * from s, connection: shop, cursor: n"
 
@@ -305,6 +314,26 @@ def test_an_undo_that_was_cut_off_is_finished_also_after_a_blocked_run(project):
     project.run(code=BLOCKED)
     project.call("undo", "p", says=["now finished"])
     assert table(project) == "a=1"
+
+
+@pytest.mark.parametrize("place", [(Store, "save"), (SqlDatabase, "publish")], ids=["its plan", "its commit"])
+def test_an_undo_that_a_load_overtakes_marks_no_run_as_undone(project, place):
+    def overtaken(*arguments, **options):
+        patcher.stop()
+        load(staged)
+        return getattr(*place)(*arguments, **options)
+
+    define(project, DAILY, APPEND)
+    first = project.run(*day(project, 1, "a=1"))["id"]
+    day(project, 2, "b=2")
+    workspace = Workspace(Project.find(project.root).job("p"), Connections())
+    staged, window = Run(workspace), workspace.job.calendar.pick(date(2026, 3, 2), datetime.now(UTC))
+    Runner(workspace)._stage(staged, Request(window=window))
+    (patcher := patch.object(*place, overtaken)).start()
+    project.call("undo", "p", code=FAILED, says=["loaded meanwhile"])
+    assert table(project) == "a=1 b=2"
+    project.call("undo", "p")
+    assert (table(project), workspace.store.record(first).undone_by) == ("a=1", None)
 
 
 def test_an_undo_that_never_committed_is_not_taken_for_finished(project):

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from loadstone import commands
 from loadstone.errors import Blocked, LoadstoneError, Problem
+from loadstone.ledger import LastLoad
 from loadstone.ledger.journal import Journal
 from loadstone.mirror.copies import with_held_copies
 from loadstone.records import RunRecord, Status, digest_of
@@ -26,7 +27,7 @@ def undo(workspace: Workspace, *, dry_run: bool = False) -> RunRecord:
     lasts = [last_loads(outlet, outlet.survey(heads_only=True)) for outlet in outlets]
     run_ids = {it.run for each in lasts for it in each.values()}
     cut_off = _cut_off(workspace)
-    if cut_off and cut_off.undoes not in run_ids and _has_all_targets(workspace, outlets, cut_off):
+    if cut_off and cut_off.undoes not in run_ids and _is_back(workspace, outlets, lasts, cut_off):
         return cut_off if dry_run else _finish(workspace, cut_off)
     if not run_ids:
         raise Blocked(f"`{workspace.job.name}` has no run that can be undone.", hint=GONE_HINT)
@@ -36,7 +37,7 @@ def undo(workspace: Workspace, *, dry_run: bool = False) -> RunRecord:
     run, request = Run(workspace), Request(window=undone.window, dry_run=dry_run, undo=undone.id)
     store.save(opened(run.job.name, run.id, request, datetime.now(UTC)).model_copy(update={"process": this_process()}))
     with suppress(LoadstoneError), run.step(LOAD, Manifest()) as attempt:
-        plans = [Plan(attempt, outlet, latest.run) for outlet in outlets]
+        plans = [Plan(attempt, outlet, latest.run, seen) for outlet, seen in zip(outlets, lasts, strict=True)]
         for later in plans[1:]:
             later.publish(dry_run=True)  # what would refuse a file must do so before the tables change
         for plan in plans:
@@ -67,10 +68,18 @@ def _cut_off(workspace: Workspace) -> RunRecord | None:
     return latest if undone and not undone.undone_by else None
 
 
-def _has_all_targets(workspace: Workspace, outlets: Sequence[Outlet], record: RunRecord) -> bool:
-    """Only then does the ledger tell whether the undo has committed."""
-    digests = {digest_of(target.name) for outlet in outlets for target in outlet.targets.values()}
-    return all(journal.targets.keys() <= digests for journal in _undone_journals(workspace, record))
+def _is_back(
+    workspace: Workspace, outlets: Sequence[Outlet], lasts: Sequence[dict[str, LastLoad]], record: RunRecord
+) -> bool:
+    """Whether the ledger shows that this undo has committed, and not that another load has overtaken it."""
+    now = {
+        digest_of(target.name): seen.get(target.name)
+        for outlet, seen in zip(outlets, lasts, strict=True)
+        for target in outlet.targets.values()
+    }
+    befores = [it for journal in _undone_journals(workspace, record) for it in journal.targets.items()]
+    former = [head.last_load for _, it in befores if (head := it.head or it.file_head)]
+    return all(name in now and now[name] in (None, *former) for name, _ in befores)
 
 
 def _undone_journals(workspace: Workspace, record: RunRecord) -> list[Journal]:

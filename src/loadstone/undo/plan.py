@@ -52,6 +52,10 @@ def left_the_store(run_id: str) -> Blocked:
     return Blocked(f"What it takes to undo the run {run_id} has left the store, which goes by `keep`.", hint=GONE_HINT)
 
 
+def _overtaken() -> Refused:
+    return Refused("Another run has loaded meanwhile.", hint="See what it did, and then undo again.")
+
+
 def _in_order(reversals: Sequence[Reversal]) -> Iterator[Reversal]:
     """Whole tables are emptied first and filled last, so that a child goes before its parent and returns after it."""
     whole = [it for it in reversals if not it.keys]
@@ -75,6 +79,8 @@ class Plan:
     attempt: Attempt[Manifest]
     outlet: Outlet
     run_id: str
+    seen: dict[str, LastLoad]
+    """The last loads among which that run was the latest."""
     _outputs: dict[str, dict[str, Staged]] = field(default_factory=dict, init=False)
     """By run, since a mirror's has hundreds."""
 
@@ -89,7 +95,7 @@ class Plan:
             else:
                 effects = destination.publish(publication, dry_run=dry_run)
         except LedgerMoved:
-            raise Refused("Another run has loaded meanwhile.", hint="See what it did, and then undo again.") from None
+            raise _overtaken() from None
         self._report(publication, effects, differences)
         self.attempt.manifest.committed |= not dry_run
 
@@ -104,7 +110,9 @@ class Plan:
     @cached_property
     def _publication(self) -> Publication | None:
         states = self._states
-        lasts = {name: it for name, it in last_loads(self.outlet, states).items() if it.run == self.run_id}
+        if last_loads(self.outlet, states) != self.seen:
+            raise _overtaken()
+        lasts = {name: it for name, it in self.seen.items() if it.run == self.run_id}
         if not lasts:
             return None
         last = max(lasts.values(), key=lambda it: it.at)
