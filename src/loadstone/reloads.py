@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from loadstone import commands
 from loadstone.errors import Blocked, Failed, counted
 from loadstone.ledger import Delivery, Entry, StandIn
+from loadstone.ledger.excerpt import indexed
 from loadstone.modes import past_windows
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
@@ -150,7 +151,7 @@ def _sparing_the_past(
 ) -> Iterator[Request]:
     """A run loads all outputs, also those that it was not started for. `given_up` may be overwritten."""
     job = workspace.job
-    held = {name: target.held(state) for name, target, state in _surveyed(workspace)}
+    held = {name: indexed(target.held(state)) for name, target, state in _surveyed(workspace)}
     for request in requests:
         window, files = request.window, request.files.keys()
         free = {flow.target for flow, it in given_up if it.window.overlaps(window)}

@@ -2,24 +2,30 @@
 
 import json
 import threading
-from itertools import count
 
 import pytest
+from support.machines import Crash, crash_after
 from support.programs import wait_until
+from support.status import status
 
 from loadstone import runner
 from loadstone.connections import Connections
 from loadstone.databases import duckdb
 from loadstone.destinations.sql import additions, steps
+from loadstone.destinations.sql.database import SqlDatabase
 from loadstone.destinations.sql.link import LiveLink
+from loadstone.destinations.sql.publisher import Publisher
 from loadstone.runner import Runner
 from loadstone.spec.project import Project
 from loadstone.steps import lookahead
+from loadstone.steps.staged_run import StagedRun
 from loadstone.storage.folder import Folder
 from loadstone.testing.deliveries import APPEND, DAILY, HISTORY, MERGE, day, define, table, versions
 from loadstone.testing.project import BLOCKED
 from loadstone.windows import parse_moment
+from loadstone.workspace import processes
 from loadstone.workspace.manifests import Request
+from loadstone.workspace.run import Run
 from loadstone.workspace.workspace import Workspace
 
 DAYS = ("--from", "2026-03-01", "--to", "2026-03-06")
@@ -133,19 +139,60 @@ def test_an_interrupted_refresh_leaves_no_run_that_passes_for_killed(project, mo
     assert workspace.store.runs.names() == []
 
 
-def test_an_interrupt_just_after_the_commit_of_a_refresh_leaves_no_run_open(project, monkeypatch):
-    def interrupting(folder, name, value):
-        if name == "steps/load.json" and next(written) == 2:
-            raise KeyboardInterrupt
-        write(folder, name, value)
+def interrupting(monkeypatch, owner, method, applies, error=KeyboardInterrupt):
+    """Once, when a call that `applies` has returned."""
 
-    write, written = Folder.write, count()
+    def interrupted(*arguments, **options):
+        result = real(*arguments, **options)
+        if applies(*arguments):
+            monkeypatch.setattr(owner, method, real)
+            raise error
+        return result
+
+    real = getattr(owner, method)
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "applies", "ending"),
+    [
+        (Publisher, "publish", lambda *_: True, ("failed", False, 0)),
+        (SqlDatabase, "publish", lambda *_: True, ("published", True, 1)),
+        (StagedRun, "note_effect", lambda *_: True, ("published", True, 1)),
+        (Folder, "write", lambda _, name, value: name == "steps/load.json", ("published", True, 1)),
+    ],
+    ids=["before the commit", "at the commit", "among the counts", "among the manifests"],
+)
+def test_the_runs_of_an_interrupted_refresh_end_as_the_ledger_says(
+    project, monkeypatch, owner, method, applies, ending
+):
     six_days(project, APPEND)
     workspace, refresh = started(project, lambda window, step: None, full_refresh=True)
-    monkeypatch.setattr(Folder, "write", interrupting)
+    interrupting(monkeypatch, owner, method, applies)
     with pytest.raises(KeyboardInterrupt):
         refresh()
-    assert [(it.committed, bool(it.finished)) for it in workspace.store.records()] == [(True, True)] * 6
+    assert [(it.status, it.committed, it.published) for it in workspace.store.records()] == [ending] * 6
+    assert bool(workspace.tables.survey()["main.t"].entry.deliveries) == ending[1]
+
+
+def test_an_error_that_comes_too_late_to_stop_the_commit_fails_no_run(either_project, monkeypatch):
+    define(either_project, DAILY, APPEND)
+    interrupting(monkeypatch, SqlDatabase, "publish", lambda *_: True, RuntimeError("Query interrupted"))
+    record = either_project.run(*day(either_project, 1, "a=1"))
+    assert (record["status"], record["outputs"]["t"]["inserted"], table(either_project)) == ("published", 1, "a=1")
+
+
+@pytest.mark.parametrize(
+    ("owner", "told"), [(Publisher, ", and changed nothing."), (SqlDatabase, " after its tables were published.")]
+)
+def test_status_asks_the_ledger_whether_a_killed_refresh_has_published(project, monkeypatch, owner, told):
+    six_days(project, APPEND)
+    _, refresh = started(project, lambda window, step: None, full_refresh=True)
+    monkeypatch.setattr(Run, "fail", lambda *_: None)  # a killed process records nothing
+    monkeypatch.setattr(processes, "_is_alive", lambda *_: False)
+    with crash_after(owner, "publish"), pytest.raises(Crash):
+        refresh()
+    assert status(project)["findings"][0]["message"].startswith(f"The last --full-refresh failed{told}")
 
 
 def test_a_kill_would_find_no_record_of_the_runs_ahead(project):

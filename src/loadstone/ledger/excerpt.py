@@ -10,7 +10,8 @@ from dataclasses import field, replace
 from datetime import datetime, timedelta
 
 from loadstone.frozen import frozen
-from loadstone.ledger import SHORT_PAUSE, Delivery, Summary, stretches
+from loadstone.ledger import SHORT_PAUSE, Delivery, Entry, Summary, stretches
+from loadstone.ledger.timeline import Timeline
 from loadstone.windows import Window
 
 Held = Mapping[str, Delivery]
@@ -83,9 +84,15 @@ class Excerpt(Held):
         return {name: it for name, it in {**stored, **self.changes}.items() if it} if self.changes else stored
 
 
+def indexed(entry: Entry) -> Entry:
+    """For one that is to be asked about many windows."""
+    held = entry.deliveries
+    return entry if isinstance(held, Excerpt | Timeline) else replace(entry, deliveries=Timeline(held))
+
+
 def amended(held: Held, put: Held, drop: Collection[str] = ()) -> Held:
     if not isinstance(held, Excerpt):
-        return {**{name: it for name, it in held.items() if name not in drop}, **put}
+        return (held if isinstance(held, Timeline) else Timeline(held)).amended(put, drop)
     changes = {**held.changes, **dict.fromkeys(drop), **put}
     return replace(held, summary=summary_after(held, put, drop), changes=changes)
 
@@ -100,7 +107,8 @@ def difference(before: Held, after: Held) -> tuple[dict[str, Delivery], frozense
 
 def summary_after(held: Held, put: Held, drop: Collection[str]) -> Summary:
     if not isinstance(held, Excerpt):
-        return _summed(_OF_NONE, amended(held, put, drop).values(), [])
+        staying = (it for name, it in held.items() if name not in drop and name not in put)
+        return _summed(_OF_NONE, [*staying, *put.values()], [])
     removed = [held[name] for name in {*put, *drop} if name in held]
     if all(any(_makes_up_for(new, old) for new in put.values()) for old in removed):
         return _summed(held.summary, put.values(), removed)
@@ -138,12 +146,13 @@ def overlapping(held: Held, window: Window) -> list[Delivery]:
     is_near = isinstance(held, Excerpt) and held.span.covers(Span.around(window, held.summary.longest))
     if isinstance(held, Excerpt) and is_near and not held.summary.files:
         held = held.with_changes(held.near)
-    return [it for it in held.values() if it.window.overlaps(window)]
+    found = held.near(window.start, window.end) if isinstance(held, Timeline) else held.values()
+    return [it for it in found if it.window.overlaps(window)]
 
 
 def starts_from(held: Held, moment: datetime) -> list[datetime]:
     """Of the windows that start then or later."""
-    found: Iterable[Delivery] = held.values()
+    found: Iterable[Delivery] = held.near(moment, None) if isinstance(held, Timeline) else held.values()
     if isinstance(held, Excerpt):
         until = held.summary.until
         found = overlapping(held, Window(moment, until)) if until and until > moment else []
@@ -152,14 +161,20 @@ def starts_from(held: Held, moment: datetime) -> list[datetime]:
 
 def recipes_in(held: Held) -> set[str]:
     """An empty one is unknown."""
+    if isinstance(held, Timeline):
+        return set(held.recipes)
     return set(held.summary.recipes) if isinstance(held, Excerpt) else {it.recipe or "" for it in held.values()}
 
 
 def reopened(held: Held) -> list[Delivery]:
     has_none = isinstance(held, Excerpt) and not held.summary.reopened
-    return [] if has_none else [it for it in held.values() if it.is_reopened]
+    return [] if has_none else [it for it in _maybe_flagged(held) if it.is_reopened]
 
 
 def with_rejects(held: Held) -> list[Delivery]:
     has_none = isinstance(held, Excerpt) and not held.summary.with_rejects
-    return [] if has_none else [it for it in held.values() if it.rejected]
+    return [] if has_none else [it for it in _maybe_flagged(held) if it.rejected]
+
+
+def _maybe_flagged(held: Held) -> Iterable[Delivery]:
+    return held.flagged() if isinstance(held, Timeline) else held.values()

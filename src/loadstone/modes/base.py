@@ -111,7 +111,7 @@ class Held:
     """Its part of the ledger before any of the changes."""
     entry: Entry
     """Its part of the ledger, with the changes that are planned so far."""
-    changes: tuple[Change, ...] = ()
+    changes: list[Change]
     is_to_be_emptied: bool = False
     """Whether the next change is the first of a full refresh."""
     shows_one_window: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from loadstone.ledger import LEDGER_FORMAT, Amendment, Entry, Head
-from loadstone.ledger.excerpt import difference
+from loadstone.ledger.excerpt import difference, indexed
 from loadstone.modes import guard
 from loadstone.modes.base import Consent, Held, Load, Planned, Unchanged
 from loadstone.modes.tables import TableMode
@@ -21,10 +21,10 @@ class Plan:
         self._states, self._consent, self._recipes = states, consent, recipes
         self._held: dict[str, Held] = {}
         for target in targets:
-            entry = target.admit(states[target.name], consent)
+            entry = indexed(target.admit(states[target.name], consent))
             sql = target.leader.output.warehouse_sql
             is_one = guard.reads_one_window(target, sql, self._held) if sql else guard.shows_one_window(target.leader)
-            self._held[target.name] = Held(target, states[target.name], entry, entry, (), consent.full_refresh, is_one)
+            self._held[target.name] = Held(target, states[target.name], entry, entry, [], consent.full_refresh, is_one)
         self._changes: list[Change] = []
 
     def admitted(self, name: str) -> Entry:
@@ -54,7 +54,8 @@ class Plan:
         held = self._held[load.target.name]
         if isinstance(outcome, Planned):
             self._changes.append(outcome.change)
-            held = replace(held, changes=(*held.changes, outcome.change), is_to_be_emptied=False)
+            held.changes.append(outcome.change)
+            held = replace(held, is_to_be_emptied=False)
         self._held[load.target.name] = replace(held, entry=outcome.entry)
         return outcome
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from loadstone.differences import Difference
@@ -111,8 +112,10 @@ class Publication:
     """By table. The destination fills in each head's `columns`, `summary`, `has_rows`, `size` and derived counts."""
     keeper: "Keeper | None" = None
     """If it is to be possible to undo it."""
+    effects: "list[Effect]" = field(default_factory=list, compare=False)
+    """A destination may note them here before it commits, in case it is interrupted before it can give them."""
 
-    @property
+    @cached_property
     def table_changes(self) -> list[Write | Derive]:
         """All of `changes`, in a publication for a warehouse."""
         return [change for change in self.changes if isinstance(change, Write | Derive)]

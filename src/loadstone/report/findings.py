@@ -100,14 +100,15 @@ def _undone(history: History) -> Iterator[Finding]:
 
 
 def _refresh(history: History) -> Iterator[Finding]:
-    """One that failed has left every table as it was."""
+    """One that failed has left every table as it was, unless it ended before it could record its commit."""
     latest = next((it for it in history.records if it.status is not Status.RUNNING), None)
     if latest and latest.is_idle_refresh:
         cause = _cause(latest)
         message = f"The last --full-refresh {'was blocked' if latest.status is Status.BLOCKED else 'failed'}"
-        yield Finding(
-            "refresh", "none", replace(cause, message=f"{message}, and changed nothing. {cause.message}"), latest
+        message += (
+            " after its tables were published" if latest.id in history.held.last_loads else ", and changed nothing"
         )
+        yield Finding("refresh", "none", replace(cause, message=f"{message}. {cause.message}"), latest)
 
 
 def _gaps(history: History, *, is_due_told: bool) -> Iterator[Finding]:

@@ -48,6 +48,8 @@ class Holdings:
     """For each `only_new` source that a table reads."""
     readers: set[str] = field(default_factory=set)
     """The ids of the runs that a delivery is from. One that ended right after its commit has no record of that."""
+    last_loads: set[str] = field(default_factory=set)
+    """The ids of the runs that made the tables' latest commits. For a refresh, that is its last run."""
     emptied: set[str] = field(default_factory=set)
     """The outputs whose table someone has emptied or dropped."""
 
@@ -87,6 +89,7 @@ class Holdings:
         found = cls(stale=max(counts), rows=rows, corrected=corrected, readers=_readers(deliveries, records))
         for target, state in tables.values():
             head, entry, leader = state.entry.head, target.held(state), target.leader
+            found.last_loads.update([head.last_load.run] if head and head.last_load else [])
             found.behind.extend(filter(None, [lag_of(target, state, standing)]))
             found.emptied.update(flow.name for flow in target.flows if state.lost_its_rows)
             found.brought[leader.name] = dict(_arrivals(entry, calendar))

@@ -6,6 +6,7 @@ Each may find it in another state. `load` reads it once more, and decides what h
 from collections.abc import Mapping
 
 from loadstone.ledger import Entry
+from loadstone.ledger.excerpt import indexed
 from loadstone.modes.targets import Target
 from loadstone.ports.publishing import TargetState
 from loadstone.spec.outputs import Kind
@@ -22,13 +23,18 @@ def survey(run: Run, outlet: Outlet, request: Request, *, whole: bool) -> Mappin
     if not found or (whole and not found.is_whole):
         with outlet.destination.staying_connected():
             states = outlet.survey(adopting=request.adopt) if whole else outlet.survey_near(None)
-        found = surveys[kind] = Survey(states, whole)
+        found = surveys[kind] = Survey(states, whole, {})
     return found.states
 
 
-def admitted(target: Target, states: Mapping[str, TargetState], request: Request) -> Entry:
-    state = states[target.name]
-    return target.admit(state.as_loaded if request.is_verifying else state, request.consent)
+def admitted(run: Run, target: Target, states: Mapping[str, TargetState], request: Request) -> Entry:
+    """The runs of a refresh share it, as it may take a look at each delivery."""
+    surveys = [*run.surveys.values()] if run.surveys and request.full_refresh else []
+    state, known = states[target.name], next((it.admitted for it in surveys if it.states is states), {})
+    if target.name not in known:
+        entry = target.admit(state.as_loaded if request.is_verifying else state, request.consent)
+        known[target.name] = indexed(entry) if request.full_refresh else entry
+    return known[target.name]
 
 
 def entries_of(run: Run, request: Request, source: str) -> dict[str, Entry]:
@@ -42,7 +48,7 @@ def entries_of(run: Run, request: Request, source: str) -> dict[str, Entry]:
             states = survey(run, outlet, request, whole=True)
             for name in readers:
                 target = outlet.targets[name]
-                entry = admitted(target, states, request)
+                entry = admitted(run, target, states, request)
                 files = entry.deliveries if target.leader.reach.delivers_files else {}
                 entries[name] = Entry(entry.head, files, file_head=entry.file_head)
     return entries

@@ -53,21 +53,21 @@ def begin(run: Run, request: Request, admit: Gate = lambda window: None) -> Begu
         begun.recipes = run.job.recipes()
         for outlet in run.workspace.outlets:
             try:
-                _note_ledger(run.job, outlet, begun, request, survey(run, outlet, request, whole=request.full_refresh))
+                _note_ledger(run, outlet, begun, request, survey(run, outlet, request, whole=request.full_refresh))
             except LedgerMoved:
-                _note_ledger(run.job, outlet, begun, request, survey(run, outlet, request, whole=True))
+                _note_ledger(run, outlet, begun, request, survey(run, outlet, request, whole=True))
         # It comes last, as a warehouse that cannot be reached makes more columns count as personal.
         if pivots := [*telling_pivots(run.job, run.workspace.personal)]:
             raise Invalid(*pivots)
     return begun
 
 
-def _note_ledger(job: Job, outlet: Outlet, begun: Begun, request: Request, states: Mapping[str, TargetState]) -> None:
+def _note_ledger(run: Run, outlet: Outlet, begun: Begun, request: Request, states: Mapping[str, TargetState]) -> None:
     """Blocks now, before anything is read, if a target may not be loaded."""
     for name, target in outlet.targets.items():
-        entry = admitted(target, states, request)
+        entry = admitted(run, target, states, request)
         if request.full_refresh and not request.allow_shrink:
-            _refuse_to_overwrite_the_past(job, job.flows[name], entry, request)
+            _refuse_to_overwrite_the_past(run.job, run.job.flows[name], entry, request)
         begun.ledger[name] = Heads(head=entry.head, file_head=entry.file_head)
         if (count := entry.last_count(name)) is not None and not (
             (request.full_refresh and entry.head) or request.is_verifying

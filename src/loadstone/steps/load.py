@@ -1,10 +1,11 @@
 """Commits all tables and their ledger entries in one transaction, and then writes the files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import date
 from fnmatch import fnmatchcase
+from functools import partial
 
 from loadstone.errors import Failed, LoadstoneError, Problem, counted
 from loadstone.ledger import Amendment
@@ -13,7 +14,7 @@ from loadstone.modes import past_windows
 from loadstone.modes.base import Planned, Unchanged
 from loadstone.modes.plan import Plan
 from loadstone.modes.targets import Target
-from loadstone.ports.publishing import LedgerMoved, Publication, TargetState
+from loadstone.ports.publishing import Effect, LedgerMoved, Publication, TargetState
 from loadstone.ports.writes import RivalsMayReturn
 from loadstone.records import RunRecord
 from loadstone.spec import templates
@@ -69,11 +70,11 @@ def _load_step(runs: Sequence[Run]) -> StagedRun:
             _plan(later, staged)  # what would refuse a file must do so before the tables change
         for outlet in outlets:
             with outlet.destination.staying_connected():
-                _publish(outlet, staged)
+                _publish(outlet, staged, is_last=outlet is outlets[-1])
     return staged[-1]
 
 
-def _publish(outlet: Outlet, runs: Sequence[StagedRun]) -> None:
+def _publish(outlet: Outlet, runs: Sequence[StagedRun], *, is_last: bool) -> None:
     """The destination applies a plan only if the ledger is still as the plan saw it. Otherwise it is made anew."""
     request = runs[-1].request
     for _ in range(_MOST_REPLANS):
@@ -81,25 +82,65 @@ def _publish(outlet: Outlet, runs: Sequence[StagedRun]) -> None:
             publication, outcomes = _plan(outlet, runs)
             if publication.changes and not request.dry_run:
                 publication = StoreKeeper(outlet, publication, outcomes).publication()
+            note = partial(_note, outlet, runs, publication, outcomes, is_last)
             if request.dry_run and request.shows_difference:
-                done = rehearse(outlet, publication, runs)
+                note(rehearse(outlet, publication, runs))
             else:
-                done = outlet.destination.publish(publication, dry_run=request.dry_run) if publication.has_work else []
+                _commit(outlet, publication, note, dry_run=request.dry_run)
         except LedgerMoved:
             continue
         except RivalsMayReturn:
             runs = [replace(it, reopens_rivals=True) for it in runs]
             continue
-        effects = {id(change): effect for change, effect in zip(publication.changes, done, strict=True)}
-        for run, name, outcome in outcomes:
-            if isinstance(outcome, Planned):
-                run.note_effect(name, effects[id(outcome.change)])
-            else:
-                run.note_unchanged(name, outcome.reason)
-        if request.full_refresh:
-            runs[-1].attempt.manifest.warnings += _deliveries_gone(runs[-1], outlet, publication)
         return
     raise Failed("Other runs kept loading the same outputs first.", hint="Run fewer of them at a time.")
+
+
+def _commit(
+    outlet: Outlet, publication: Publication, note: Callable[[Sequence[Effect]], None], *, dry_run: bool
+) -> None:
+    """Ctrl-C, which DuckDB turns into an error, may come too late to stop the commit. The ledger tells."""
+    done: list[Effect] | None = None
+    try:
+        done = outlet.destination.publish(publication, dry_run=dry_run) if publication.has_work else []
+        note(done)
+    except (Exception, KeyboardInterrupt) as error:
+        if done is None and not (publication.effects and _is_in_the_ledger(outlet, publication)):
+            raise
+        note(publication.effects if done is None else done)
+        if isinstance(error, KeyboardInterrupt):
+            raise
+
+
+def _is_in_the_ledger(outlet: Outlet, publication: Publication) -> bool:
+    with suppress(LoadstoneError):
+        for name, state in outlet.destination.survey([*publication.ledger], heads_only=True).items():
+            if state.entry.head and state.entry.head.revision == publication.ledger[name].table_head.revision:
+                return True
+    return False
+
+
+def _note(
+    outlet: Outlet,
+    runs: Sequence[StagedRun],
+    publication: Publication,
+    outcomes: Sequence[Outcome],
+    is_last: bool,
+    done: Sequence[Effect],
+) -> None:
+    """Puts a commit into the runs' manifests. If that is interrupted, it may be done again."""
+    effects = {id(change): effect for change, effect in zip(publication.changes, done, strict=True)}
+    for run, name, outcome in outcomes:
+        if isinstance(outcome, Planned):
+            run.note_effect(name, effects[id(outcome.change)])
+        else:
+            run.note_unchanged(name, outcome.reason)
+    if runs[-1].request.full_refresh:
+        runs[-1].note_warnings(_deliveries_gone(runs[-1], outlet, publication))
+    if is_last:
+        # The last run has not ended well without its `then` steps.
+        for run in runs[:-1] if runs[-1].attempt.run.job.pipeline.then else runs:
+            run.attempt.is_done = True
 
 
 def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[Outcome]]:
@@ -111,13 +152,14 @@ def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[
     outcomes = [
         (runs[-1], it.leader.name, plan.empty(runs[-1].load_of(it.leader.name, it))) for it in _left_out(outlet, runs)
     ]
+    staged = {name for run in runs for name in run.outputs}
     outcomes += [
         (run, name, outcome)
         for run in runs
         for name, target in outlet.targets.items()
         # `warehouse_sql` reads whole tables, so it is built once, after the last window.
         if run is runs[-1] or target.leader.output.kind is not Kind.WAREHOUSE_SQL
-        if (outcome := _outcome(plan, runs, run, name, target, states[target.name]))
+        if (outcome := _outcome(plan, staged, run, name, target, states[target.name]))
     ]
     publication = plan.publication()
     if publication.changes:
@@ -132,12 +174,13 @@ def _plan(outlet: Outlet, runs: Sequence[StagedRun]) -> tuple[Publication, list[
 
 
 def _outcome(
-    plan: Plan, runs: Sequence[StagedRun], run: StagedRun, name: str, target: Target, state: TargetState
+    plan: Plan, staged: set[str], run: StagedRun, name: str, target: Target, state: TargetState
 ) -> Planned | Unchanged | None:
+    """`staged` are the outputs that any run of the commit has."""
     if name not in run.outputs:
         if not target.leader.parent:
             return None
-        return plan.skip(run.load_of(name, target), comes_later=any(name in it.outputs for it in runs))
+        return plan.skip(run.load_of(name, target), comes_later=name in staged)
     load, request = run.load_of(name, target), run.request
     is_spared = name in request.spared or (
         request.is_following and past_windows.is_past(run.attempt.run.job, load, target.held(state))

@@ -1,10 +1,10 @@
 """All that one run has staged for `load`, once it is shown to be whole, validated and current."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field
 from functools import cache, partial
 
-from loadstone.errors import Refused
+from loadstone.errors import Problem, Refused
 from loadstone.frozen import frozen
 from loadstone.ledger.intake import Intake
 from loadstone.ledger.journal import Reversal
@@ -138,6 +138,10 @@ class StagedRun:
         report = self.attempt.manifest.outputs[name]
         report.status, report.note, report.superseded = "unchanged", reason, report.produced
 
+    def note_warnings(self, warnings: Iterable[Problem]) -> None:
+        known = self.attempt.manifest.warnings
+        known += [it for it in warnings if it not in known]
+
     def note_effect(self, name: str, effect: Effect) -> None:
         manifest, staged = self.attempt.manifest, self.outputs.get(name, Staged())
         report = manifest.outputs[name]
@@ -151,5 +155,5 @@ class StagedRun:
         report.published = effect.inserted + effect.updated + effect.unchanged + effect.deletions
         lost_to_own_rows = report.produced - staged.count if staged.rows else 0
         report.superseded = lost_to_own_rows + effect.superseded
-        manifest.warnings += effect.warnings
+        self.note_warnings(effect.warnings)
         manifest.committed = not self.request.dry_run

@@ -13,6 +13,7 @@ from loadstone.connections import Connections
 from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.frozen import frozen
 from loadstone.hiding import hiding
+from loadstone.ledger import Entry
 from loadstone.ledger.intake import Arrival
 from loadstone.masking import mask_all, mask_problem
 from loadstone.meter import Meter
@@ -39,6 +40,8 @@ class Survey(NamedTuple):
     states: Mapping[str, TargetState]
     is_whole: bool
     """Whether all deliveries were read."""
+    admitted: dict[str, Entry]
+    """By table, for the runs of a refresh: what the first has made of its state."""
 
 
 Surveys = dict[Kind, Survey]
@@ -100,16 +103,21 @@ class Run:
 
     @contextmanager
     def _stored(self, name: str, manifest: M) -> Iterator["Attempt[M]"]:
+        attempt = Attempt(self, manifest, until_it_ends := ExitStack())
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
             self.folder.remove(_manifest_name(name))
-            with ExitStack() as until_it_ends:
-                yield Attempt(self, manifest, until_it_ends)
+            with until_it_ends:
+                yield attempt
             self._store(name, manifest)
         except Exception as error:
             raise self.fail(name, error, manifest) from error
         except BaseException as error:
-            self.fail(name, Failed(f"The step was stopped: {str(error) or type(error).__name__}"), manifest)
+            if attempt.is_done and isinstance(error, KeyboardInterrupt):
+                with suppress(OSError, LoadstoneError):
+                    self._store(name, manifest)
+            else:
+                self.fail(name, Failed(f"The step was stopped: {str(error) or type(error).__name__}"), manifest)
             raise
 
     def fail(self, step: str, error: Exception, manifest: Manifest | None = None) -> LoadstoneError:
@@ -164,6 +172,8 @@ class Attempt(Generic[M]):
     manifest: M
     _until_it_ends: ExitStack
     _fetched: dict[str, Path] = field(default_factory=dict)
+    is_done: bool = False
+    """Whether its work is done for good, so that Ctrl-C no longer makes it fail."""
 
     @cached_property
     def scratch(self) -> Path:

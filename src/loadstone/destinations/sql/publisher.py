@@ -5,7 +5,7 @@ It compiles change by change, because a change's SQL depends on the columns that
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from loadstone import sql_settings
 from loadstone.destinations.sql import steps
@@ -95,7 +95,8 @@ class Publisher:
         lost_marks = {tables[name]: it.hidden for name, it in self._watches.items() if it}
         self.link.run([steps.Record(ledger, amendments, derived, sizes, lost_marks)])
         answers = self.link.finish()
-        return [program.effect(answers) for program in programs]
+        self.publication.effects[:] = [program.effect(answers) for program in programs]
+        return [*self.publication.effects]
 
     def _found_of(self, table: str, amendment: Amendment) -> dict[str, object]:
         before = self.publication.expected[table].entry
@@ -159,8 +160,7 @@ class Publisher:
         """A foreign key may take some away before their own change comes, which must account for them."""
         if not (parent.erase or isinstance(parent, Deleting)):
             return
-        later = self.publication.table_changes[index:]
-        children = {it.table for it in later if isinstance(it, Children) and it.parent == parent.table}
+        children = {it.table for it in self._later(index) if isinstance(it, Children) and it.parent == parent.table}
         for name in sorted(children - self._before_cascades.keys()):
             if self.tables[name] in self.link.cascades(self.tables[parent.table]):
                 self._before_cascades[name] = steps.Count(f"select 1 as one from {self.link.name(self.tables[name])}")
@@ -201,7 +201,7 @@ class Publisher:
         return types
 
     def _look_up(self, index: int, stage: str, types: Mapping[str, str]) -> Known:
-        change, *later = self.publication.table_changes[index:]
+        change, later = self.publication.table_changes[index], self._later(index)
         table, dialect, own = self.tables[change.table], self.link.dialect, self._own[change.table]
         stored = self.link.columns(table)
         keeps_case = isinstance(change, Write) and isinstance(change.rows, CopyData)
@@ -214,6 +214,18 @@ class Publisher:
         is_emptied = isinstance(change, Write) and change.erase == Everything()
         rebuilt |= {self.tables[it.table] for it in children if it.rows.columns or not is_emptied}
         return Known(table, stored, self.statements(dialect, self.link.name(table), stage, shape, types), rebuilt)
+
+    def _later(self, index: int) -> list[Write | Derive]:
+        """One change of each kind that comes after this index. A refresh has thousands that are alike."""
+        return [self.publication.table_changes[it] for it in self._last_of_each_kind if it > index]
+
+    @cached_property
+    def _last_of_each_kind(self) -> list[int]:
+        def kind(change: Write | Derive) -> object:
+            facts = (change.erase == Everything(), bool(change.rows.columns)) if isinstance(change, Write) else ()
+            return type(change), change.table, facts
+
+        return [*{kind(it): index for index, it in enumerate(self.publication.table_changes)}.values()]
 
     def _refused(self, change: Write | Derive, error: StatementError) -> Exception:
         message = f"{self.link.dialect.title} refused the rows of `{change.output}` for {change.table}: {error}"
