@@ -162,3 +162,16 @@ def test_two_true_conditions_for_one_table_block(project):
     define(project, SNAPSHOT, "when: select true", more="u: {sql: from s, table: t, when: select true}")
     deliver(project, "s.csv", "a,2026-03-01,1")
     project.run(code=BLOCKED, says=["both true"])
+
+
+def test_a_refresh_does_not_call_a_column_lost_that_only_early_windows_lack(project):
+    project.pipeline("""
+        sources: {s: {file: "in/{date}.csv"}}
+        outputs: {t: {sql: select * from s, mode: append}}
+    """)
+    for date, text in (("2026-03-01", "id,n\na,1\n"), ("2026-03-02", "id,n,note\nb,2,x\n")):
+        project.write(f"in/{date}.csv", text)
+        project.run("--date", date)
+    project.run("--full-refresh")
+    records = [it.read_text() for it in project.root.rglob("record.json")]
+    assert ["no longer has" in it for it in records] == [False] * 4

@@ -320,3 +320,11 @@ def test_a_difference_is_the_state_until_it_is_repaired_and_no_run(project):
     verified(project, "--repair")
     assert status(project) == before
     assert len([*project.root.glob(".loadstone/**/runs/*")]) == 1
+
+
+def test_an_empty_day_is_no_delivery_that_is_gone(project):
+    define(project, f"{DAILY}, allow_empty: true", APPEND)
+    project.run(*day(project, 1, "a=1"))
+    project.write("in/2026-03-02.csv", "")
+    project.run("--date", "2026-03-02")
+    assert "left alone" not in project.call("verify", "p")

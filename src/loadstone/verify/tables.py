@@ -132,7 +132,7 @@ class TableAudit:
         loads = [it for it in self._loads if it.target.name == target.name and not it.is_skipped]
         read = {it.id for load in loads for it in load.intake.arrivals} | {it.origin.window.id for it in loads}
         held = deliveries_in(target, self._states[target.name].entry)
-        if gone := [it.id for it in held if it.id not in read]:
+        if gone := [it.id for it in held if it.id not in read and it.rows != 0]:
             return f"left alone: {counted(len(gone), 'delivery', 'deliveries')} that the sources no longer give"
         if target.name in self._found:
             return None

@@ -3,7 +3,7 @@
 It compiles change by change, because a change's SQL depends on the columns that those before it have left.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -95,7 +95,7 @@ class Publisher:
         lost_marks = {tables[name]: it.hidden for name, it in self._watches.items() if it}
         self.link.run([steps.Record(ledger, amendments, derived, sizes, lost_marks)])
         answers = self.link.finish()
-        self.publication.effects[:] = [program.effect(answers) for program in programs]
+        self.publication.effects[:] = [it.effect(answers) for it in _warning_last(changes, programs)]
         return [*self.publication.effects]
 
     def _found_of(self, table: str, amendment: Amendment) -> dict[str, object]:
@@ -230,3 +230,10 @@ class Publisher:
     def _refused(self, change: Write | Derive, error: StatementError) -> Exception:
         message = f"{self.link.dialect.title} refused the rows of `{change.output}` for {change.table}: {error}"
         return Blocked(message, hint="Fix the data, or the table's constraints.") if error.by_data else Failed(message)
+
+
+def _warning_last(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> list[Program]:
+    """Only the last rows tell that an output has lost a column. Early windows of a refresh may not have it yet."""
+    last = {it.output: at for at, it in enumerate(changes) if isinstance(it, Derive) or it.rows.columns}
+    warning = set(last.values())
+    return [it if at in warning else replace(it, warnings=[]) for at, it in enumerate(programs)]
