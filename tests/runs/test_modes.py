@@ -2,11 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 
+import duckdb
 import pytest
 
 from loadstone.errors import Refused
 from loadstone.steps.load import load
-from loadstone.testing.deliveries import APPEND, DAILY, MERGE, SNAPSHOT, WINDOW, day, define, deliver, table
+from loadstone.testing.deliveries import APPEND, DAILY, HISTORY, MERGE, SNAPSHOT, WINDOW, day, define, deliver, table
 from loadstone.testing.project import BLOCKED, FAILED, INVALID
 from loadstone.testing.staging import staged_run
 
@@ -175,3 +176,43 @@ def test_a_refresh_does_not_call_a_column_lost_that_only_early_windows_lack(proj
     project.run("--full-refresh")
     records = [it.read_text() for it in project.root.rglob("record.json")]
     assert ["no longer has" in it for it in records] == [False] * 4
+
+
+def test_a_refresh_that_leaves_a_column_empty_does_not_call_it_the_only_copy(project):
+    define(project, DAILY, APPEND)
+    for number in (1, 2, 3):
+        project.run(*day(project, number, f"a={number}"))
+    define(project, DAILY, APPEND, sql="select id, day from s")
+    [warning] = project.run("--full-refresh", "--date", "2026-03-03")["warnings"]
+    assert "`n`" in warning["message"]
+    assert warning["hint"] == "Drop it from main.t if it is not needed."
+
+
+def _load_typed_days(project, output, values, sql="select * from s"):
+    """Each day's Parquet file has one row, whose `n` is that SQL. The latest is loaded first."""
+    project.pipeline(f"""
+        sources: {{s: {{file: "{{date}}.parquet"}}}}
+        outputs: {{t: {{sql: "{sql}", {output}}}}}
+    """)
+    for number, value in reversed([*enumerate(values, 1)]):
+        date = f"2026-03-0{number}"
+        row = f"select 'k{number}' as id, date '{date}' as day, {value} as n"
+        duckdb.sql(row).write_parquet(str(project.root / f"{date}.parquet"))
+        project.run("--date", date)
+
+
+@pytest.mark.parametrize("output", [APPEND, HISTORY, MERGE + ", latest_by: n, delete_when: n = 2"])
+def test_a_refresh_takes_decimals_after_a_window_of_integers(project, output):
+    _load_typed_days(project, output, ["1", "2", "3.25"])
+    before = table(project)
+    project.run("--full-refresh", "--date", "2026-03-03")
+    assert table(project) == before == ("k1=1.00 k3=3.25" if "delete_when" in output else "k1=1.00 k2=2.00 k3=3.25")
+
+
+def test_a_refresh_whose_windows_differ_in_type_does_not_advise_a_refresh(project):
+    _load_typed_days(project, APPEND, ["1", "'007'"])
+    told = project.call("run", "p", "--full-refresh", "--date", "2026-03-02", code=BLOCKED, says=["with a cast"])
+    assert "--full-refresh" not in told
+    _load_typed_days(project, APPEND, [], sql="select id, n::text as n from s")
+    project.run("--full-refresh", "--date", "2026-03-02")
+    assert table(project) == "k1=1 k2=007"

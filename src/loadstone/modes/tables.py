@@ -110,6 +110,7 @@ class TableMode(LoadMode):
             None if erase == Everything() else merge,
             reshape=held.is_to_be_emptied,
             is_redone=load.is_redone,
+            refills=bool(held.changes) and isinstance(first := held.changes[0], Write) and first.reshape,
             is_updated_later=merge is not None,
             limit=guard.of_write(load, held, erase),
             twins=self.twins(load, load.rows, entry),

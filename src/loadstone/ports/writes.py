@@ -155,6 +155,8 @@ class Write:
     """Only with `reshape`."""
     forgets: bool = False
     """With `reshape`: the former rows are to be kept nowhere, neither for `undo` nor in a history's companion."""
+    refills: bool = False
+    """It follows its table's `reshape`, so the types are an earlier window's, and integers may become decimals."""
 
     @property
     def replaces_its_delivery(self) -> bool:

@@ -46,7 +46,8 @@ def joined_inserts(model: Program, followers: Sequence[Write | Derive]) -> list[
 
 def _only_adds(change: Write) -> bool:
     """A `limit` is on the rows that a change erases."""
-    return change == Write(change.output, change.table, change.rows, is_redone=change.is_redone, limit=change.limit)
+    plain = Write(change.output, change.table, change.rows)
+    return change == replace(plain, is_redone=change.is_redone, refills=change.refills, limit=change.limit)
 
 
 def _joined(several: Sequence[Rows]) -> Rows:

@@ -28,7 +28,7 @@ from loadstone.destinations.sql.lost_marks import MarkWatch
 from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.site import Site, Written, companion_of
 from loadstone.destinations.sql.statements import Statements
-from loadstone.errors import Blocked, Failed
+from loadstone.errors import Blocked, Failed, Problem
 from loadstone.frozen import frozen
 from loadstone.ledger import Amendment
 from loadstone.ledger.excerpt import summary_after
@@ -206,7 +206,8 @@ class Publisher:
         stored = self.link.columns(table)
         keeps_case = isinstance(change, Write) and isinstance(change.rows, CopyData)
         naming = replace(dialect, case_sensitive=False) if keeps_case else dialect
-        shape = plan_shape(naming, types, stored, own, reshape=change.reshape, is_redone=change.is_redone)
+        is_redone = change.is_redone or (isinstance(change, Write) and change.refills)
+        shape = plan_shape(naming, types, stored, own, reshape=change.reshape, is_redone=is_redone)
         self._own[change.table] = shape.own
         rebuilt = {self.tables[it.table] for it in later if isinstance(it, Derive) or it.erase == Everything()}
         children = [it for it in later if isinstance(it, Children) and it.parent == change.table]
@@ -233,7 +234,14 @@ class Publisher:
 
 
 def _warning_last(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> list[Program]:
-    """Only the last rows tell that an output has lost a column. Early windows of a refresh may not have it yet."""
-    last = {it.output: at for at, it in enumerate(changes) if isinstance(it, Derive) or it.rows.columns}
-    warning = set(last.values())
-    return [it if at in warning else replace(it, warnings=[]) for at, it in enumerate(programs)]
+    """Only the last rows tell that an output has lost a column. Early windows of a refresh may not have it yet.
+
+    If all windows lack it, the hint is that of the first, which has emptied the table.
+    """
+    warnings: dict[str, tuple[int, list[Problem]]] = {}
+    for at, (change, program) in enumerate(zip(changes, programs, strict=True)):
+        if isinstance(change, Derive) or change.rows.columns:
+            earlier = {it.message: it for it in warnings[change.output][1]} if change.output in warnings else {}
+            warnings[change.output] = at, [earlier.get(it.message, it) for it in program.warnings]
+    last = dict(warnings.values())
+    return [replace(it, warnings=last.get(at, [])) for at, it in enumerate(programs)]

@@ -33,6 +33,11 @@ def _refuse_misfits_in(source: str, change: Write | Derive, sql: Statements, wer
     name = sql.shape.names[source]
     rebuild = ", or rebuild the table with --full-refresh" if name in sql.shape.own else ""
     hint = f"Give the table's column a type that holds them{rebuild}. Cast them in the query only if they may change."
+    if rebuild and isinstance(change, Write) and change.refills:
+        hint = (
+            "That type is from an earlier window of this refresh. "
+            "Give the column one type that holds the values of all windows, in the source's `columns` or with a cast."
+        )
     found = (
         f"`{source}` is {sql.staged_types[source]} in `{change.output}`, "
         f"but {sql.shape.types[name]} in the table {change.table}"
