@@ -3,7 +3,7 @@
 A cut-off such as `day <= $date` is no pick: the latest window's run still sees all rows.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from sqlglot import exp
@@ -62,15 +62,28 @@ def filters_by_window(sql: str) -> bool:
     """Whether a later window's run may leave out rows that an earlier one had. So may a query that cannot be parsed."""
     if not (scopes := scopes_of(sql_settings.for_reading(sql))):
         return True
-    return any(
-        it.find_ancestor(*_CONDITIONS) and not _is_cut_off(it) for it in scopes[-1].expression.find_all(exp.Placeholder)
-    )
+    return any(it.find_ancestor(*_CONDITIONS) and not _is_cut_off(it) for it in _window_values(scopes))
 
 
 def asks_by_window(sql: str) -> bool:
     """Whether the window has any say in which rows a query reads, also as a cut-off or a table function's argument."""
     scopes, places = scopes_of(sql_settings.for_reading(sql)), (*_CONDITIONS, exp.Table)
-    return not scopes or any(it.find_ancestor(*places) for it in scopes[-1].expression.find_all(exp.Placeholder))
+    return not scopes or any(it.find_ancestor(*places) for it in _window_values(scopes))
+
+
+def _window_values(scopes: Sequence[Scope]) -> Iterator[exp.Expr]:
+    """The parameters, and each use of a name that stands for one, as after `with span as (select $date as day)`."""
+    yield from scopes[-1].expression.find_all(exp.Placeholder)
+    for scope in scopes:
+        for table, (_, source) in scope.selected_sources.items():
+            query = source.expression if isinstance(source, Scope) else None
+            if not isinstance(query, exp.Select) or query.find(exp.From):
+                continue
+            names = {it.alias.lower() for it in query.selects if it.find(exp.Placeholder)}
+            for column in scope.expression.find_all(exp.Column):
+                if column.name.lower() in names and column.table.lower() in ("", table.lower()):
+                    around = column.parent.parent if isinstance(column.parent, exp.Select) else None
+                    yield around if isinstance(around, exp.Subquery) else column
 
 
 def _is_cut_off(parameter: exp.Expr) -> bool:
