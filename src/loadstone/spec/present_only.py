@@ -1,7 +1,7 @@
 """Finds the outputs whose windows hold what a source had at the time, as in `select $date as day, * from stock`."""
 
 from loadstone import sqltext
-from loadstone.spec.lineage import Flow
+from loadstone.spec.lineage import Flow, Query, naming_the_window
 from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
@@ -16,7 +16,7 @@ def shows_only_the_present(job: Job, flow: Flow) -> bool:
         return False
     from loadstone.spec.window_picks import filters_by_window
 
-    return not any(map(filters_by_window, _queries_with_the_window(job, flow)))
+    return not any(filters_by_window(*it) for it in _queries_with_the_window(job, flow))
 
 
 def records_the_past(job: Job, flow: Flow) -> bool:
@@ -25,14 +25,14 @@ def records_the_past(job: Job, flow: Flow) -> bool:
         return False
     from loadstone.spec.window_picks import asks_by_window
 
-    return not any(asks_by_window(it) for it in _source_queries(job, flow) if sqltext.parameters(it))
+    return not any(asks_by_window(it, {}) for it in _source_queries(job, flow) if sqltext.parameters(it))
 
 
 def only_labels(job: Job, flow: Flow) -> bool:
     """Whether no SQL gives the window a say in its rows, not even as a cut-off."""
     from loadstone.spec.window_picks import asks_by_window
 
-    return not any(map(asks_by_window, _queries_with_the_window(job, flow)))
+    return not any(asks_by_window(*it) for it in _queries_with_the_window(job, flow))
 
 
 def has_one_row_for_all_windows(job: Job, flow: Flow) -> bool:
@@ -46,8 +46,10 @@ def _source_queries(job: Job, flow: Flow) -> list[str]:
     return [getattr(it, key) for it in sources for key in it.sql_keys]
 
 
-def _queries_with_the_window(job: Job, flow: Flow) -> list[str]:
+def _queries_with_the_window(job: Job, flow: Flow) -> list[Query]:
     sources = [job.pipeline.sources[it] for it in flow.sources]
     queries = [*_source_queries(job, flow), *(f"select * from t where {it.where}" for it in sources if it.where)]
-    queries += [job.flows[it].output.sql or "" for it in (flow.name, *flow.needs) if it in job.flows]
-    return [it for it in queries if sqltext.parameters(it)]
+    flows = (job.flows[it] for it in (flow.name, *flow.needs) if it in job.flows)
+    return naming_the_window(
+        [*((it, {}) for it in queries), *((it.output.sql or "", it.window_aliases) for it in flows)]
+    )

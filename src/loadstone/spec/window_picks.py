@@ -1,17 +1,19 @@
 """Finds where SQL picks rows by the window, as `where day = $date` does, for `lineage` and the modes.
 
 A cut-off such as `day <= $date` is no pick: the latest window's run still sees all rows.
+`aliases` are those of the tables that a query reads.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope
 
-from loadstone import sql_settings
+from loadstone import sqltext
 from loadstone.frozen import frozen
-from loadstone.spec.query_tree import aggregates, scopes_of
+from loadstone.spec.query_tree import aggregates
+from loadstone.spec.window_aliases import Aliases, spelt_out
 
 Labels = frozenset[str]
 """The columns whose value tells to which window a row belongs."""
@@ -37,10 +39,10 @@ class Picks:
     """Whether the query sums up rows that are."""
 
 
-def picks_of(sql: str, picked_tables: Mapping[str, Labels], window: timedelta) -> Picks:
+def picks_of(sql: str, picked_tables: Mapping[str, Labels], window: timedelta, aliases: Mapping[str, Aliases]) -> Picks:
     """`picked_tables` are those whose rows are picked already. `window` is how long the longest window is."""
     found: dict[int, Labels] = {}
-    is_aggregated, scopes = False, scopes_of(sql_settings.for_reading(sql)) or []
+    is_aggregated, scopes = False, spelt_out(sql, aliases) or []
     for scope in scopes:  # inner ones first
         inputs = [found.get(id(it)) if isinstance(it, Scope) else picked_tables.get(it.name) for it in _inputs(scope)]
         picked = list(_picked(scope.expression, window))
@@ -55,35 +57,32 @@ def picks_of(sql: str, picked_tables: Mapping[str, Labels], window: timedelta) -
 
 def picks_one_window(condition: str, window: timedelta) -> bool:
     """Whether no row can meet a condition in two windows."""
-    return picks_of(f"select * from t where {condition}", {}, window).labels is not None
+    return picks_of(f"select * from t where {condition}", {}, window, {}).labels is not None
 
 
-def filters_by_window(sql: str) -> bool:
+def filters_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
     """Whether a later window's run may leave out rows that an earlier one had. So may a query that cannot be parsed."""
-    if not (scopes := scopes_of(sql_settings.for_reading(sql))):
-        return True
-    return any(it.find_ancestor(*_CONDITIONS) and not _is_cut_off(it) for it in _window_values(scopes))
+    if not (scopes := spelt_out(sql, aliases)):
+        return bool(sqltext.parameters(sql))
+    return any(_is_in_a_condition(it) and not _is_cut_off(it) for it in scopes[-1].expression.find_all(exp.Placeholder))
 
 
-def asks_by_window(sql: str) -> bool:
+def asks_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
     """Whether the window has any say in which rows a query reads, also as a cut-off or a table function's argument."""
-    scopes, places = scopes_of(sql_settings.for_reading(sql)), (*_CONDITIONS, exp.Table)
-    return not scopes or any(it.find_ancestor(*places) for it in _window_values(scopes))
+    if not (scopes := spelt_out(sql, aliases)):
+        return bool(sqltext.parameters(sql))
+    parameters = scopes[-1].expression.find_all(exp.Placeholder)
+    return any(_is_in_a_condition(it) or it.find_ancestor(exp.Table) for it in parameters)
 
 
-def _window_values(scopes: Sequence[Scope]) -> Iterator[exp.Expr]:
-    """The parameters, and each use of a name that stands for one, as after `with span as (select $date as day)`."""
-    yield from scopes[-1].expression.find_all(exp.Placeholder)
-    for scope in scopes:
-        for table, (_, source) in scope.selected_sources.items():
-            query = source.expression if isinstance(source, Scope) else None
-            if not isinstance(query, exp.Select) or query.find(exp.From):
-                continue
-            names = {it.alias.lower() for it in query.selects if it.find(exp.Placeholder)}
-            for column in scope.expression.find_all(exp.Column):
-                if column.name.lower() in names and column.table.lower() in ("", table.lower()):
-                    around = column.parent.parent if isinstance(column.parent, exp.Select) else None
-                    yield around if isinstance(around, exp.Subquery) else column
+def _is_in_a_condition(node: exp.Expr) -> bool:
+    """A joined query, as in `from stock, (select $date as day)`, is no part of the join's condition."""
+    while holder := node.parent:
+        is_joined_query = isinstance(holder, exp.Join) and isinstance(node, exp.Subquery | exp.Values)
+        if isinstance(holder, _CONDITIONS) and not (is_joined_query and node.arg_key == "this"):
+            return True
+        node = holder
+    return False
 
 
 def _is_cut_off(parameter: exp.Expr) -> bool:
