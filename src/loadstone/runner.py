@@ -1,7 +1,7 @@
 """Runs a pipeline's steps one after another in this process."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import field
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -22,7 +22,6 @@ from loadstone.steps.lookahead import Lookahead, Turn
 from loadstone.steps.then import run_then
 from loadstone.steps.transform import transform
 from loadstone.steps.validate import validate
-from loadstone.storage.folder import Folder
 from loadstone.windows import Window
 from loadstone.workspace.manifests import LOAD, Manifest, Request, Transformed
 from loadstone.workspace.processes import pulsing
@@ -68,32 +67,30 @@ class Runner:
 
     def run_each(self, requests: Iterable[Request]) -> list[RunRecord]:
         """It goes on past a bad window."""
-        records = []
-        with closing(self._lookahead(requests)) as turns:
+        records, runs = [], list[Run]()
+        with closing(self._lookahead(requests)) as turns, _pulsing(runs):
             for turn in turns.staying_connected():
-                records += self._run([turn], turns)
+                records += self._run([turn], turns, runs)
+                runs.clear()
                 if records[-1].exit_code == Invalid.exit_code:
                     break  # the pipeline is as wrong for every other window
         return records
 
     def run_together(self, requests: Iterable[Request]) -> list[RunRecord]:
         """Stage each window, and publish them all or none. If none, the last record has the cause."""
-        with closing(self._lookahead(requests)) as turns:
-            return self._run(turns, turns)
+        runs: list[Run] = []
+        with closing(self._lookahead(requests)) as turns, _pulsing(runs):
+            return self._run(turns, turns, runs)
 
     def _lookahead(self, requests: Iterable[Request]) -> Lookahead:
         return Lookahead(self.workspace, requests, Runner(self.workspace, admit=self.admit)._stage)
 
-    def _run(self, turns: Iterable[Turn], lookahead: Lookahead) -> list[RunRecord]:
-        runs: list[Run] = []
+    def _run(self, turns: Iterable[Turn], lookahead: Lookahead, runs: list[Run]) -> list[RunRecord]:
+        """It adds each run to `runs` as it begins."""
         refreshed: dict[str, list[Arrival]] = {}
         surveys: Surveys = {}
-
-        def newest_folder() -> Folder | None:
-            return runs[-1].folder if runs else None
-
         try:
-            with pulsing(newest_folder), ExitStack() as until_loaded:
+            with ExitStack() as until_loaded:
                 with _removed_if_interrupted(runs, lookahead):
                     for turn in turns:
                         request, ahead = turn.request, turn.staging
@@ -136,6 +133,11 @@ class Runner:
             record = runs[-1].store.record(runs[-1].id)
             clean_store(runs[-1].store, self.job)
         return record if record.exit_code else record.ended_by(error)
+
+
+def _pulsing(runs: list[Run]) -> AbstractContextManager[None]:
+    """In the newest of them. The list may be emptied at any time."""
+    return pulsing(lambda: next((it.folder for it in runs[-1:]), None))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from support.machines import Crash, crash_after
+from support.postgres import execute
 from support.programs import wait_until
 from support.status import status
 
@@ -205,6 +206,52 @@ def test_a_kill_would_find_no_record_of_the_runs_ahead(project):
     seen, (workspace, backfill) = [], started(project, look)
     backfill()
     assert seen == [("2026-03-02", "running"), ("2026-03-01", "published")]
+
+
+@pytest.fixture
+def surveyed(monkeypatch):
+    """One for each time that the ledger is read for a plan. The warehouse is held however slow the staging is."""
+    found, survey = [], SqlDatabase._survey_parts
+    monkeypatch.setattr(SqlDatabase, "_survey_parts", lambda *given: found.append(1) or survey(*given))
+    monkeypatch.setattr(lookahead, "_SECONDS_FOR_THE_NEXT", 60)
+    return found
+
+
+def test_new_windows_are_planned_from_the_last_commit_as_from_the_ledger(either_project, monkeypatch, surveyed):
+    def comparing(database, tables, window):
+        states = survey_near(database, tables, window)
+        for name, stored in database.survey(tables).items() if window and window.id > "2026-03-02" else ():
+            held = states[name].entry.deliveries
+            assert states[name].entry.head == stored.entry.head
+            assert held.near == {key: it for key, it in stored.entry.deliveries.items() if held.span.has(key)}
+        return states
+
+    survey_near = SqlDatabase.survey_near
+    monkeypatch.setattr(SqlDatabase, "survey_near", comparing)
+    six_days(either_project, APPEND)
+    either_project.call("backfill", "p", *DAYS)
+    assert (table(either_project), len(surveyed)) == ("a=1 a=2 a=3 a=4 a=5 a=6", 3)
+
+
+@pytest.mark.parametrize(
+    ("edit", "ending"),
+    [
+        ("delete from t", "blocked"),
+        ("delete from _loadstone_ledger where item = '2026-03-04'", "published"),
+        ('update _loadstone_ledger set body = replace(body, \'"owner":"p"\', \'"owner":"q"\')', "blocked"),
+    ],
+)
+def test_an_edit_between_two_windows_is_noticed(project, postgres_url, monkeypatch, surveyed, edit, ending):
+    def editing(window, step):
+        if (window.id, step) == ("2026-03-05", "loading"):
+            execute(postgres_url, edit)
+            surveyed.clear()
+
+    monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", postgres_url)
+    six_days(project, APPEND)
+    _, backfill = started(project, editing)
+    assert backfill()[4].status == ending
+    assert surveyed
 
 
 def test_another_run_gets_its_turn_at_the_file(project, monkeypatch):

@@ -16,7 +16,7 @@ from loadstone.destinations.sql.ledger_table import LedgerTable
 from loadstone.destinations.sql.link import Link, LiveLink
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Delete, Record, Save
-from loadstone.ledger import Entry, Head
+from loadstone.ledger import Entry
 from loadstone.ports.publishing import Result, TargetState, Traits
 from loadstone.rows import engine
 from loadstone.rows.arithmetic import Arithmetic
@@ -68,6 +68,7 @@ class LookedUp:
     columns: dict[Table, dict[str, str]] = field(default_factory=dict)
     has_keyed_ledger: bool = False
     heads: dict[str, TargetState] = field(default_factory=dict)
+    has_loaded: bool = False
 
 
 @dataclass
@@ -88,7 +89,8 @@ class DuckDB(SqlDatabase):
     def for_many_loads(self) -> Iterator[None]:
         lease = self._lease = Lease(self.file)
         try:
-            yield
+            with super().for_many_loads():
+                yield
         finally:
             self._lease = None
             lease.end()
@@ -157,13 +159,14 @@ class DuckDBLink(LiveLink):
         self.has_large_values = False
         self._session, self._arithmetic = session, Arithmetic(session)
         self._catalog, self.known = engine.database_of(session), known or LookedUp()
-        self._columns = self.known.columns
+        self._columns, self.follows_own_commit = self.known.columns, self.known.has_loaded
+        self._needless: set[Delete] = set()
 
     def name(self, table: Table) -> str:
         return ".".join(map(quote, (self._catalog, *table.parts)))
 
     def execute(self, sql: str) -> int:
-        self.known.heads = {}
+        self.known.heads, self.known.has_loaded = {}, False
         if not sql.startswith(_LEAVING_COLUMNS):
             self._columns.clear()
         with _translated():
@@ -214,13 +217,11 @@ class DuckDBLink(LiveLink):
             self.execute(ledger.add_key())
         self.known.has_keyed_ledger = True
 
-    def record(self, step: Record) -> dict[str, Head]:
-        heads = super().record(step)
-        stored = {name: Head.model_validate_json(it.model_dump_json()) for name, it in heads.items()}
-        self.known.heads = {
-            name: TargetState(Entry(it), exists=True, has_rows=True) for name, it in stored.items() if it.has_rows
-        }
-        return heads
+    def record(self, step: Record) -> None:
+        super().record(step)
+        filled = {name: Entry(it) for name, it in self.recorded.items() if it.has_rows}
+        self.known.heads = {name: TargetState(it, exists=True, has_rows=True) for name, it in filled.items()}
+        self.known.has_loaded = True
 
     def staged(self, name: str, rows: Rows) -> str:
         return f"({rows.sql})"
@@ -236,12 +237,16 @@ class DuckDBLink(LiveLink):
 
     def save(self, step: Save) -> Answer:
         if isinstance(step.of, Delete) and step.of.is_plain and not self._finds_any(step.query):
+            self._needless.add(step.of)
             return Answer()  # as for each new window, and even an empty file takes long to write
         file, names = step.folder / f"{step.name}.parquet", [f"c{index}" for index in range(len(step.types))]
         values = ", ".join(f"cast({name} as varchar) as {name}" for name in names)
         rows = f"select {values} from ({step.query}) as saved({', '.join(names)})"
         count = self.execute(f"copy ({rows}) to {literal(str(file))} (format parquet)")
         return Answer(count, file=file if count else None)
+
+    def delete(self, step: Delete) -> int:
+        return 0 if step in self._needless else super().delete(step)
 
     def _finds_any(self, query: str) -> bool:
         with _translated():

@@ -10,7 +10,7 @@ from dataclasses import field, replace
 from datetime import datetime, timedelta
 
 from loadstone.frozen import frozen
-from loadstone.ledger import SHORT_PAUSE, Delivery, Entry, Summary, stretches
+from loadstone.ledger import SHORT_PAUSE, Delivery, Entry, Head, Summary, stretches
 from loadstone.ledger.timeline import Timeline
 from loadstone.windows import Window
 
@@ -51,6 +51,15 @@ class Span:
         return self.first <= other.first and other.end <= self.end
 
 
+def span_to_read(head: Head, window: Window | None) -> Span | None:
+    """None for all deliveries, from which the next commit makes a summary that is missing, or lacks a newer field."""
+    if not (summary := head.summary) or summary.model_fields_set < type(summary).model_fields.keys():
+        return None
+    if not window:
+        return Span()
+    return Span.around(window, summary.longest) if summary.recipes and not summary.files else None
+
+
 @frozen(eq=False)
 class Excerpt(Held):
     summary: Summary
@@ -79,6 +88,11 @@ class Excerpt(Held):
         """If a window has no neighbours, they may have been deleted behind the summary's back."""
         is_doubtful = self.summary.recipes and self.span != Span() and not self.near
         return len(self) > 0 if is_doubtful else bool(self.summary.recipes)
+
+    @property
+    def has_the_latest(self) -> bool:
+        """Whether no delivery is stored past its span."""
+        return bool(self.summary.until and str((self.summary.until + _DAY).date()) < self.span.end)
 
     def with_changes(self, stored: Held) -> Held:
         return {name: it for name, it in {**stored, **self.changes}.items() if it} if self.changes else stored

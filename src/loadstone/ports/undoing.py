@@ -18,7 +18,9 @@ class Keeper(Protocol):
     name: str
     """No other publication has it."""
     until: datetime
-    scratch: Path
+
+    @property
+    def scratch(self) -> Path: ...
 
     def staged(self, change: Write) -> StagedRows | None:
         """The change's rows, if the store has them."""

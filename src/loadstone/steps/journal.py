@@ -45,7 +45,7 @@ class StoreKeeper:
         self._runs = [*{id(run): run for run, _, _ in outcomes}.values()]
         attempt, now = max(self._runs, key=lambda it: it.attempt.run.id).attempt, datetime.now(UTC)
         self._run, self._publication = attempt.run, publication
-        self.name, self.scratch = secrets.token_hex(8), attempt.scratch
+        self.name, self._attempt = secrets.token_hex(8), attempt
         self.until, self._at = now + attempt.run.job.project.settings.keep, now
         self._targets, self._copies = {it.name: it for it in outlet.targets.values()}, outlet.copies
         self._ledger = dict(publication.ledger)
@@ -53,6 +53,10 @@ class StoreKeeper:
         for change in publication.changes:
             if (name := change.table if isinstance(change, Write | Derive) else change.output) in publication.ledger:
                 self._changes.setdefault(name, []).append(change)
+
+    @property
+    def scratch(self) -> Path:
+        return self._attempt.scratch
 
     def publication(self) -> Publication:
         """In which each target that changes names the journal."""

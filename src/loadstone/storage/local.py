@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from loadstone.frozen import frozen
 from loadstone.storage.location import FileInfo
@@ -45,6 +46,8 @@ class LocalFiles:
     def write(self, path: str, data: bytes, *, only_if_absent: bool = False) -> None:
         with self._replacing(path, only_if_absent=only_if_absent) as draft, open(draft, "xb") as file:
             file.write(data)
+            file.flush()
+            self._sync(file)
 
     def put(self, local: Path, path: str, *, move: bool = False) -> None:
         with self._replacing(path) as draft:
@@ -52,6 +55,8 @@ class LocalFiles:
                 shutil.move(local, draft)
             else:
                 shutil.copyfile(local, draft)
+            with open(draft, "r+b", buffering=0) as file:
+                self._sync(file)
 
     def get(self, path: str, scratch: Path) -> Path:
         local = self.root / path
@@ -80,6 +85,10 @@ class LocalFiles:
         if self.private:
             _shut_out_others(self.private)
 
+    def _sync(self, file: BinaryIO) -> None:
+        if not self.is_scratch:
+            os.fsync(file.fileno())
+
     def _whole(self, path: str) -> str:
         return os.path.join(self.root, path)
 
@@ -92,20 +101,19 @@ class LocalFiles:
         draft = os.path.join(folder, f".{secrets.token_hex(16)}.draft")
         try:
             yield draft
-            if not self.is_scratch:
-                with open(draft, "r+b", buffering=0) as written:
-                    os.fsync(written.fileno())
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             if self.private:
                 _shut_out_others(draft)
             if only_if_absent:
                 os.link(draft, target)
+                os.unlink(draft)
             else:
                 os.replace(draft, target)
-        finally:
+        except BaseException:
             with suppress(FileNotFoundError):
                 os.unlink(draft)
+            raise
 
 
 def _shut_out_others(path: str | Path) -> None:

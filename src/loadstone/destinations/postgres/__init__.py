@@ -56,7 +56,6 @@ class Postgres(SqlDatabase):
     def __post_init__(self) -> None:
         self.connection_id = self.connection.id
         self._idle: list[psycopg.Connection[Any]] | None = None
-        self._loads_again = False
         self._started: PostgresHeadStart | None = None
 
     def default_schema(self) -> str:
@@ -77,12 +76,8 @@ class Postgres(SqlDatabase):
 
     @contextmanager
     def for_many_loads(self) -> Iterator[None]:
-        self._loads_again = True
-        try:
-            with self.staying_connected():
-                yield
-        finally:
-            self._loads_again = False
+        with super().for_many_loads(), self.staying_connected():
+            yield
 
     @contextmanager
     def head_start(self, tables: Sequence[str], queries: Sequence[str]) -> Iterator[PostgresHeadStart]:
@@ -153,16 +148,15 @@ class Postgres(SqlDatabase):
                 raise
             return
         with translated(), ExitStack() as closing:
-            session = closing.enter_context(self._session())
             program = literal(" ".join(filter(None, ["loadstone", self.pipeline])))
             named = "" if "application_name" in self.connection.extra else f"; set local application_name = {program}"
             start = f"{begin(self.timezone, read_only=access is Access.READ)}; {timeout_sql(patience())}{named}"
+            session = closing.enter_context(self._session(start))
             link = PostgresLink(session, SecondSession(self.connection, start))
-            link.execute(start)
             with self._naming_holders(link):
                 yield link
             link.execute("commit" if access is Access.WRITE else "rollback")
-            if self._idle is not None and (access is Access.READ or (self._loads_again and _was_reset(session))):
+            if self._idle is not None and (access is Access.READ or (self._forecast and _was_reset(session))):
                 self._idle.append(session)
                 closing.pop_all()
 
@@ -176,14 +170,19 @@ class Postgres(SqlDatabase):
             link.execute("rollback")
             raise link.locks.failure(self.connection_id) from None
 
-    def _session(self) -> psycopg.Connection[Any]:
+    def _session(self, start: str) -> psycopg.Connection[Any]:
+        """In a transaction that `start` has begun."""
         if self._idle:
             session = self._idle.pop()
             with suppress(psycopg.Error):  # the server may have ended it
-                session.execute("select 1")
+                session.execute(start)
                 return session
             session.close()
-        return connect(self.connection)
+        with ExitStack() as closing:
+            session = closing.enter_context(connect(self.connection))
+            session.execute(start)
+            closing.pop_all()
+        return session
 
     @cached_property
     def _home_schema(self) -> str:

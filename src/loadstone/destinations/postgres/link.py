@@ -48,7 +48,7 @@ class PostgresLink(PsycopgLink):
         self._surroundings: dict[Table, Surroundings] = {}
         self._sizes: dict[Table, int] = {}
         self._known_columns: dict[Table, list[catalog.Column]] = {}
-        """As `columns` has last found them, unless a table was altered since."""
+        """Of tables that exist, until a statement may have changed them."""
         self._ledger_needs_key = False
         self._saves: dict[Step, Save] = {}
         """By the step that each is to be taken with."""
@@ -78,8 +78,11 @@ class PostgresLink(PsycopgLink):
             self.execute(bulk_settings(True))
         self.execute(f"analyze {step.name}")
 
-    def define(self, step: Define) -> None:
+    def execute(self, sql: str) -> int:
         self._known_columns.clear()
+        return super().execute(sql)
+
+    def define(self, step: Define) -> None:
         if step.altered:
             self.locks.alter(step.altered, step.sql)
         else:
@@ -121,17 +124,18 @@ class PostgresLink(PsycopgLink):
 
     def query(self, sql: str) -> Result:
         # A pipeline takes one statement only, so a query cannot end the read-only transaction and go on.
-        with translated(), self.session.pipeline():
+        with translated(), self.session.pipeline() if ";" in sql else nullcontext():
             cursor = self.session.execute(sql)
         columns = [column.name for column in cursor.description or ()]
         return Result(columns, iter(cursor) if columns else iter(()))
 
     def columns(self, table: Table) -> dict[str, str]:
         self.locks.tables.add(lock_name(table))
-        self._known_columns[table] = catalog.described(self, catalog.oid_of(table))
-        return {it.name: it.kind for it in self._known_columns[table]}
+        return {it.name: it.kind for it in self._columns_of(table)}
 
     def existing(self, tables: Sequence[Table]) -> list[Table]:
+        if all(map(self._known_columns.get, tables)):
+            return [*tables]
         self.locks.tables.update(map(lock_name, tables))
         names = ", ".join(literal(it.name) for it in tables) or "null"
         found = self.query(
@@ -230,4 +234,6 @@ class PostgresLink(PsycopgLink):
         return True
 
     def _columns_of(self, table: Table) -> list[catalog.Column]:
-        return self._known_columns.get(table) or catalog.described(self, catalog.oid_of(table))
+        if not self._known_columns.get(table):
+            self._known_columns[table] = catalog.described(self, catalog.oid_of(table))
+        return self._known_columns[table]

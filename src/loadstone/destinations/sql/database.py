@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.dialect import Dialect, StatementError, Table
+from loadstone.destinations.sql.forecast import Forecast
 from loadstone.destinations.sql.ledger_table import LEDGER_TABLE, LedgerTable, read_entries, targets_of
 from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.publisher import Publisher
@@ -18,7 +19,7 @@ from loadstone.destinations.sql.statements import Statements
 from loadstone.differences import Difference
 from loadstone.errors import Blocked, Failed
 from loadstone.ledger import Entry, Head
-from loadstone.ledger.excerpt import Excerpt, Held, Span
+from loadstone.ledger.excerpt import Excerpt, Held, Span, span_to_read
 from loadstone.ports.comparing import Audit
 from loadstone.ports.keyed_writes import VALID_TO
 from loadstone.ports.publishing import (
@@ -37,6 +38,9 @@ from loadstone.ports.writes import Merge
 from loadstone.rows.staged import DELIVERY, Rows
 from loadstone.spec.outputs import Output
 from loadstone.windows import Window
+
+Parts = Mapping[str, tuple[Span, ...] | None]
+"""For each table, the deliveries to read. None stands for all."""
 
 
 class Access(Enum):
@@ -58,6 +62,8 @@ class SqlDatabase(ABC):
     pipeline: str | None = None
     project: str | None = None
     tables: Sequence[str] = ()
+    _forecast: Forecast | None = None
+    """Only while many loads follow each other."""
 
     @abstractmethod
     def transaction(self, access: Access) -> AbstractContextManager[Link]:
@@ -70,8 +76,13 @@ class SqlDatabase(ABC):
     def staying_connected(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def for_many_loads(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    @contextmanager
+    def for_many_loads(self) -> Iterator[None]:
+        self._forecast = Forecast()
+        try:
+            yield
+        finally:
+            self._forecast = None
 
     def head_start(self, tables: Sequence[str], queries: Sequence[str]) -> AbstractContextManager[HeadStart | None]:
         return nullcontext()
@@ -91,34 +102,49 @@ class SqlDatabase(ABC):
             return self._survey(link, tables, heads_only=heads_only)
 
     def survey_near(self, tables: Sequence[str], window: Window | None) -> dict[str, TargetState]:
-        while True:
-            with self.opened(Access.READ) as link:
-                states = self._survey(link, tables, heads_only=True)
-                heads = {name: it.entry.head for name, it in states.items() if it.entry.head}
-                spans = {name: _span_to_read(head, window) for name, head in heads.items()}
-                read = self._parts(link, {name: (it,) if it else None for name, it in spans.items() if it != Span()})
-            if all(it.head == heads[name] for name, it in read.items()):  # the queries may not share a snapshot
-                break
-        for name, head in heads.items():
-            held = read.get(name, Entry()).deliveries
-            if head.summary and (span := spans[name]):
-                held = Excerpt(head.summary, span, held, cache(partial(self._deliveries, name, head)))
-            states[name] = replace(states[name], entry=Entry(head, held))
+        def choose(_: Link, states: Mapping[str, TargetState]) -> Parts:
+            spans = {name: span_to_read(it.entry.head, window) for name, it in states.items() if it.entry.head}
+            return {name: (it,) if it else None for name, it in spans.items() if it != Span()}
+
+        foreseen = self._forecast.take(tables, window) if self._forecast else {}
+        states = {name: TargetState(it, exists=True, has_rows=True) for name, it in foreseen.items()}
+        states = states or self._survey_parts(tables, choose)
+        for name, state in states.items():
+            if (head := state.entry.head) and head.summary and (span := span_to_read(head, window)):
+                held = Excerpt(head.summary, span, state.entry.deliveries, cache(partial(self._deliveries, name, head)))
+                states[name] = replace(state, entry=Entry(head, held))
         return states
 
     def survey_some(
         self, tables: Sequence[str], choose: Callable[[str, TargetState], tuple[Span, ...] | None]
     ) -> dict[str, TargetState]:
+        edited: list[str] = []
+
+        def unless_edited(link: Link, states: Mapping[str, TargetState]) -> Parts:
+            parts = {name: choose(name, it) for name, it in states.items() if it.entry.head}
+            in_part = {name: head for name, spans in parts.items() if spans and (head := states[name].entry.head)}
+            edited[:] = self._edited(link, in_part)
+            return parts | dict.fromkeys(edited)
+
+        states = self._survey_parts(tables, unless_edited)
+        for name in edited:
+            entry = states[name].entry
+            assert entry.head
+            entry = replace(entry, head=entry.head.model_copy(update={"summary": None}))
+            states[name] = replace(states[name], entry=entry)
+        return states
+
+    def _survey_parts(
+        self, tables: Sequence[str], choose: Callable[[Link, Mapping[str, TargetState]], Parts]
+    ) -> dict[str, TargetState]:
+        """The heads, and then the deliveries that are chosen by them."""
         while True:
             with self.opened(Access.READ) as link:
                 states = self._survey(link, tables, heads_only=True)
-                heads = {name: it.entry.head for name, it in states.items() if it.entry.head}
-                edited = self._edited(link, heads)
-                read = self._parts(link, {it: None if it in edited else choose(it, states[it]) for it in heads})
-            if all(it.head == heads[name] for name, it in read.items()):  # the queries may not share a snapshot
-                break
-        read |= {name: replace(read[name], head=heads[name].model_copy(update={"summary": None})) for name in edited}
-        return states | {name: replace(states[name], entry=it) for name, it in read.items()}
+                read = self._parts(link, choose(link, states))
+            # The queries may not share a snapshot.
+            if all(it.head == states[name].entry.head for name, it in read.items()):
+                return states | {name: replace(states[name], entry=it) for name, it in read.items()}
 
     def _edited(self, link: Link, heads: Mapping[str, Head]) -> list[str]:
         """The tables that have more or fewer deliveries than their summary knows of, as someone has deleted some."""
@@ -127,7 +153,7 @@ class SqlDatabase(ABC):
         counted = link.query(ledger.count_deliveries(known)).rows if known else []
         return [name for name, count in counted if count != known[name]]
 
-    def _parts(self, link: Link, spans: Mapping[str, tuple[Span, ...] | None]) -> dict[str, Entry]:
+    def _parts(self, link: Link, spans: Parts) -> dict[str, Entry]:
         ledger = LedgerTable(self.dialect, link.name(self._ledger))
         return read_entries(spans, link.query(ledger.select_parts(spans)).rows) if spans else {}
 
@@ -175,7 +201,10 @@ class SqlDatabase(ABC):
 
     def publish(self, publication: Publication, *, dry_run: bool = False) -> list[Effect]:
         with self._loading(publication, dry_run=dry_run) as (link, tables):
-            return Publisher(link, self.statements, publication, tables).publish(self._ledger)
+            effects = Publisher(link, self.statements, publication, tables).publish(self._ledger)
+        if self._forecast and not dry_run:
+            self._forecast.note(publication, link.recorded)
+        return effects
 
     def rehearse(self, publication: Publication, outputs: Mapping[str, Output]) -> Rehearsal:
         from loadstone.destinations.sql.rehearsal import Rehearser
@@ -254,12 +283,7 @@ class SqlDatabase(ABC):
             expected = publication.expected[name]
             if (state.entry.head, state.has_rows) != (expected.entry.head, expected.has_rows):
                 raise LedgerMoved
-
-
-def _span_to_read(head: Head, window: Window | None) -> Span | None:
-    """None for all deliveries, from which the next commit makes a summary that is missing, or lacks a newer field."""
-    if not (summary := head.summary) or summary.model_fields_set < type(summary).model_fields.keys():
-        return None
-    if not window:
-        return Span()
-    return Span.around(window, summary.longest) if summary.recipes and not summary.files else None
+        given = self._forecast.given if self._forecast and not link.follows_own_commit else {}
+        found = self._parts(link, {name: (span,) if span else None for name, (span, _) in given.items()})
+        if any(found[name] != entry for name, (_, entry) in given.items()):
+            raise LedgerMoved

@@ -205,6 +205,6 @@ class Journaling:
 
     def _save(self, query: str, types: Mapping[str, str], of: Step | None = None) -> Generator[Step, None, Image]:
         name = f"{self.keeper.name}_{next(self._numbers)}"
-        self._saves[name] = steps.Save(name, query, types, self.keeper.scratch, self.keeper.until, of)
+        self._saves[name] = steps.Save(name, query, types, lambda: self.keeper.scratch, self.keeper.until, of)
         yield self._saves[name]
         return Image(name=name, columns=dict(types))

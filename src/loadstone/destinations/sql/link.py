@@ -30,6 +30,10 @@ class Link(ABC):
         self.borrowed: list[Table] = []
         self.looked_up: Collection[Table] = ()
         """The large tables that get one small write, whose rows an index finds. No step should read all of one."""
+        self.recorded: dict[str, Head] = {}
+        """The heads that it has written, as they would be read back. It may not know them."""
+        self.follows_own_commit = False
+        """Whether it is sure that nobody has written since this destination's last load."""
 
     def lock(self, ledger: Table, tables: Collection[Table], queries: Sequence[str]) -> None:
         """Waits for other loads of these tables, and of those that the queries read, unless the transaction has."""
@@ -272,11 +276,10 @@ class LiveLink(Link):
     def _number(self, step: Step, name: str) -> object:
         return getattr(self.answers[step], name)
 
-    def record(self, step: steps.Record) -> dict[str, Head]:
-        """Gives the heads that it has written, by their targets."""
+    def record(self, step: steps.Record) -> None:
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
         self.prepare_ledger(step.ledger, ledger)
-        states, heads = self.states([*step.amendments]), {}
+        states = self.states([*step.amendments])
         for (table, amendment), (_, has_rows) in zip(step.amendments.items(), states, strict=True):
             produced = dict(amendment.table_head.produced)
             if table in step.derived:
@@ -286,10 +289,10 @@ class LiveLink(Link):
             found = {"has_rows": has_rows, "produced": produced, "size": size}
             if (hidden := step.lost_marks.get(table)) and self.count(hidden(self._number)):
                 found["has_lost_marks"] = True
-            head = heads[str(table)] = amendment.table_head.model_copy(update=found)
+            head = amendment.table_head.model_copy(update=found)
             for statement in ledger.amend(str(table), replace(amendment, head=head)):
                 self.execute(statement)
-        return heads
+            self.recorded[str(table)] = Head.model_validate_json(head.model_dump_json())
 
 
 def _as_text(value: object) -> str | None:

@@ -193,10 +193,15 @@ class Save(Step):
     name: str
     query: str
     types: Mapping[str, str]
-    folder: Path
+    scratch: Callable[[], Path]
     until: datetime
     of: Step | None
     """The step that follows, if these are the rows that it deletes or overwrites. A link may do both in one go."""
+
+    @property
+    def folder(self) -> Path:
+        """It is made on demand, as most loads overwrite nothing."""
+        return self.scratch()
 
 
 @frozen(eq=False)
