@@ -71,8 +71,9 @@ def rebuild_stale(pipeline: str) -> str:
     return _command("backfill", pipeline, "--stale")
 
 
-def refresh(pipeline: str) -> str:
-    return _command("run", pipeline, "--full-refresh")
+def refresh(pipeline: str, window: Window | None = None) -> str:
+    """It reads the windows that are loaded, and this one."""
+    return _command("run", pipeline, "--full-refresh", *(["--date", window.id] if window else []))
 
 
 def refresh_by_range(pipeline: str) -> str:

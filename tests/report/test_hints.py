@@ -58,6 +58,15 @@ class TestCommands:
         project.call(*arguments.split(), code=BLOCKED)
         assert f"`loadstone {arguments}`" in hints(project)
 
+    def test_a_refresh_for_a_wider_type_takes_the_day_that_needs_it(self, project):
+        define(project, DAILY, APPEND)
+        project.run(*day(project, 1, "a=1"))
+        define(project, DAILY, APPEND, sql="select * replace (n / 2 as n) from s")
+        day(project, 2, "b=3")
+        printed = project.call("backfill", "p", "--from", "2026-03-02", "--to", "2026-03-02", code=BLOCKED)
+        obey(project, printed.out + printed.err, "run")
+        assert sorted(project.rows("t", "n")) == [(0.5,), (1.5,)]
+
 
 def test_no_hint_names_the_rejects_of_a_run_that_is_not_kept(project):
     project.write("loadstone.yaml", "keep: 0s\n")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from loadstone import sqltext
+from loadstone import commands, sqltext
 from loadstone.errors import Blocked
 from loadstone.ledger import Delivery, Entry, excerpt
 from loadstone.ledger.arrivals import needless_files, with_moves
@@ -114,6 +114,7 @@ class TableMode(LoadMode):
             is_updated_later=merge is not None,
             limit=guard.of_write(load, held, erase),
             twins=self.twins(load, load.rows, entry),
+            refresh=_refresh_with(load),
         )
         change = self.refine(change, load, entry, held, others)
         fields = progress(load, entry) | self.head_fields(load, entry)
@@ -194,3 +195,9 @@ def _repeats_a_snapshot(flow: Flow, job: Job) -> tuple[str, str] | None:
         message = f"`{flow.name}` would append the same rows again: the `where` of its source picks no one window."
         return message, "Pick it as in `day = $date` or `at >= $start and at < $end`, or use `mode: merge`."
     return None
+
+
+def _refresh_with(load: Load) -> str:
+    """A plain refresh leaves out a window that was never loaded. No refresh takes a file by `--source`."""
+    is_named = load.flow.reach.by_window and not load.origin.stand_ins
+    return f"`{commands.refresh(load.target.owner, load.origin.window if is_named else None)}`"

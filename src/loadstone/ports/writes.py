@@ -157,6 +157,8 @@ class Write:
     """With `reshape`: the former rows are to be kept nowhere, neither for `undo` nor in a history's companion."""
     refills: bool = False
     """It follows its table's `reshape`, so the types are an earlier window's, and integers may become decimals."""
+    refresh: str = "--full-refresh"
+    """For hints: what rebuilds the table with these rows in it."""
 
     @property
     def replaces_its_delivery(self) -> bool:

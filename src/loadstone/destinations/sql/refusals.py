@@ -31,7 +31,8 @@ def misfits(change: Write | Derive, sql: Statements, *, were_sent: bool = True) 
 
 def _refuse_misfits_in(source: str, change: Write | Derive, sql: Statements, were_sent: bool) -> list[Step]:
     name = sql.shape.names[source]
-    rebuild = ", or rebuild the table with --full-refresh" if name in sql.shape.own else ""
+    refresh = change.refresh if isinstance(change, Write) else "--full-refresh"
+    rebuild = f", or rebuild the table with {refresh}" if name in sql.shape.own else ""
     hint = f"Give the table's column a type that holds them{rebuild}. Cast them in the query only if they may change."
     if rebuild and isinstance(change, Write) and change.refills:
         hint = (
