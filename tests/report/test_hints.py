@@ -65,7 +65,7 @@ class TestCommands:
         day(project, 2, "b=3")
         printed = project.call("backfill", "p", "--from", "2026-03-02", "--to", "2026-03-02", code=BLOCKED)
         obey(project, printed.out + printed.err, "run")
-        assert sorted(project.rows("t", "n")) == [(0.5,), (1.5,)]
+        assert sorted(float(n) for (n,) in project.rows("t", "n")) == [0.5, 1.5]
 
 
 def test_no_hint_names_the_rejects_of_a_run_that_is_not_kept(project):
