@@ -4,8 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from loadstone.spec.window_picks import Picks, asks_by_window, filters_by_window, picks_of
-from loadstone.testing.deliveries import APPEND, MERGE, SNAPSHOT, define, deliver, table
+from loadstone.spec import window_aliases
+from loadstone.spec.present_only import records_the_past
+from loadstone.spec.project import Project
+from loadstone.spec.window_picks import Picks, asks_by_window, filters_by_window, picks_of, selects_by_window
+from loadstone.testing.deliveries import APPEND, COLUMNS, MERGE, SNAPSHOT, define, deliver, table
 from loadstone.testing.project import BLOCKED, INVALID
 
 SPAN = "with span as (select $date as d) "
@@ -18,6 +21,10 @@ NAMINGS = [
     "select {} from s, (select $date as d) where {}",
     "select {} from s, (select $date) as span(d) where {}",
     "select {} from s, (values ($date)) as span(d) where {}",
+    "select {} from s, lateral (select $date as d) where {}",
+    "select {} from (select * from s), (select 1 as one), (select $date as d) where {}",
+]
+LABELLINGS = [
     "select {} from (select $date as d, * from s) where {}",
     "with t as (select * replace ($date as d) from s) select {} from t where {}",
 ]
@@ -25,14 +32,17 @@ CONDITIONS = ["day = {0}", "day <= {0}", "day >= {0} and day < {0} + 1", "day > 
 
 
 def judged(sql):
-    return asks_by_window(sql, {}), filters_by_window(sql, {}), picks_of(sql, {}, timedelta(1), {})
+    return asks_by_window(sql, {}), selects_by_window(sql, {}), picks_of(sql, {}, timedelta(1), {})
 
 
-@pytest.mark.parametrize("naming", NAMINGS)
+@pytest.mark.parametrize("naming", NAMINGS + LABELLINGS)
 def test_a_name_is_judged_as_the_window_written_in_its_place(naming):
     for condition in CONDITIONS:
         written = f"select $date as d, sum(n) from s where {condition.format('$date')}"
-        assert judged(naming.format("d, sum(n)", condition.format("d"))) == judged(written), condition
+        named = naming.format("d, sum(n)", condition.format("d"))
+        assert filters_by_window(named, {}) == filters_by_window(written, {}), condition
+        stays_a_label = naming in LABELLINGS and condition.startswith(("day <=", "dayofweek"))
+        assert judged(named) == ((False, False, Picks()) if stays_a_label else judged(written)), condition
 
 
 def test_a_subquery_for_the_window_is_a_pick():
@@ -58,6 +68,11 @@ def test_a_subquery_for_the_window_is_a_pick():
         "select $date as day, sum(n) from s where day = $date",
         "select *, day = $date as is_today from s where is_today",
         "with t as (select *, $date - day as age from s) select * from t where age = 0",
+        "with t as (select $date as d, * from s) select * from t join u using (id) where t.day = d",
+        "with t as (select $date as d, * from s) select * from t where day between d - 6 and d",
+        "select * from (select day, n from t union all select $date, n from s) where day = $date",
+        "select * from s where case when dayofweek($date) = 1 then is_weekly else is_daily end",
+        "select $date as d, count(*) filter (where day = $date) from s",
     ],
 )
 def test_other_ways_to_filter_by_a_name(query):
@@ -82,6 +97,21 @@ LABELLED = "with a as (select $date as day, * from s), b as (select $date as day
         LABELLED
         + "select * from (select *, rank() over (partition by day order by n) as place from a) where place = 1",
         LABELLED + "select * from (select * exclude (day) from a) join t using (id) where day > opened",
+        LABELLED + "select * from a join prices p on a.id = p.id and a.day between p.since and p.until",
+        LABELLED + "select * from (from a join prices using (id)) where day >= since and day < until",
+        LABELLED + "select * from a asof join prices p on a.id = p.id and a.day >= p.since",
+        LABELLED + "select * from calendar join a using (day)",
+        LABELLED + "select id, sum(n) from a, calendar where date = day group by all",
+        LABELLED + "select * from a where day not in (select date from holidays)",
+        LABELLED + "select * from a where not exists (select 1 from holidays where date = day)",
+        LABELLED + "select *, (select rate from rates where rates.date = a.day) from a",
+        LABELLED + "select * from a where day = (select max(day) from a)",
+        LABELLED + "select * from a where expires >= day",
+        LABELLED + "select * from (select *, day - received as age from a) where age > 30",
+        LABELLED + "select * from a qualify rank() over (partition by month(day) order by n) = 1",
+        LABELLED + "select * from a, generate_series(day, day + 6, interval 1 day)",
+        LABELLED + "select id, sum(n) from a where dayofweek(day) = 1 group by all",
+        "select $date as day, count(*) filter (where due > $date), count(*) from s",
     ],
 )
 def test_a_label_stays_a_label(query):
@@ -121,6 +151,46 @@ def test_a_refresh_keeps_the_past_of_rows_that_a_joined_query_labels(project):
     define(project, SNAPSHOT, APPEND, sql="select id, d as day, n from s, (select $date as d)")
     backfill(project, 1)
     project.run("--full-refresh", code=BLOCKED, says=["past windows"])
+
+
+@pytest.mark.parametrize(
+    ("sql", "more"),
+    [
+        ("select stock.* from stock join s on stock.id = s.id and stock.day >= s.day", ""),
+        ("select stock.* from stock where day in (select day from s)", ""),
+        ("select * from stock where day = $date", ""),
+        ("select * from stock", ", when: select count(*) >= 0 from picked"),
+    ],
+)
+def test_a_refresh_keeps_the_past_of_rows_that_an_earlier_output_labels(project, sql, more):
+    outputs = f"""
+      stock: {{sql: "select id, $date as day, n from s", publish: false}}
+      picked: {{sql: select * from s where day = $date, publish: false}}
+      t: {{sql: "{sql}", mode: append{more}}}"""
+    project.write("pipelines/p.yaml", f"sources:\n  s: {{{SNAPSHOT}, columns: {COLUMNS}}}\noutputs:{outputs}\n")
+    backfill(project, 1)
+    before = table(project)
+    deliver(project, "s.csv", "a,2026-03-01,5", "b,2026-03-02,2")
+    project.run("--full-refresh", code=BLOCKED, says=["past windows"])
+    assert "a=1" in before
+    assert table(project) == before
+
+
+def test_a_chain_of_outputs_is_parsed_a_few_times_each(project, monkeypatch):
+    more = "\n".join(f"t{n + 1}: {{sql: select * from t{n or ''}, mode: append}}" for n in range(30))
+    define(project, SNAPSHOT, APPEND, sql="select id, $date as day, n from s", more=more)
+    parsed, parse = [], window_aliases.scopes_of
+    monkeypatch.setattr(window_aliases, "scopes_of", lambda sql: parsed.append(sql) or parse(sql))
+    job = Project.find(project.root).job("p")
+    assert all(records_the_past(job, it) for it in job.flows.values())
+    assert len(parsed) < 5 * len(job.flows)
+
+
+def test_totals_may_read_several_subqueries_without_names(project):
+    sql = "select id, sum(n * k) as n, d from (select * from s), (select 2 as k), (select $date as d) group by all"
+    define(project, SNAPSHOT, APPEND, sql=sql)
+    backfill(project, 1)
+    assert table(project) == "a=2 a=2 b=4 b=4"
 
 
 def test_one_windows_totals_do_not_overwrite_whole_ones(project):

@@ -1,6 +1,5 @@
 """What each output reads, and so how much of its data one run sees."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import field
 from functools import cache
 from importlib import import_module
@@ -15,16 +14,14 @@ from loadstone.spec.pipeline import Pipeline
 from loadstone.spec.queries import query_facts
 from loadstone.spec.reach import Feed, Reach
 from loadstone.spec.source import BaseSource
+from loadstone.spec.window_query import WindowQuery
 from loadstone.spec.window_texts import longest_window
 from loadstone.windows import Calendar
 
 if TYPE_CHECKING:
     from loadstone.modes.base import LoadMode
-    from loadstone.spec.window_aliases import Aliases
 
 RUN_PARAMETER = "run"
-Query = tuple[str, Mapping[str, "Aliases"]]
-"""SQL, with the `Flow.window_aliases` of what it reads."""
 
 
 @frozen
@@ -66,8 +63,7 @@ class Flow:
     """Whether a `union` adds rows of which a run sees more to rows of which it sees less."""
     parent: "Flow | None" = None
     """The earlier output that `parent` names."""
-    window_aliases: Mapping[str, "Aliases"] = field(default_factory=dict, compare=False)
-    """For each table that it reads, the columns that are made of the window, as by `$date as day`."""
+    query: WindowQuery = field(default_factory=WindowQuery, compare=False, repr=False)
 
     @property
     def mode(self) -> "LoadMode":
@@ -174,10 +170,9 @@ def _flow(
     # An increment is whatever has come since the last run, whichever window its SQL names.
     by_window = any(reaches[each].by_window for each in sources) or (feed is Feed.SNAPSHOT and bool(window_names))
     is_picked = feed is Feed.SNAPSHOT and by_window
-    aliases = {it.lower(): found for it in reads if (found := _window_aliases(it, pipeline, above))}
-    labels, aggregates_window = (
-        _picks(output, reads, aliases, pipeline, above, calendar) if is_picked else (None, False)
-    )
+    inputs = {it.lower(): above[it].query if it in above else own_query(pipeline.sources[it]) for it in reads}
+    query = WindowQuery(output.sql or "", {table: it.aliases for table, it in inputs.items() if it.aliases})
+    labels, aggregates_window = _picks(query, reads, pipeline, above, calendar) if is_picked else (None, False)
     return Flow(
         name=name,
         output=output,
@@ -196,38 +191,20 @@ def _flow(
         or any(flow.aggregates_part for flow in upstream),
         window_names=window_names,
         window_labels=labels,
-        filters_increment=(feed.incremental and _filters_increment(output, sources, aliases, pipeline, folder))
+        filters_increment=(feed.incremental and _filters_increment(output, sources, query, pipeline, folder))
         or any(flow.filters_increment for flow in upstream),
         aggregates_window=aggregates_window or any(flow.aggregates_window for flow in upstream),
         stacks_unlike=any(len({sight_of(known(side)) for side in sides if known(side)}) > 1 for sides in unions)
         or any(flow.stacks_unlike for flow in upstream),
         parent=above.get(output.parent or ""),
-        window_aliases=aliases,
+        query=query,
     )
 
 
-def _window_aliases(table: str, pipeline: Pipeline, above: dict[str, Flow]) -> "Aliases":
-    if flow := above.get(table):
-        sql, given = flow.output.sql or "", flow.window_aliases
-    else:
-        source = pipeline.sources[table]
-        sql, given = next((getattr(source, key) for key in source.sql_keys), ""), {}
-    if not naming_the_window([(sql, given)]):
-        return {}
-    from loadstone.spec.window_aliases import aliases_of
-
-    return aliases_of(sql, given)
-
-
 def _picks(
-    output: Output,
-    reads: frozenset[str],
-    aliases: Mapping[str, "Aliases"],
-    pipeline: Pipeline,
-    above: dict[str, Flow],
-    calendar: Calendar,
+    query: WindowQuery, reads: frozenset[str], pipeline: Pipeline, above: dict[str, Flow], calendar: Calendar
 ) -> tuple[frozenset[str] | None, bool]:
-    from loadstone.spec.window_picks import filters_by_window, picks_of
+    from loadstone.spec.window_picks import picks_of
 
     window = longest_window(calendar)
 
@@ -235,42 +212,36 @@ def _picks(
         """Any `where` that filters by the window makes its source partial, though it may label no column."""
         if table in above:
             return above[table].window_labels
-        sql = _as_query(pipeline.sources[table])
-        if filters_by_window(sql, {}):
-            return picks_of(sql, {}, window, {}).labels or frozenset()
+        if (where := where_query(pipeline.sources[table])).filters:
+            return picks_of(where.sql, {}, window, {}).labels or frozenset()
         parent = pipeline.sources[table].parent_name
         return frozenset() if parent and labels_of(parent) is not None else None
 
     picked = {table.lower(): labels for table in reads if (labels := labels_of(table)) is not None}
-    if not (output.sql and query_facts(output.sql).understood):  # nothing shows what becomes of the columns
+    if not (query.sql and query_facts(query.sql).understood):  # nothing shows what becomes of the columns
         return (frozenset[str]().union(*picked.values()) if picked else None), False
-    found = picks_of(output.sql, picked, window, aliases)
+    found = picks_of(query.sql, picked, window, query.tables)
     return found.labels, found.is_aggregated
 
 
 def _filters_increment(
-    output: Output, names: frozenset[str], aliases: Mapping[str, "Aliases"], pipeline: Pipeline, folder: Path
+    output: Output, names: frozenset[str], query: WindowQuery, pipeline: Pipeline, folder: Path
 ) -> bool:
     sources = [pipeline.sources[name] for name in names]
     if any(each.reach.delivers_files and each.reach.by_window for each in sources):
         return False  # each window has files of its own, and is read by itself
-    written: list[Query] = [
-        (sql, {}) for it in sources for sql in (_as_query(it), *(getattr(it, key) for key in it.sql_keys))
-    ]
-    if with_window := naming_the_window([(output.sql or "", aliases), *written]):
-        from loadstone.spec.window_picks import filters_by_window
-
-        return any(filters_by_window(*it) for it in with_window)
+    written = [query, *map(where_query, sources), *map(own_query, sources)]
+    if any(it.names_window for it in written):
+        return any(it.filters for it in written)
     return bool(output.python and functions.reads_window(folder, output.python))
 
 
-def naming_the_window(queries: Iterable[Query]) -> list[Query]:
-    """Only these need the parser, whose import is slow."""
-    return [(sql, aliases) for sql, aliases in queries if sql and (aliases or sqltext.parameters(sql))]
+def own_query(source: BaseSource) -> WindowQuery:
+    return WindowQuery(next((getattr(source, key) for key in source.sql_keys), ""))
 
 
-def _as_query(source: BaseSource) -> str:
-    return f"select * from t where {source.where or 'true'}"
+def where_query(source: BaseSource) -> WindowQuery:
+    return WindowQuery(f"select * from t where {source.where or 'true'}")
 
 
 def _window_names(output: Output, folder: Path) -> frozenset[str]:

@@ -1,10 +1,12 @@
 """Finds the outputs whose windows hold what a source had at the time, as in `select $date as day, * from stock`."""
 
-from loadstone import sqltext
-from loadstone.spec.lineage import Flow, Query, naming_the_window
+from collections.abc import Iterator
+
+from loadstone.spec.lineage import Flow, own_query, where_query
 from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
+from loadstone.spec.window_query import WindowQuery
 
 
 def shows_only_the_present(job: Job, flow: Flow) -> bool:
@@ -14,25 +16,19 @@ def shows_only_the_present(job: Job, flow: Flow) -> bool:
     sources = [job.pipeline.sources[it] for it in flow.sources]
     if any(it.feed is Feed.WINDOWED and not it.sql_keys for it in sources):
         return False
-    from loadstone.spec.window_picks import filters_by_window
-
-    return not any(filters_by_window(*it) for it in _queries_with_the_window(job, flow))
+    return not any(it.selects for it in _queries(job, flow))
 
 
 def records_the_past(job: Job, flow: Flow) -> bool:
     """Whether it keeps such windows, which loading them again would overwrite with today's rows."""
     if not (flow.sources and flow.keeps_each_window and shows_only_the_present(job, flow)):
         return False
-    from loadstone.spec.window_picks import asks_by_window
-
-    return not any(asks_by_window(it, {}) for it in _source_queries(job, flow) if sqltext.parameters(it))
+    return not any(own_query(job.pipeline.sources[it]).asks for it in flow.sources)
 
 
 def only_labels(job: Job, flow: Flow) -> bool:
     """Whether no SQL gives the window a say in its rows, not even as a cut-off."""
-    from loadstone.spec.window_picks import asks_by_window
-
-    return not any(asks_by_window(*it) for it in _queries_with_the_window(job, flow))
+    return not any(it.asks for it in _queries(job, flow))
 
 
 def has_one_row_for_all_windows(job: Job, flow: Flow) -> bool:
@@ -41,15 +37,12 @@ def has_one_row_for_all_windows(job: Job, flow: Flow) -> bool:
     return merge.output.mode is Mode.MERGE and not job.key_trace(merge, merge.output.key).may_name_window
 
 
-def _source_queries(job: Job, flow: Flow) -> list[str]:
-    sources = [job.pipeline.sources[it] for it in flow.sources]
-    return [getattr(it, key) for it in sources for key in it.sql_keys]
-
-
-def _queries_with_the_window(job: Job, flow: Flow) -> list[Query]:
-    sources = [job.pipeline.sources[it] for it in flow.sources]
-    queries = [*_source_queries(job, flow), *(f"select * from t where {it.where}" for it in sources if it.where)]
-    flows = (job.flows[it] for it in (flow.name, *flow.needs) if it in job.flows)
-    return naming_the_window(
-        [*((it, {}) for it in queries), *((it.output.sql or "", it.window_aliases) for it in flows)]
-    )
+def _queries(job: Job, flow: Flow) -> Iterator[WindowQuery]:
+    """Those that make its rows. An output that only its checks or its `when` look at has no say in them."""
+    for source in (job.pipeline.sources[it] for it in flow.sources):
+        yield from (own_query(source), where_query(source))
+    waiting, seen = [flow], set[str]()
+    while waiting:
+        yield (reader := waiting.pop()).query
+        waiting += [job.flows[it] for it in reader.reads - seen if it in job.flows]
+        seen |= reader.reads

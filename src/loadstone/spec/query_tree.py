@@ -120,10 +120,10 @@ def copied_from(scope: Scope, name: str) -> tuple[str, str] | None:
         return None
     table = value.table if isinstance(value, exp.Column) else ""
     name = value.name if named and value else name
-    found = [it for alias, it in scope.selected_sources.items() if table in ("", alias)]
+    found = [scope.sources[it] for it, _ in scope.references if it in scope.sources and table in ("", it)]
     if len(found) != 1 or any(each.columns for each in select.find_all(exp.TableAlias)):
         return None
-    source = found[0][1]
+    source = found[0]
     return copied_from(source, name) if isinstance(source, Scope) else (source.name, name)
 
 
@@ -156,5 +156,6 @@ def _tables_under(scope: Scope, seen: set[int]) -> set[str]:
     if id(scope) in seen:
         return set()
     seen.add(id(scope))
-    inner = [source for _, source in scope.selected_sources.values() if isinstance(source, Scope)]
+    named = (scope.sources.get(name) for name, _ in scope.references)
+    inner = [it for it in (*named, *scope.derived_table_scopes) if isinstance(it, Scope)]  # several may have no name
     return _tables_of(scope).union(*(_tables_under(each, seen) for each in [*inner, *scope.set_operation_scopes]))

@@ -1,6 +1,9 @@
 """Puts the window back where a query uses a name for it, as after `with span as (select $date as day)`.
 
 `window_picks` then judges the query as if it were written that way. The tables' own columns are not known here.
+
+A label is such a name on rows of data, as in `select $date as day, * from stock`. Comparing it with another table,
+such as a calendar, looks something up for those rows and picks none of them. There it stays a column.
 """
 
 from collections.abc import Iterator, Mapping
@@ -21,7 +24,7 @@ _MOST_NODES = 100
 
 def spelt_out(sql: str, tables: Mapping[str, Aliases]) -> list[Scope] | None:
     """As `scopes_of`. `tables` are those that have such columns already, by their lower-case names."""
-    if not (scopes := scopes_of(sql_settings.for_reading(sql))):
+    if not (scopes := _scopes(sql)):
         return None
     _Speller(tables).rewrite(scopes)
     return traverse_scope(scopes[-1].expression)
@@ -29,8 +32,26 @@ def spelt_out(sql: str, tables: Mapping[str, Aliases]) -> list[Scope] | None:
 
 def aliases_of(sql: str, tables: Mapping[str, Aliases]) -> Aliases:
     """Those among the columns that the query gives."""
-    scopes = scopes_of(sql_settings.for_reading(sql))
+    scopes = _scopes(sql)
     return _Speller(tables).rewrite(scopes) if scopes else {}
+
+
+def is_from_a_label(value: exp.Expr) -> bool:
+    return any(it.meta.get("is_label") for it in value.find_all(exp.Placeholder))
+
+
+def _scopes(sql: str) -> list[Scope] | None:
+    """The parser needs a name of its own for each table in a `from`, which DuckDB's subqueries may lack."""
+    if not (scopes := scopes_of(sql_settings.for_reading(sql))):
+        return None
+    for scope in scopes:
+        names = set()
+        for place, (name, node) in enumerate(scope.references):
+            if name in names:
+                table = node if isinstance(node, exp.Table | exp.UDTF) else node.parent or node
+                table.set("alias", exp.TableAlias(this=exp.to_identifier(f"{name} {place}")))
+            names.add(name)
+    return traverse_scope(scopes[-1].expression)
 
 
 class _Speller:
@@ -38,16 +59,33 @@ class _Speller:
         self._tables = tables
         self._columns: dict[int, list[tuple[str, exp.Expr | None]]] = {}
         """What each query gives, in order. None is a value that is not made of the window."""
+        self._with_data: set[int] = set()
+        """The queries that give anything from a table."""
 
     def rewrite(self, scopes: list[Scope]) -> Aliases:
         for scope in scopes:  # inner ones first
             if isinstance(scope.expression, exp.Select):
                 self._spell_shared_columns(scope)
                 self._spell_names(scope, scope.expression)
-            self._columns[id(scope)] = list(self._given_by(scope))
+            given = list(self._given_by(scope))
+            if self._gives_data(scope):
+                self._with_data.add(id(scope))
+                given = [(name, value and _as_label(value)) for name, value in given]
+            self._columns[id(scope)] = given
             if scope.is_subquery and (values := [value for _, value in self._columns[id(scope)] if value]):
                 _spell_subquery(scope.expression, values[0])
         return {name: value for name, value in self._columns[id(scopes[-1])] if value}
+
+    def _gives_data(self, scope: Scope) -> bool:
+        query = scope.expression
+        if isinstance(query, exp.Select) and not any(it.find(exp.Column, exp.Star) for it in query.selects):
+            return False
+        sources = [source for _, source in scope.selected_sources.values()]
+        tables = (it for it in sources if isinstance(it, exp.Table) and isinstance(it.this, exp.Identifier))
+        inner = (*sources, *scope.set_operation_scopes, *scope.subquery_scopes)
+        return any(id(it) in self._with_data for it in inner) or any(
+            all(map(is_from_a_label, self._tables.get(it.name, {}).values())) for it in tables
+        )
 
     def _given_by(self, scope: Scope) -> Iterator[tuple[str, exp.Expr | None]]:
         query = scope.expression
@@ -66,7 +104,10 @@ class _Speller:
         elif sides := scope.set_operation_scopes or scope.subquery_scopes or scope.table_scopes:
             columns = [self._columns.get(id(it), []) for it in sides]
             for place, (name, _) in enumerate(columns[0]):
-                yield name, next((it[place][1] for it in columns if place < len(it) and it[place][1]), None)
+                values = [it[place][1] if place < len(it) else None for it in columns]
+                if (value := next(filter(None, values), None)) and not all(values):  # only some rows have the window
+                    value = _window_value(exp.Anonymous(this="one_of", expressions=[value.copy(), exp.column(name)]))
+                yield name, value
         else:
             yield "", _window_value(query)
 
@@ -93,8 +134,8 @@ class _Speller:
             left = {name: value for it in sources.values() if it is not right for name, value in it.items()}
             shared = [it.name for it in join.args.get("using") or ()]
             for name in [*right] if join.method == "NATURAL" else shared:
-                if (name in left) != (name in right):
-                    join.append("using", exp.EQ(this=exp.column(name, "_"), expression={**left, **right}[name].copy()))
+                if (name in left) != (name in right) and not is_from_a_label(value := {**left, **right}[name]):
+                    join.append("using", exp.EQ(this=exp.column(name, "_"), expression=value.copy()))
 
     def _spell_names(self, scope: Scope, select: exp.Select) -> None:
         sources = self._sources(scope)
@@ -103,13 +144,16 @@ class _Speller:
         sure = {
             id(it): value for it in columns if (value := _named(it, {**around, **sources} if it.table else sources))
         }
-        for column in [it for it in columns if id(it) in sure and not _compares_window_with_itself(it, sure)]:
+        named = [it for it in columns if id(it) in sure and not _compares_window_with_itself(it, sure)]
+        for column in [it for it in named if not (is_from_a_label(sure[id(it)]) and _looks_up(it, sources))]:
             _put(sure[id(column)], column)
         # A table's own column of the same name would win. That is the likelier, unless another column is compared.
-        own = {it.alias: value for it in select.selects if (value := _window_value(it.unalias()))}
+        own = {it.alias: _as_label(value) for it in select.selects if (value := _window_value(it.unalias()))}
         for column in [it for it in columns if it.parent and id(it) not in sure]:
             value, test = _named(column, {"": own, **around}), column.find_ancestor(exp.Predicate) or column
             if value and not test.find(exp.Placeholder):
+                if column.name not in own and is_from_a_label(value):
+                    continue  # a subquery looks something up for the rows around it
                 others = {it.name for each in (test, value) for it in each.find_all(exp.Column) if it is not column}
                 if others and column.name not in others:
                     _put(value, column)
@@ -123,6 +167,23 @@ def _window_value(value: exp.Expr) -> exp.Expr | None:
         return None
     is_plain = not value.find(*_OF_MANY_ROWS) and not next(islice(value.walk(), _MOST_NODES, None), None)
     return value if is_plain else exp.Anonymous(this="made_of", expressions=[parameter.copy()])
+
+
+def _as_label(value: exp.Expr) -> exp.Expr:
+    label = value.copy()
+    for parameter in label.find_all(exp.Placeholder):
+        parameter.meta["is_label"] = True
+    return label
+
+
+def _looks_up(label: exp.Column, sources: Mapping[str, Aliases]) -> bool:
+    """Whether it is compared with what may be another table's column."""
+    if not (test := label.find_ancestor(exp.Predicate, exp.Select)) or isinstance(test, exp.Select):
+        return False
+    owner = label.table or next(table for table, it in sources.items() if label.name in it)
+    ours = (owner, "") if len(sources) == 1 else (owner,)
+    others = (it for it in test.find_all(exp.Column) if it is not label)
+    return bool(test.find(exp.Query)) or any(it.table not in ours or owner not in sources for it in others)
 
 
 def _named(column: exp.Column, sources: Mapping[str, Aliases]) -> exp.Expr | None:
@@ -155,6 +216,6 @@ def _spell_subquery(query: exp.Expr, value: exp.Expr) -> None:
         return
     if query.is_star:
         query.set("expressions", [value.copy()])
-    is_one_value = holder.arg_key != "query" and not isinstance(holder.parent, exp.SubqueryPredicate)
+    is_one_value = holder.arg_key != "query" and not isinstance(holder.parent, exp.SubqueryPredicate | exp.Lateral)
     if is_one_value and not value.find(exp.Column) and not query.find(exp.Where, exp.Join):
         holder.replace(exp.paren(value))

@@ -13,7 +13,7 @@ from sqlglot.optimizer.scope import Scope
 from loadstone import sqltext
 from loadstone.frozen import frozen
 from loadstone.spec.query_tree import aggregates
-from loadstone.spec.window_aliases import Aliases, spelt_out
+from loadstone.spec.window_aliases import Aliases, is_from_a_label, spelt_out
 
 Labels = frozenset[str]
 """The columns whose value tells to which window a row belongs."""
@@ -67,18 +67,58 @@ def filters_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
     return any(_is_in_a_condition(it) and not _is_cut_off(it) for it in scopes[-1].expression.find_all(exp.Placeholder))
 
 
+def selects_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
+    """Whether it filters so that the rows are the window's own, and today's tables can give an earlier window again."""
+    if not (scopes := spelt_out(sql, aliases)):
+        return bool(sqltext.parameters(sql))
+    return any(_tells_rows_apart(it) and not _is_cut_off(it) for it in scopes[-1].expression.find_all(exp.Placeholder))
+
+
 def asks_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
     """Whether the window has any say in which rows a query reads, also as a cut-off or a table function's argument."""
     if not (scopes := spelt_out(sql, aliases)):
         return bool(sqltext.parameters(sql))
     parameters = scopes[-1].expression.find_all(exp.Placeholder)
-    return any(_is_in_a_condition(it) or it.find_ancestor(exp.Table) for it in parameters)
+    return any(_tells_rows_apart(it) or (it.find_ancestor(exp.Table) and not is_from_a_label(it)) for it in parameters)
+
+
+def _tells_rows_apart(parameter: exp.Expr) -> bool:
+    """`dayofweek($date) = 1` keeps all of today's rows or none. In doubt a label picks none, which keeps the past."""
+    if not _is_in_a_condition(parameter) or _filters_only_some_totals(parameter):
+        return False
+    test = parameter.find_ancestor(exp.Predicate, exp.Window, *_CONDITIONS)
+    if not (test and isinstance(test, exp.Predicate)):
+        return not is_from_a_label(parameter)
+    if not test.find(exp.Column, exp.Columns, exp.PositionalColumn, exp.Query):
+        return isinstance(test.parent, exp.If) and not is_from_a_label(parameter)
+    return not is_from_a_label(parameter) or _holds_near(test)
+
+
+def _filters_only_some_totals(parameter: exp.Expr) -> bool:
+    """As in `select count(*) filter (where due > $date), count(*)`, which counts all of today's rows."""
+    total = parameter.find_ancestor(exp.Filter, exp.Select)
+    select = total.parent_select if isinstance(total, exp.Filter) else None
+    return any(it.find(exp.AggFunc) and not it.find(exp.Placeholder) for it in (select.selects if select else ()))
+
+
+def _holds_near(test: exp.Expr) -> bool:
+    """Whether it keeps a column at the window, or in a span by it. `expires >= $date` is true of any stock."""
+    if isinstance(test, exp.Between):
+        return not test.this.find(exp.Placeholder)
+    if not isinstance(test, _COMPARISONS):
+        return isinstance(test, exp.EQ | exp.In)
+    low, column = _in_order(test)
+    if column.find(exp.Placeholder) or low.find(exp.Column):
+        return False
+    bounds = map(_in_order, (test.find_ancestor(*_CONDITIONS) or test).find_all(*_COMPARISONS))
+    return bool(low.find(exp.Sub)) or any(same == column and high.find(exp.Placeholder) for same, high in bounds)
 
 
 def _is_in_a_condition(node: exp.Expr) -> bool:
     """A joined query, as in `from stock, (select $date as day)`, is no part of the join's condition."""
     while holder := node.parent:
-        is_joined_query = isinstance(holder, exp.Join) and isinstance(node, exp.Subquery | exp.Values)
+        joined = node.this if isinstance(node, exp.Lateral) else node
+        is_joined_query = isinstance(holder, exp.Join) and isinstance(joined, exp.Subquery | exp.Values)
         if isinstance(holder, _CONDITIONS) and not (is_joined_query and node.arg_key == "this"):
             return True
         node = holder
@@ -114,7 +154,9 @@ def _picked(query: exp.Expr, window: timedelta) -> Iterator[exp.Expr]:
     terms = list(condition.flatten()) if isinstance(condition, exp.And) else [condition] if condition else []
     bounds: list[tuple[exp.Expr, exp.Expr, bool]] = []
     """The lesser side, the greater side, and whether they may be equal."""
-    for term in (each for each in terms if not each.find(exp.Select)):
+    for term in terms:
+        if term.find(exp.Select) or (is_from_a_label(term) and not term.find(exp.Column)):
+            continue
         if isinstance(term, exp.EQ | exp.In) and len(sides := list(term.iter_expressions())) == 2:
             yield from sides if any(_is_label(side, frozenset(), window) for side in sides) else ()
         elif isinstance(term, exp.Between):
@@ -167,11 +209,12 @@ def _labels(query: exp.Expr, names: Labels, picked: list[exp.Expr], window: time
 
 def _is_label(value: exp.Expr, names: Labels, window: timedelta) -> bool:
     """Whether a value is made from the window or a label, and is not cut to a unit in which several windows lie."""
-    if timedelta(_DAYS.get(_unit_of(value), 0)) > window:
-        return False
-    if isinstance(value, exp.Placeholder | exp.Column):
-        return isinstance(value, exp.Placeholder) or value.name in names
-    return any(_is_label(each, names, window) for each in value.iter_expressions())
+
+    def is_too_coarse(part: exp.Expr) -> bool:
+        return timedelta(_DAYS.get(_unit_of(part), 0)) > window
+
+    parts = (it for it in value.walk(prune=is_too_coarse) if not is_too_coarse(it))
+    return any(isinstance(it, exp.Placeholder) or (isinstance(it, exp.Column) and it.name in names) for it in parts)
 
 
 def _unit_of(value: exp.Expr) -> str:
