@@ -46,7 +46,7 @@ def joined_inserts(model: Program, followers: Sequence[Write | Derive]) -> list[
 
 def _only_adds(change: Write) -> bool:
     """A `limit` is on the rows that a change erases."""
-    plain = Write(change.output, change.table, change.rows)
+    plain = Write(change.output, change.table, change.rows, refresh=change.refresh)
     return change == replace(plain, is_redone=change.is_redone, refills=change.refills, limit=change.limit)
 
 
