@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from loadstone.stored import Stored
 
 
@@ -33,6 +35,8 @@ class Difference(Stored):
     sums: dict[str, Sums] = {}
     rows: list[RowChange] = []
     """A few of those that differ."""
+    unidentified: int = Field(0, exclude=True)
+    """For `verify`: of the removed rows, those that are known only by their number."""
 
     @property
     def count(self) -> int:

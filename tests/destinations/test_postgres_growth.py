@@ -90,16 +90,16 @@ def test_a_small_load_reads_few_rows(postgres_project, postgres_url, rows_read, 
 
 
 @pytest.mark.parametrize("rule", ["", "create rule noting as on insert to t do also notify loaded"])
-def test_a_merged_snapshot_notes_that_it_has_marked_unmarked_rows(postgres_project, postgres_url, rule):
-    project, is_noted = postgres_project, "select body::json ->> 'has_lost_marks' from _loadstone_ledger"
+def test_a_merged_snapshot_counts_the_unmarked_rows_that_it_marks(postgres_project, postgres_url, rule):
+    project, counted = postgres_project, "select body::json ->> 'loaded_rows' from _loadstone_ledger"
     define(project, SNAPSHOT, MERGE)
     deliver(project, "s.csv", "a,,1", "b,,1", "c,,1")
     project.run()
     execute(postgres_url, f"update t set _delivery = null where id <> 'c'; {rule}")
-    for key, noted in (("c", "false"), ("a", "true")):
+    for key, count in (("c", "3"), ("a", "4"), ("d", "5")):
         deliver(project, "s.csv", f"{key},,2")
         project.run()
-        assert execute(postgres_url, f"{is_noted} where item = 'head'") == [(noted,)]
+        assert execute(postgres_url, f"{counted} where item = 'head'") == [(count,)]
 
 
 def test_the_guard_counts_a_table_that_has_lost_rows_by_hand(postgres_project, postgres_url):

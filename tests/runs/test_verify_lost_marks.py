@@ -1,5 +1,7 @@
 """A repair keeps the rows that their sources have lost, also after `_delivery` was dropped or emptied."""
 
+import shutil
+
 import pytest
 from support.differences import by_hand
 from support.verifying import CURSOR, in_shop, snapshot
@@ -21,6 +23,25 @@ from loadstone.testing.project import BLOCKED
 
 DROPPED, EMPTIED = ["alter table t drop column _delivery"], ["update t set _delivery = null"]
 COPIED_BACK = ["create table backup as select id, day, n from t", "drop table t", "alter table backup rename to t"]
+ADDED, COPIED = (
+    "insert into t (id, n) values ('by hand', 1)",
+    "insert into t select 'copy', day, n, _delivery from t limit 1",
+)
+
+
+def assert_repair_blocks(project, name="t"):
+    before = table(project, name)
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+    assert table(project, name) == before
+
+
+def clear_the_store(project):
+    for folder in project.root.glob(".loadstone/**/runs/*"):
+        shutil.rmtree(folder)
+
+
+def in_the_ledger(project, old, new):
+    by_hand(project, f"update _loadstone_ledger set body = regexp_replace(body, '{old}', '{new}')")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +77,7 @@ def test_adopted_rows_do_not_make_a_repair_double_those_that_lost_their_delivery
     project.run(*day(project, 1, "a=1"), "--adopt")
     by_hand(project, *DROPPED)
     assert verified(project, "--repair")["t"] == (0, 0, 0, 2)
+    project.call("verify", "p", says=["left alone: any rows that no delivery accounts for"])
 
 
 def test_a_merge_that_lost_its_deliveries_blocks_a_repair_until_they_are_set(either_project):
@@ -78,7 +100,7 @@ def test_a_row_that_a_merged_snapshot_has_lost_outlasts_a_dropped_delivery(proje
     by_hand(project, *DROPPED)
     project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
     project.run()
-    assert verified(project, "--repair")["t"] == (0, 0, 0, 2)
+    assert_repair_blocks(project)
 
 
 @pytest.mark.parametrize("where", ["", " where id <> 'c'"])
@@ -90,10 +112,13 @@ def test_it_also_outlasts_an_emptied_one_that_a_run_has_filled_again(either_proj
     by_hand(project, EMPTIED[0] + where)
     snapshot(project, "a=1", "c=2")
     project.run()
-    assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
+    clear_the_store(project)
+    assert_repair_blocks(project)
+    snapshot(project, "a=1", "c=3")
+    project.run()
     project.call("undo", "p")
-    snapshot(project, "a=1", "c=1")
-    assert verified(project, "--repair")["t"] == (0, 0, 0, 3)
+    snapshot(project, "a=1", "c=2")
+    assert_repair_blocks(project)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +136,7 @@ def test_a_row_that_a_cursor_has_lost_outlasts_an_emptied_delivery(either_projec
     by_hand(project, EMPTIED[0] + where)
     in_shop(project, change)
     project.run()
-    verified(project, "--repair")
+    assert_repair_blocks(project)
     assert table(project) == left
 
 
@@ -155,7 +180,7 @@ def test_a_cursor_that_deletes_missing_keys_needs_no_marks(project):
     assert table(project) == "a=1 b=2"
 
 
-def test_a_row_that_the_next_run_would_bring_shows_that_marks_were_lost(either_project):
+def test_a_row_that_the_next_run_would_bring_does_not_hide_a_lost_one(either_project):
     project = either_project
     define(project, CURSOR, MERGE)
     in_shop(project, "insert into s values ('a', null, 1), ('b', null, 2), ('c', null, 3)")
@@ -176,7 +201,7 @@ def with_two_marks_emptied(project, output=MERGE):
     snapshot(project, "b=2", "c=1")
 
 
-def test_an_unmarked_row_that_the_source_has_changed_is_a_sign_too(project):
+def test_an_unmarked_row_that_the_source_has_changed_does_not_hide_a_lost_one(project):
     with_two_marks_emptied(project, f"{MERGE}, latest_by: n")
     project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
     assert table(project) == "a=1 b=1 c=1"
@@ -193,13 +218,12 @@ def test_an_unmarked_row_that_the_next_run_would_bring_keeps_its_children(projec
     assert table(project) == table(project, "lines") == "b=1 c=1 d=2"
 
 
-def test_a_merge_that_adopts_a_renamed_table_notes_the_loss(project):
+def test_a_merge_that_adopts_a_renamed_table_counts_its_unmarked_rows(project):
     with_two_marks_emptied(project)
     by_hand(project, "alter table t rename to u")
     define(project, SNAPSHOT, f"{MERGE}, table: u")
     project.run("--adopt")
-    verified(project, "--repair")
-    assert table(project, "u") == "a=1 b=2 c=1"
+    assert_repair_blocks(project, "u")
 
 
 def test_a_plugins_own_merge_need_not_count_the_rows_that_it_marks(project, monkeypatch):
@@ -208,19 +232,115 @@ def test_a_plugins_own_merge_need_not_count_the_rows_that_it_marks(project, monk
         return Answer(done.count, updated=done.updated, unchanged=done.unchanged, superseded=done.superseded)
 
     monkeypatch.setattr(LiveLink, "merge", merge)
-    with_two_marks_emptied(project)
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1")
     project.run()
-    verified(project, "--repair")
-    assert table(project) == "a=1 b=2 c=1"
+    by_hand(project, *EMPTIED, ADDED)
+    snapshot(project, "by hand=2", "b=2")
+    project.run()
+    clear_the_store(project)
+    assert_repair_blocks(project)
 
 
-def test_undo_keeps_a_loss_that_an_earlier_version_has_noted(project):
+def test_a_loss_that_an_earlier_version_has_noted_still_blocks(project):
     with_two_marks_emptied(project)
-    snapshot(project, "b=1", "c=2")
     project.run()
-    as_it_noted = """replace(body, '"has_untagged_rows":false,"has_lost_marks":true', '"has_untagged_rows":true')"""
-    by_hand(project, f"update _loadstone_ledger set body = {as_it_noted}")
+    clear_the_store(project)
+    in_the_ledger(project, '"loaded_rows":[0-9]+', '"has_lost_marks":true')
+    assert_repair_blocks(project)
+    snapshot(project, "b=3", "c=1")
+    project.run()
+    assert_repair_blocks(project)
     project.call("undo", "p")
-    snapshot(project, "b=1", "c=1")
+    snapshot(project, "b=2", "c=1")
+    assert_repair_blocks(project)
+
+
+def test_a_table_of_an_earlier_version_is_counted_by_its_next_load(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1")
+    project.run()
+    in_the_ledger(project, '"loaded_rows":2,', "")
+    snapshot(project, "b=2", "c=1")
+    project.run()
+    by_hand(project, ADDED)
+    assert verified(project, "--repair")["t"] == (0, 1, 0, 3)
+
+
+def with_a_lost_row(project, source):
+    """The source loses `a`. Gives a function that adds a row to it which no run has loaded."""
+    define(project, source, MERGE)
+    if source == CURSOR:
+        in_shop(project, "insert into s values ('a', null, 1), ('b', null, 2), ('c', null, 3), ('d', null, 4)")
+        project.run()
+        in_shop(project, "delete from s where id = 'a'; insert into s values ('e', null, 5)")
+        project.run()
+        return lambda: in_shop(project, "insert into s values ('late', null, 1)")
+    rows = ["b=2", "c=3", "d=4", "e=5"]
+    if source == SNAPSHOT:
+        for each in (["a=1", "b=2"], rows):
+            snapshot(project, *each)
+            project.run()
+        return lambda: snapshot(project, *rows, "late=1")
+    project.run(*day(project, 1, "a=1", "b=2"))
+    project.run(*day(project, 2, *rows))
+    (project.root / "in/2026-03-01.csv").unlink()
+    return lambda: day(project, 2, *rows, "late=1")
+
+
+@pytest.mark.parametrize("source", [SNAPSHOT, CURSOR, DAILY], ids=["snapshot", "cursor", "daily"])
+def test_edits_are_mended_but_a_new_row_does_not_hide_an_emptied_one(project, source):
+    add_a_row = with_a_lost_row(project, source)
+    for _ in range(2):
+        by_hand(project, "update t set n = 9 where id = 'b'", "delete from t where id = 'c'", ADDED)
+        assert verified(project, "--repair")["t"] == (1, 1, 1, 3)
+    clear_the_store(project)
+    by_hand(project, f"{EMPTIED[0]} where id = 'a'")
+    add_a_row()
+    assert_repair_blocks(project)
+    verified(project, "--repair", "--allow-shrink")
+    assert table(project) == "b=2 c=3 d=4 e=5 late=1"
+
+
+def test_a_row_that_was_added_by_hand_and_that_a_run_deletes_does_not_hide_an_emptied_one(project):
+    define(project, SNAPSHOT, f"{MERGE}, delete_when: n = 0")
+    snapshot(project, "a=1", "b=1")
+    project.run()
+    by_hand(project, f"{EMPTIED[0]} where id = 'a'", ADDED)
+    snapshot(project, "by hand=0", "b=1")
+    project.run()
+    assert_repair_blocks(project)
+
+
+def test_a_row_with_a_copied_delivery_is_found_by_the_count(either_project):
+    project = either_project
+    with_a_lost_row(project, SNAPSHOT)
+    by_hand(project, COPIED)
+    project.call("verify", "p", code=BLOCKED, says=["1 removed", "1 row added by hand"])
+    by_hand(project, "delete from t where id = 'e'")
+    project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell", "--adopt"])
+    verified(project, "--repair", "--adopt")
+    assert verified(project)["t"] == (0, 0, 0, 6)
+
+
+def test_rows_that_a_repair_has_added_are_no_copies_after_an_undo(project):
+    with_a_lost_row(project, SNAPSHOT)()
     verified(project, "--repair")
-    assert table(project) == "a=1 b=1 c=1"
+    project.call("undo", "p")
+    snapshot(project, "b=2")
+    assert verified(project)["t"] == (0, 0, 0, 3)
+
+
+def test_children_whose_file_is_gone_outlast_an_emptied_delivery(project):
+    project.pipeline("""
+        sources: {s: {file: 'in/{date}.csv'}, l: {file: 'lines/{date}.csv', if_missing: skip}}
+        outputs:
+          t: {sql: select * from s, mode: merge, key: id}
+          lines: {sql: select * from l, mode: children, parent: t, parent_key: id}
+    """)
+    for number, (one, other) in enumerate(["ab", "cd"], 1):
+        project.write(f"lines/2026-03-0{number}.csv", f"id,n\n{one},1\n{other},1\n")
+        project.run(*day(project, number, f"{one}=1", f"{other}=1"))
+    (project.root / "lines/2026-03-01.csv").unlink()
+    by_hand(project, "update lines set _delivery = null where id = 'a'")
+    assert_repair_blocks(project, "lines")

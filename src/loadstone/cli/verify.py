@@ -12,6 +12,9 @@ def verify(
     name: PipelineName,
     repair: Annotated[bool, typer.Option("--repair", help="Write the differences, and nothing else.")] = False,
     allow_shrink: AllowShrink = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="With --repair: keep the rows that were added by hand with a `_delivery`.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare a pipeline's tables and files, row by row, with what its sources hold now. Exits 3 if they differ."""
@@ -23,7 +26,7 @@ def verify(
 
     workspace = Workspace.open(Project.find(), name)
     with progress(workspace.job.name, 1) as (on_step, meter):
-        found = Verifier(workspace, repair, allow_shrink, on_step, meter).verify()
+        found = Verifier(workspace, repair, allow_shrink, on_step, meter, adopts=adopt).verify()
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:

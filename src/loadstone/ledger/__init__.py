@@ -180,8 +180,9 @@ class Head(Stored):
     """Whether it has rows of windows that the ledger does not list."""
     has_untagged_rows: bool | None = None
     """Whether it has rows from a mode that gave them no `_delivery`. None if it is older than this field."""
-    has_lost_marks: bool = False
-    """Whether a merge has found that loaded rows had their `_delivery` taken away, and has left some without."""
+    loaded_rows: int | None = None
+    """For a merge: loads have left at most so many rows in it, whatever was done by hand since. None if unknown."""
+    repaired_at: datetime | None = None
     adopted_at: datetime | None = None
     """When it was taken over with rows that no delivery accounts for."""
     first_recipe: str | None = None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property
 
 from loadstone import commands
 from loadstone.errors import Problem
@@ -13,12 +15,12 @@ from loadstone.modes.entries import lacks_windows
 from loadstone.modes.plan import Plan
 from loadstone.modes.tables import TableMode
 from loadstone.modes.targets import Target
-from loadstone.ports.comparing import Audit, Expectation, Marking, Spared
+from loadstone.ports.comparing import Audit, Expectation, Loaded, Marking, Spared
 from loadstone.ports.keyed_writes import Counted, Deleting, Memory, Versions
 from loadstone.ports.publishing import Derive, Publication, TargetState
 from loadstone.ports.writes import Erase, Write
 from loadstone.rows.staged import DELIVERY
-from loadstone.spec.outputs import Kind
+from loadstone.spec.outputs import Kind, Mode
 from loadstone.spec.reach import Feed
 
 _UNGUARDED = Consent(allow_shrink=True, allow_repeats=True)
@@ -69,21 +71,23 @@ class _Replay:
         is_listed = reach.delivers_files or reach.delivers_windows
         if parent:
             gone = [it for it in self.gone if it.id in parent.read]
-            spared = Spared(self._rows_of(gone), marking=self._keyed_marking(gone, []))
+            spared = Spared(self._rows_of(gone), marking=_keyed_marking(gone))
         else:
             spared = self._spared(is_listed) if flow.mode.accumulates(flow) else Spared()
         spared = replace(spared, may_lose_rows=self.loads[-1].consent.allow_shrink)
         # A cursor that reads all of its source overrules the stored rows, whatever their `latest_by`.
         ranks_by = [flow.output.latest_by] if flow.output.latest_by and reach.feed is not Feed.CURSOR else []
         ranks_by += [DELIVERY] if is_listed else []
-        return Expectation(spared, ranks_by, is_listed, guard.shrink_limit(self.loads[-1], f"The table {flow.table}"))
+        limit, head = guard.shrink_limit(self.loads[-1], f"The table {flow.table}"), self.entry.head
+        keeps_lost_rows = flow.output.mode is Mode.MERGE and not flow.output.delete_missing
+        loaded = Loaded(head.loaded_rows if head else None) if keeps_lost_rows else None
+        return Expectation(spared, ranks_by, is_listed, limit, loaded)
 
     def _spared(self, is_listed: bool) -> Spared:
         flow, held, has_others = self.target.leader, self.entry.deliveries, self._has_other_rows(is_listed)
         head = self.entry.head
-        has_lost_marks = bool(head and head.has_lost_marks)
         if not is_listed:
-            if has_others or has_lost_marks:
+            if has_others:
                 return Spared(all_but=[])
             keeps_lost_rows = not flow.output.delete_missing
             marking = Marking(DELIVERY, stand_in=head.window.id) if head and head.has_rows and keeps_lost_rows else None
@@ -94,8 +98,8 @@ class _Replay:
             stale = {it.id for it in self.entry.stale(self.loads[-1].origin.recipe)}
             unsure = {it for it in self.read if self.has_shrunk(it) or (is_live and it not in stale)}
             partial = [self.read[name] for name in sorted(unsure)]
-            spared = Spared(marking=self._keyed_marking(self.gone, partial))
-            if has_others or (has_lost_marks and (self.gone or partial)):
+            spared = Spared(marking=_keyed_marking([*self.gone, *partial]))
+            if has_others:
                 sure = [it for name, it in self.read.items() if name not in unsure]
                 return replace(spared, all_but=self._rows_of(sure))
             return replace(spared, among=self._rows_of([*self.gone, *partial]))
@@ -105,13 +109,6 @@ class _Replay:
         if has_others:
             return replace(spared, all_but=self._rows_of([*self.read.values()]))
         return replace(spared, among=self._rows_of(self.gone))
-
-    def _keyed_marking(self, gone: Sequence[Delivery], partial: Sequence[Delivery]) -> Marking | None:
-        if not (gone or partial):
-            return None
-        with_rows, newest = [it for it in gone if it.rows != 0], max(it.id for it in (*gone, *partial))
-        marks = {it.id if it.rows else it.stamp for it in with_rows}
-        return Marking(DELIVERY, self._rows_of(with_rows), fewest_marks=len(marks), stand_in=newest)
 
     def _counted_marking(self, lost: Sequence[Delivery], has_others: bool) -> Marking | None:
         if not (lost or has_others):
@@ -150,7 +147,7 @@ class _Replay:
         }
         if head is None or flow.mode.keeps_versions:
             return Amendment(planned, put)
-        news = {"revision": planned.revision, "read_at": planned.read_at}
+        news = {"revision": planned.revision, "read_at": planned.read_at, "repaired_at": datetime.now(UTC)}
         counts = {} if flow.mode.accumulates(flow) else {"produced": head.produced | planned.produced}
         return Amendment(head.model_copy(update=news | counts), put)
 
@@ -206,18 +203,26 @@ class AuditPlan:
     def derived(self) -> set[str]:
         return {it.table for it in self._derives}
 
+    @property
+    def with_other_rows(self) -> set[str]:
+        """The tables in which rows that were added by hand cannot be found."""
+        return {name for name, it in self._expectations.items() if it.spared.all_but is not None}
+
+    @cached_property
+    def _expectations(self) -> dict[str, Expectation]:
+        by_leader = {it.target.leader.name: it for it in self._replays.values()}
+        return {
+            name: it.expectation(by_leader.get(it.target.leader.output.parent or ""))
+            for name, it in self._replays.items()
+        }
+
     def objections(self) -> list[Problem]:
         """Why the tables may not be repaired."""
         return [it for name, each in self._replays.items() for it in each.objections(self._planned[name].table_head)]
 
     def audit(self, *, mends: bool, is_guarded: bool) -> Audit:
         """Without `is_guarded`, neither the guard nor a check keeps it from telling the differences."""
-        by_leader = {it.target.leader.name: it for it in self._replays.values()}
-        expectations = {
-            name: it.expectation(by_leader.get(it.target.leader.output.parent or ""))
-            for name, it in self._replays.items()
-        }
-        derives = self._derives
+        expectations, derives = self._expectations, self._derives
         if not is_guarded:
             expectations = {
                 name: replace(it, limit=None, spared=replace(it.spared, may_lose_rows=True))
@@ -233,6 +238,10 @@ class AuditPlan:
         ledger |= {name: self._planned[name] for name in self.derived}
         outputs = {name: self._targets[name].leader.output for name in ledger}
         return Audit(Publication(self._states, [*writes, *derives], ledger), outputs, expectations, mends)
+
+
+def _keyed_marking(lost: Sequence[Delivery]) -> Marking | None:
+    return Marking(DELIVERY, stand_in=max(it.id for it in lost)) if lost else None
 
 
 def _start(target: Target, state: TargetState) -> TargetState:

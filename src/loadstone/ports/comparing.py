@@ -18,10 +18,10 @@ def key_of(output: Output) -> list[str]:
 
 @frozen
 class Pending:
-    """What a mirror's next run would change in a copy."""
+    """What the next run of a cursor or a mirror would change."""
 
-    rows: Rows
-    deletes: bool
+    rows: Sequence[Rows]
+    deletes: bool = False
     """Whether it would also delete the keys that the source lacks."""
 
 
@@ -31,11 +31,9 @@ class Marking:
 
     column: str
     deliveries: Sequence[Erase] = ()
-    """Those that the sources no longer give in full."""
+    """Without a key: those that the sources no longer give in full."""
     rows: int | None = None
     """Without a key: how many rows they had brought. None if any number of rows may be right."""
-    fewest_marks: int = 0
-    """With a key: how many of them had brought rows."""
     stand_in: str = ""
     """With a key: a value for the column, with which a row is spared."""
 
@@ -52,8 +50,6 @@ class Spared:
     """For a table with rows that no delivery accounts for."""
     all_tagged: bool = False
     """Whether all rows count that have a `_delivery`, as those do that a load has written."""
-    awaited: Sequence[Rows] = ()
-    """With `all_tagged`: what a cursor's next run would bring. Stored rows with these keys count, tagged or not."""
     shrunk: Sequence[tuple[Erase, int]] = ()
     """Without a key: deliveries that now give fewer rows, each with how many it had brought.
 
@@ -67,6 +63,18 @@ class Spared:
 
 
 @frozen
+class Loaded:
+    """What is known of the rows that loads have put into a merged table."""
+
+    rows: int | None
+    """They are at most so many."""
+    keys: Rows | None = None
+    """Those of some of them."""
+    blocks_on_more: bool = False
+    """Whether it blocks if more rows than that have a `_delivery`. Otherwise they are counted as `unidentified`."""
+
+
+@frozen
 class Expectation:
     """How the rows that one table should have follow from the loads that are played again."""
 
@@ -76,6 +84,7 @@ class Expectation:
     has_exact_tags: bool = False
     """Whether the loads give each row the `_delivery` that it should have, so that a repair mends that too."""
     limit: ShrinkLimit | None = None
+    loaded: Loaded | None = None
 
 
 @frozen

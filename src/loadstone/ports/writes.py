@@ -161,6 +161,10 @@ class Write:
     """For hints: what rebuilds the table with these rows in it."""
 
     @property
+    def may_turn_integers_into_decimals(self) -> bool:
+        return self.is_redone or self.refills
+
+    @property
     def replaces_its_delivery(self) -> bool:
         """Whether a delivery that is loaded again then has only these rows."""
         return self.erase is not None

@@ -1,6 +1,6 @@
 """Reads again, for `verify`, what a pipeline's tables and files were loaded from. Each read is a dry run's staging."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from loadstone.errors import Blocked
@@ -58,19 +58,22 @@ def _is_gone(run: Run, name: str, request: Request) -> bool:
             return True
 
 
-def keys_in(loads: Sequence[Load]) -> Iterator[Rows]:
+def key_columns(rows: Rows, key: Sequence[str]) -> Rows:
+    columns = {name: kind for name, kind in rows.columns.items() if name.lower() in map(str.lower, key)}
+    return Rows(f"select {', '.join(map(quote, columns))} from ({rows.sql})", columns, rows.count)
+
+
+def keys_in(loads: Sequence[Load]) -> list[Rows]:
     """Those of their rows and of their deletions."""
-    for load in loads:
-        key = {it.lower() for it in load.flow.output.key}
-        for rows in (it for it in (load.rows, load.deletions) if it and it.count):
-            columns = {name: kind for name, kind in rows.columns.items() if name.lower() in key}
-            yield Rows(f"select {', '.join(map(quote, columns))} from ({rows.sql})", columns, rows.count)
+    return [
+        key_columns(it, load.flow.output.key) for load in loads for it in (load.rows, load.deletions) if it and it.count
+    ]
 
 
-def without_keys_of(load: Load, others: Sequence[Load]) -> Load:
+def without_keys(load: Load, awaited: Sequence[Rows]) -> Load:
     """For a cursor: what its next run would bring for a key is no difference, so the key is left to that run."""
     key = ", ".join(f"cast({quote(name)} as text)" for name in load.flow.output.key)
-    keys = [f"select row({key}) as _loadstone_key from ({it.sql})" for it in keys_in(others)]
+    keys = [f"select row({key}) as _loadstone_key from ({it.sql})" for it in awaited]
     if not (key and keys):
         return load
 

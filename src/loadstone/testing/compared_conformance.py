@@ -9,6 +9,7 @@ from loadstone.testing.deliveries import (
     table,
     verified,
 )
+from loadstone.testing.project import BLOCKED
 from loadstone.testing.warehouse import WarehouseUnderTest
 
 _ODD_VALUES = "select id, nullif(n, 0) as n, cast('nan' as double) as odd, n > 0 as yes from s"
@@ -31,10 +32,13 @@ class Comparing:
         project = warehouse.project
         define(project, DAILY, MERGE, sql="select id, n from s")
         project.run(*day(project, 1, "a=1", "b=1"))
+        project.run(*day(project, 2, "b=1", "c=1"))
+        (project.root / "in/2026-03-01.csv").unlink()
         warehouse.execute("update t set n = 7 where id = 'b'")
+        warehouse.execute("delete from t where id = 'c'")
         warehouse.execute("insert into t (id, n) values ('x', 9)")
-        assert verified(project, "--repair") == {"t": (0, 1, 1, 1)}
-        assert table(project) == "a=1 b=1"
+        assert verified(project, "--repair") == {"t": (1, 1, 1, 1)}
+        assert table(project) == "a=1 b=1 c=1"
 
     def test_a_repair_keeps_rows_whose_lost_delivery_a_merge_has_hidden(self, warehouse: WarehouseUnderTest) -> None:
         project = warehouse.project
@@ -43,4 +47,5 @@ class Comparing:
         warehouse.execute("update t set _delivery = null where id <> 'c'")
         project.run(*day(project, 2, "b=2"))
         (project.root / "in/2026-03-01.csv").unlink()
-        assert verified(project, "--repair") == {"t": (0, 0, 0, 3)}
+        project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+        assert table(project) == "a=1 b=2 c=1"

@@ -200,10 +200,8 @@ class Plan:
             return replace(amendment, file_head=former.model_copy(update={"undone": undone}))
         assert entry.head
         fields = {"undone": undone, "revision": revision, "read_at": now, "owner": target.owner}
-        # The run has only found out that marks were lost. Earlier versions noted that as `has_untagged_rows`.
-        fields["has_lost_marks"] = former.has_lost_marks or entry.head.has_lost_marks
-        if entry.head.has_untagged_rows and (former.mode, former.feed) == (entry.head.mode, entry.head.feed):
-            fields["has_untagged_rows"] = True
+        if entry.head.repaired_at not in (None, former.repaired_at):  # what it has added stays, and was not counted
+            fields |= {"repaired_at": entry.head.repaired_at, "loaded_rows": None}
         return replace(amendment, head=former.model_copy(update=fields | {"project": entry.head.project}))
 
     def _in_known_columns(self, diff: Difference, output: str) -> Difference:

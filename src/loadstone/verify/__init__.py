@@ -36,6 +36,7 @@ class Verifier:
     meter: Meter = field(default_factory=Meter)
     is_scheduled: bool = False
     """If so, what the sources have gained since the load that it follows is no difference."""
+    adopts: bool = False
 
     def verify(self) -> Verification:
         """Its result is noted in the store, and so is an error that it raises."""
@@ -94,7 +95,9 @@ class Verifier:
             from loadstone.verify.mirror import MirrorAudit
 
             return MirrorAudit(outlet, states, staged)
-        return (TableAudit if outlet is self.workspace.tables else FileAudit)(outlet, states, staged)
+        if outlet is self.workspace.tables:
+            return TableAudit(outlet, states, staged, adopts=self.adopts)
+        return FileAudit(outlet, states, staged)
 
     def _compare(
         self,

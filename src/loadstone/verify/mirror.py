@@ -61,7 +61,7 @@ class MirrorAudit(TableAudit):
         for copy in (it for it in self._copies.values() if it.target in expectations):
             if (update := copy.update) and update.rows and not update.is_whole:
                 deletes = bool(update.other_keys or update.absent_keys) and not self._has_another_size(copy)
-                pending = Pending(update.rows.for_table(self._run.attempt.fetch, []), deletes)
+                pending = Pending([update.rows.for_table(self._run.attempt.fetch, [])], deletes)
                 expectations[copy.target] = replace(expectations[copy.target], spared=Spared(pending=pending))
         return replace(audit, expectations=expectations)
 

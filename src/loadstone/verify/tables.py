@@ -8,14 +8,15 @@ from loadstone.errors import Problem, counted
 from loadstone.modes import deletes
 from loadstone.modes.auditing import AuditPlan, deliveries_in
 from loadstone.modes.base import Load
-from loadstone.ports.comparing import Audit
+from loadstone.ports.comparing import Audit, Pending
 from loadstone.ports.publishing import TargetState
-from loadstone.rows.staged import DELIVERY
+from loadstone.rows.staged import DELIVERY, Rows
 from loadstone.spec.outputs import Kind
 from loadstone.spec.reach import Feed
 from loadstone.spec.varying_columns import varying_columns
-from loadstone.steps.rereading import keys_in, without_keys_of
+from loadstone.steps.rereading import keys_in, without_keys
 from loadstone.steps.staged_run import StagedRun
+from loadstone.verify.loaded_keys import loaded_keys
 from loadstone.workspace.personal import without_stored_values
 from loadstone.workspace.verification import Verified
 from loadstone.workspace.workspace import Outlet
@@ -25,8 +26,12 @@ class TableAudit:
     staged_in: Sequence[str] = ()
     """A repair of tables needs no run to stay in the store."""
 
-    def __init__(self, outlet: Outlet, states: Mapping[str, TargetState], runs: Sequence[StagedRun]) -> None:
-        self._outlet, self._states, self._runs = outlet, states, runs
+    def __init__(
+        self, outlet: Outlet, states: Mapping[str, TargetState], runs: Sequence[StagedRun], *, adopts: bool = False
+    ) -> None:
+        self._outlet, self._states, self._runs, self._adopts = outlet, states, runs, adopts
+        self._awaited: dict[str, list[Rows]] = {}
+        """For each table of a cursor, the keys that are left to its next run."""
         self._warehouse = runs[-1].attempt.run.workspace.warehouse
         self._loads = [*self._table_loads(), *self._derived_loads()]
         self._plan = self._plan_of(self._loads)
@@ -75,11 +80,14 @@ class TableAudit:
     def _audit(self, *, mends: bool, is_guarded: bool) -> Audit:
         varying = {name: {it.lower() for it in columns} for name, columns in self._varying.items()}
         audit = self._plan.audit(mends=mends, is_guarded=is_guarded)
-        expectations = dict(audit.expectations)
-        for load in (it for it in self._loads if it.flow.reach.feed is Feed.CURSOR):
-            if (found := expectations.get(load.target.name)) and found.spared.all_tagged:
-                awaited = [*keys_in(self._newer_than(load))]
-                expectations[load.target.name] = replace(found, spared=replace(found.spared, awaited=awaited))
+        expectations = {}
+        for name, it in audit.expectations.items():
+            if it.spared.all_tagged and (awaited := self._awaited.get(name)):
+                it = replace(it, spared=replace(it.spared, pending=Pending(awaited)))
+            if is_guarded and it.loaded and (head := self._states[name].entry.head):
+                keys = loaded_keys(self._runs[-1].attempt, name, head)
+                it = replace(it, loaded=replace(it.loaded, keys=keys, blocks_on_more=not self._adopts))
+            expectations[name] = it
         return replace(audit, varying=varying, expectations=expectations)
 
     def _varying_columns(self, load: Load) -> list[str]:
@@ -97,7 +105,10 @@ class TableAudit:
                 if load.in_place_of_cursor or (files and files <= seen):
                     continue
                 seen |= files
-                yield without_keys_of(load, self._newer_than(load)) if load.flow.reach.feed is Feed.CURSOR else load
+                if load.flow.reach.feed is Feed.CURSOR:
+                    self._awaited[load.target.name] = keys_in(self._newer_than(load))
+                    load = without_keys(load, self._awaited[load.target.name])
+                yield load
                 yield from self._skipped_children(run, load)
 
     def _skipped_children(self, run: StagedRun, parent: Load) -> Iterator[Load]:
@@ -132,9 +143,13 @@ class TableAudit:
         loads = [it for it in self._loads if it.target.name == target.name and not it.is_skipped]
         read = {it.id for load in loads for it in load.intake.arrivals} | {it.origin.window.id for it in loads}
         held = deliveries_in(target, self._states[target.name].entry)
+        if (found := self._found.get(target.name)) and found.unidentified:
+            rows = counted(found.unidentified, "row")
+            return f"not shown: {rows} added by hand with a `{DELIVERY}`, among those that the sources do not give"
         if gone := [it.id for it in held if it.id not in read and it.rows != 0]:
             return f"left alone: {counted(len(gone), 'delivery', 'deliveries')} that the sources no longer give"
-        if target.name in self._found:
-            return None
+        if found:
+            has_others = target.name in self._plan.with_other_rows
+            return "left alone: any rows that no delivery accounts for, as adopted ones" if has_others else None
         is_loaded = self._states[target.name].entry.head
         return f"not compared, as {'the sources give nothing for it' if is_loaded else 'no run has loaded it'}"

@@ -44,11 +44,10 @@ def find_moves(ledger: str, expected: Mapping[Table, TargetState], name: Callabl
     return f"select 1 as moved from (select 1) where {' or '.join(signs)}"
 
 
-def head_sql(head: Head, table: str, derived: str | None, size: str | None, lost_marks: str | None) -> str:
+def head_sql(head: Head, table: str, derived: str | None, size: str | None, loaded_rows: str | None) -> str:
     """The head's JSON, with what only the transaction knows.
 
-    `derived` names the output that rebuilt the table, and `size` the variable that holds its size. `lost_marks` is a
-    query that finds a row if it has lost some.
+    `derived` names the output that rebuilt the table. `size` and `loaded_rows` are SQL for those numbers.
     """
     counts = {output: literal(str(count)) for output, count in head.produced.items()}
     if derived:
@@ -56,10 +55,10 @@ def head_sql(head: Head, table: str, derived: str | None, size: str | None, lost
     parts = [literal('{"produced":{')]
     for index, (output, count) in enumerate(counts.items()):
         parts += [literal(("," if index else "") + json.dumps(output) + ":"), count]
-    rest = head.model_dump_json(exclude={"produced", "has_rows", "size", "has_lost_marks"}).removeprefix("{")
-    parts += [literal('},"size":'), f"cast({size} as string)" if size else literal(json.dumps(head.size))]
-    has_lost = f"if(exists ({lost_marks}), 'true', 'false')" if lost_marks else literal(json.dumps(head.has_lost_marks))
-    parts += [literal(',"has_lost_marks":'), has_lost]
+    rest = head.model_dump_json(exclude={"produced", "has_rows", "size", "loaded_rows"}).removeprefix("{")
+    parts.append(literal("}"))
+    for name, sql in (("size", size), ("loaded_rows", loaded_rows)):
+        parts += [literal(f',"{name}":'), f"cast({sql} as string)" if sql else literal(json.dumps(getattr(head, name)))]
     parts += [literal(',"has_rows":'), f"if(exists (select 1 from {table}), 'true', 'false')", literal(f",{rest}")]
     return f"concat({', '.join(parts)})"
 

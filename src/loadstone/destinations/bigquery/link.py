@@ -202,9 +202,13 @@ class BigQueryLink(Link):
         name, target = self.name(step.ledger), str(table)
         derived = step.derived[table][0] if table in step.derived else None
         size = self._variables[step.sizes[table]]["count"] if table in step.sizes else None
-        hidden = step.lost_marks.get(table)
-        lost_marks = hidden(lambda asked, field: self._variables[asked][field]) if hidden else None
-        head = ledger.head_sql(amendment.table_head, self.name(table), derived, size, lost_marks)
+        loaded_rows = None
+        if table in step.loaded_rows:
+            start, terms = step.loaded_rows[table]
+            loaded_rows = " + ".join(
+                [str(start), *(f"{it.sign} * {self._variables[it.step][it.name]}" for it in terms)]
+            )
+        head = ledger.head_sql(amendment.table_head, self.name(table), derived, size, loaded_rows)
         statements = []
         if ledger.is_large(amendment):
             with ledger.deliveries_as_rows(amendment) as rows:

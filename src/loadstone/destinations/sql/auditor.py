@@ -14,11 +14,13 @@ from loadstone.destinations.sql.compiler import Program, define
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.difference import Side
 from loadstone.destinations.sql.known import Known
+from loadstone.destinations.sql.loaded_rows import LoadedRows
 from loadstone.destinations.sql.mending import mend
 from loadstone.destinations.sql.rehearsal import Rehearser
 from loadstone.destinations.sql.shape import Shape
 from loadstone.destinations.sql.site import Site, companion_of
 from loadstone.destinations.sql.sparing import Sparing, Twin
+from loadstone.differences import Difference
 from loadstone.ports.comparing import Audit, key_of
 from loadstone.ports.keyed_writes import VALID_TO, Children, Deleting, Memory, Versions
 from loadstone.ports.writes import Write
@@ -30,6 +32,7 @@ class Auditor(Rehearser):
     audit: Audit
     _last: dict[str, int] = field(default_factory=dict, init=False)
     """The index of each table's last write."""
+    _sparings: dict[str, Sparing] = field(default_factory=dict, init=False)
 
     def apply_all(self) -> list[Program]:
         changes = self.publication.table_changes
@@ -48,11 +51,22 @@ class Auditor(Rehearser):
             with steps.explained(partial(self._refused, changes[index])):
                 sizes = self._mend(name, twins[name], columns[name])
             programs[index] = replace(programs[index], sizes=programs[index].sizes and sizes)
+            recount = self._sparings[name].loaded_rows
+            self._loaded[name] = LoadedRows(0, [steps.Term(1, recount)]) if recount else None
         return [*programs, *self.apply_and_compare(range(len(programs), len(changes)))]
 
     def compare(self, name: str, old: Side, new: Side, shown: Collection[str]) -> None:
         old, new = (replace(it, types=self._steady(name, it.types)) for it in (old, new))
         super().compare(name, old, new, shown)
+
+    def differences(self) -> dict[str, Difference]:
+        found = super().differences()
+        for name, sparing in self._sparings.items():
+            if sparing.surplus and name not in self.audit.settled:
+                [figures], diff = self.link.answers[sparing.surplus].rows, found[name]
+                diff.unidentified = int(figures["surplus"])
+                diff.removed, diff.same = diff.removed + diff.unidentified, diff.same - diff.unidentified
+        return found
 
     def _steady(self, name: str, columns: Mapping[str, str]) -> dict[str, str]:
         return {it: kind for it, kind in columns.items() if it.lower() not in self.audit.varying.get(name, ())}
@@ -87,19 +101,17 @@ class Auditor(Rehearser):
         return twins
 
     def _spare(self, twins: Mapping[str, list[Twin]], columns: Mapping[str, Mapping[str, str]]) -> None:
-        done: dict[str, Sparing] = {}
         for name in sorted(twins, key=lambda it: isinstance(self._write(it), Children)):
             change, expectation = self._write(name), self.audit.expectations[name]
             sparing = Sparing(self._site(name), twins[name], expectation, self._steady(name, columns[name]))
-            key, program = self.outputs[name].key, iter(list[steps.Step]())
-            if pending := expectation.spared.pending:
-                program = sparing.until_the_next_run(pending, key)
-            elif isinstance(change, Children):
-                program = sparing.with_parents(change, done[change.parent])
+            key, pending = self.outputs[name].key, expectation.spared.pending
+            program = [*sparing.until_the_next_run(pending, key)] if pending else []
+            if isinstance(change, Children):
+                program += sparing.with_parents(change, self._sparings[change.parent])
             elif not isinstance(change, Versions):
-                program = sparing.by_key(key) if key else sparing.by_delivery()
-            self.link.run(steps.in_bulk([*program]))
-            done[name] = sparing
+                program += sparing.by_key(key) if key else sparing.by_delivery()
+            self.link.run(steps.in_bulk(program))
+            self._sparings[name] = sparing
 
     def _columns(self, right: Table, filled: set[str]) -> dict[str, str]:
         """Those that the user has added, or that the pipeline no longer fills, are none of its business."""

@@ -203,7 +203,9 @@ class LiveLink(Link):
             case steps.Delete():
                 self.answers[step] = self._delete(step)
             case steps.Upsert():
-                self.answers[step] = self.merge(step)
+                done = self.merge(step)
+                is_told = done.marked is not None
+                self.answers[step] = done if is_told else replace(done, marked=done.updated + done.unchanged)
 
     def size(self, step: steps.Size) -> int:
         return self.count(step.sql)
@@ -273,9 +275,6 @@ class LiveLink(Link):
                 raise Blocked(message, hint=hint)
         return Answer(deleted)
 
-    def _number(self, step: Step, name: str) -> object:
-        return getattr(self.answers[step], name)
-
     def record(self, step: steps.Record) -> None:
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
         self.prepare_ledger(step.ledger, ledger)
@@ -287,8 +286,9 @@ class LiveLink(Link):
                 produced[output] = self.answers[insert].count
             size = self.answers[step.sizes[table]].count if table in step.sizes else amendment.table_head.size
             found = {"has_rows": has_rows, "produced": produced, "size": size}
-            if (hidden := step.lost_marks.get(table)) and self.count(hidden(self._number)):
-                found["has_lost_marks"] = True
+            if table in step.loaded_rows:
+                start, terms = step.loaded_rows[table]
+                found["loaded_rows"] = start + sum(it.sign * getattr(self.answers[it.step], it.name) for it in terms)
             head = amendment.table_head.model_copy(update=found)
             for statement in ledger.amend(str(table), replace(amendment, head=head)):
                 self.execute(statement)

@@ -24,7 +24,7 @@ from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.journaling import Journaling
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.link import Link
-from loadstone.destinations.sql.lost_marks import MarkWatch
+from loadstone.destinations.sql.loaded_rows import LoadedRows
 from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.site import Site, Written, companion_of
 from loadstone.destinations.sql.statements import Statements
@@ -37,6 +37,7 @@ from loadstone.ports.publishing import Derive, Effect, LedgerMoved, Publication
 from loadstone.ports.undoing import Restore
 from loadstone.ports.writes import Everything, Write
 from loadstone.rows.staged import CopyData
+from loadstone.spec.outputs import Mode
 
 
 @frozen
@@ -61,8 +62,8 @@ class Publisher:
     """For each table, the columns that Loadstone made, as of the changes so far."""
     _earlier: dict[str, Written] = field(default_factory=dict, init=False)
     _before_cascades: dict[str, steps.Count] = field(default_factory=dict, init=False)
-    _watches: dict[str, MarkWatch | None] = field(default_factory=dict, init=False)
-    """For each table that has had a change."""
+    _loaded: dict[str, LoadedRows | None] = field(default_factory=dict, init=False)
+    """For each table that has had a change, other than by `undo`. None if its rows are not counted."""
     _journaling: Journaling | None = field(default=None, init=False)
 
     def publish(self, ledger: Table) -> list[Effect]:
@@ -92,8 +93,8 @@ class Publisher:
             if isinstance(change, Derive) and program.insert
         }
         sizes = {tables[change.table]: it.sizes[1] for change, it in zip(changes, programs, strict=True) if it.sizes}
-        lost_marks = {tables[name]: it.hidden for name, it in self._watches.items() if it}
-        self.link.run([steps.Record(ledger, amendments, derived, sizes, lost_marks)])
+        loaded_rows = {tables[name]: self._sum_of(name, it) for name, it in self._loaded.items() if it}
+        self.link.run([steps.Record(ledger, amendments, derived, sizes, loaded_rows)])
         answers = self.link.finish()
         self.publication.effects[:] = [it.effect(answers) for it in _warning_last(changes, programs)]
         return [*self.publication.effects]
@@ -102,7 +103,14 @@ class Publisher:
         before = self.publication.expected[table].entry
         # Deliveries that have lost their head were not read, and would be missing from a summary.
         summary = summary_after(before.deliveries, amendment.put, amendment.drop) if before.head else None
-        return {"columns": self._own[table], "summary": summary}
+        loaded_rows = None if table in self._loaded else amendment.table_head.loaded_rows  # the link has the new one
+        return {"columns": self._own[table], "summary": summary, "loaded_rows": loaded_rows}
+
+    def _sum_of(self, table: str, loaded: LoadedRows) -> tuple[int, list[steps.Term]]:
+        if loaded.start is not None:
+            return loaded.start, loaded.terms
+        self.link.run([all_rows := steps.Count(f"select 1 as one from {self.link.name(self.tables[table])}")])
+        return 0, [steps.Term(1, all_rows)]
 
     def apply_ahead(self) -> Applied:
         """For a publication of one write. Raises LedgerMoved if its table exists."""
@@ -137,24 +145,24 @@ class Publisher:
                 known = self._look_up(index, stage, self._keep_rows(change, stage))
                 previous_count = self.publication.ledger[change.table].table_head.produced.get(change.output)
                 program = compile_derive(change, known, previous_count)
-            self._watch_marks(change, known, program)
+            program = self._counting_loaded_rows(change, known, program)
             journaling = self._journaling
             link.run(
                 journaling.around(change, program, known) if journaling and isinstance(change, Write) else program.steps
             )
         return program
 
-    def _watch_marks(self, change: Write | Derive, known: Known, program: Program) -> None:
-        upserts = (it for it in program.steps if isinstance(it, steps.Upsert) and it.table == known.table)
-        merges = [it for it in upserts if not it.merge.is_exact]
-        if change.table not in self._watches:
-            head = self.publication.expected[change.table].entry.head  # a table that is being adopted has none yet
-            may_lose_marks = not head or (head.has_rows and not head.has_lost_marks)
-            is_needed = merges and may_lose_marks and not change.reshape
-            watch = self._watches[change.table] = MarkWatch.of(known) if is_needed else None
-            self.link.run([watch.marked_before] if watch else [])
-        if watch := self._watches[change.table]:
-            watch.merges.extend(merges)
+    def _counting_loaded_rows(self, change: Write | Derive, known: Known, program: Program) -> Program:
+        if isinstance(change, Restore):
+            return program
+        state, amendment = self.publication.expected[change.table], self.publication.ledger.get(change.table)
+        is_merged = amendment and amendment.table_head.mode is Mode.MERGE and not amendment.table_head.mirrored
+        if not (is_merged and isinstance(change, Write) and LoadedRows.is_needed_for(change)):
+            self._loaded[change.table] = None
+            return program
+        start = (state.entry.head.loaded_rows if state.entry.head else None) if state.has_rows else 0
+        loaded = self._loaded.setdefault(change.table, LoadedRows(start))
+        return replace(program, steps=[*loaded.following(change, program, known)]) if loaded else program
 
     def _count_children(self, index: int, parent: Write) -> None:
         """A foreign key may take some away before their own change comes, which must account for them."""
@@ -206,7 +214,7 @@ class Publisher:
         stored = self.link.columns(table)
         keeps_case = isinstance(change, Write) and isinstance(change.rows, CopyData)
         naming = replace(dialect, case_sensitive=False) if keeps_case else dialect
-        is_redone = change.is_redone or (isinstance(change, Write) and change.refills)
+        is_redone = change.may_turn_integers_into_decimals if isinstance(change, Write) else change.is_redone
         shape = plan_shape(naming, types, stored, own, reshape=change.reshape, is_redone=is_redone)
         self._own[change.table] = shape.own
         rebuilt = {self.tables[it.table] for it in later if isinstance(it, Derive) or it.erase == Everything()}

@@ -76,7 +76,7 @@ class Site:
             stored,
             stored,
             reshape=memory is Memory.NEW or self.change.reshape,
-            is_redone=self.change.is_redone or self.change.refills,
+            is_redone=self.change.may_turn_integers_into_decimals,
         )
         return Known(table, stored, self.statements(dialect, self.link.name(table), stage, shape, types), ())
 

@@ -4,15 +4,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from loadstone.destinations.sql import steps
+from loadstone.destinations.sql.census import Census, recount, refuse_surplus
 from loadstone.destinations.sql.dialect import Table
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.site import Site, as_it_is, delete_where
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Step
-from loadstone.destinations.sql.unmarked import Unmarked, is_among
+from loadstone.destinations.sql.unmarked import Unmarked, is_among, refuse_unmarked, unmarked_and_wrong
 from loadstone.errors import Blocked
 from loadstone.frozen import frozen
-from loadstone.ports.comparing import Expectation, Pending
+from loadstone.ports.comparing import Expectation, Loaded, Pending
 from loadstone.ports.keyed_writes import VALID_TO, Children, Versions
 from loadstone.ports.writes import Merge
 from loadstone.rows.staged import DELIVERY, Rows
@@ -33,12 +34,16 @@ class Sparing:
     expectation: Expectation
     compared: Collection[str]
     """The columns that can make a row differ."""
-    kept: str | None = field(default=None, init=False)
-    """The temporary table with the rows that `by_key` has spared."""
+    kept: list[str] = field(default_factory=list, init=False)
+    """The temporary tables with the keys that are spared."""
+    surplus: steps.Figures | None = field(default=None, init=False)
+    """For a merge, `Census.surplus`."""
+    loaded_rows: steps.Count | None = field(default=None, init=False)
+    """For a merge, how many it has once it is mended."""
 
     def by_key(self, key: Sequence[str]) -> Iterator[Step]:
         """A spared row, or a spared deletion, takes the place of all that is older for its key."""
-        by_key, by_rank = Merge(key, []), Merge(key, self.expectation.ranks_by)
+        by_key, by_rank, spared_rows = Merge(key, []), Merge(key, self.expectation.ranks_by), None
         for number, twin in enumerate(self.twins):
             if not (stored := self._stored(twin)) or not (is_spared := self._is_spared(stored)):
                 continue
@@ -49,25 +54,20 @@ class Sparing:
                 if DELIVERY in by_rank.wins_by:
                     conditions.append(f"not {rival.is_staged(Merge([*key, DELIVERY], []))}")
             rows = f"select * from {stored.table} as t where {' and '.join(conditions)}"
-            if number == 0 and (awaited := self.expectation.spared.awaited):
-                sending, keys = self._keys_in(awaited, stored, key)
-                yield from (*sending, listed := self.site.keep("awaited", keys))
-                is_awaited = _has_key_in(listed.name, by_key)(stored)
-                rows += f" union all select * from {stored.table} as t where not ({is_spared}) and {is_awaited}"
             kept = self.site.keep(f"kept_{number}", rows)
-            self.kept = self.kept if number else kept.name
+            spared_rows = spared_rows if number else kept.name
             yield kept
             yield from (self._delete(each, _has_key_in(kept.name, by_key)) for each in self.twins)
             yield self._insert(twin, kept.name)
-        yield from self._protect_unmarked(key, "unmarked_keys")
-        # Where a spared row may outrank the sources' row, not only a key that they lack can be lost.
-        yield from self._protect_unmarked(self.compared) if self.expectation.ranks_by else ()
+        self.kept += [spared_rows] if spared_rows else []
+        if loaded := self.expectation.loaded:
+            yield from self._take_census(loaded, key, spared_rows)
 
     def until_the_next_run(self, pending: Pending, key: Sequence[str]) -> Iterator[Step]:
         twin, by_key = self.twins[0], Merge(key, [])
         if not (stored := self._stored(twin)):
             return
-        sending, keys = self._keys_in([pending.rows], stored, key)
+        sending, keys = self._keys_in(pending.rows, stored, key, "pending")
         if pending.deletes:
             current = f" where {VALID_TO} is null" if isinstance(self.site.change, Versions) else ""
             is_there = _has_key_in(f"(select * from {self._right(twin).table}{current})", by_key)(stored)
@@ -75,6 +75,7 @@ class Sparing:
                 f" union all select {', '.join(map(stored.column, key))} from {stored.table} as t where not {is_there}"
             )
         kept = self.site.keep("pending", keys)
+        self.kept.append(kept.name)
         is_kept = _has_key_in(kept.name, by_key)
         yield from (*sending, kept, self._delete(twin, is_kept))
         yield self._insert(twin, f"(select * from {stored.table} as t where {is_kept(stored)})")
@@ -111,7 +112,7 @@ class Sparing:
         def has_parent_in(rows: str) -> Callable[[Statements], str]:
             return lambda sql: sql.is_in(rows, change.parent_key, parents, change.key)
 
-        spared = [parent.kept] if parent.kept else []
+        spared = [*parent.kept]
         if stored and (is_spared := self._is_spared(stored)):
             pairs = zip(change.parent_key, change.key, strict=True)
             key = ", ".join(f"t.{own.column(mine)} as {parents.column(its)}" for mine, its in pairs)
@@ -123,21 +124,45 @@ class Sparing:
         yield self._delete(twin, lambda sql: f"not {has_parent_in(parents.table)(sql)}")
         yield from self._protect_unmarked(self.compared)
 
-    def _keys_in(self, batches: Sequence[Rows], stored: Statements, key: Sequence[str]) -> tuple[list[Step], str]:
+    def _take_census(self, loaded: Loaded, key: Sequence[str], spared_rows: str | None) -> Iterator[Step]:
+        right, stored, census = self._right(self.twins[0]), self._stored(self.twins[0]), None
+        sending, keys = self._keys_in([loaded.keys] if loaded.keys else [], right, key, "loaded")
+        listed = self.site.keep("loaded", keys or f"select * from {right.table} as t where false")
+        self.loaded_rows = recount(right, key, listed.name)
+        yield from (*sending, listed, self.loaded_rows)
+        if stored and loaded.rows is not None:
+            census = Census(stored, right, key, loaded.rows, listed.name)
+        # Where a spared row may outrank the sources' row, not only a key that they lack can be lost.
+        yield from self._protect_unmarked(self.compared if self.expectation.ranks_by else key, census)
+        if census and spared_rows and loaded.blocks_on_more:
+            yield from refuse_surplus(self.site.table, census.surplus(spared_rows))
+        elif census and spared_rows:
+            self.surplus = steps.Figures(census.surplus(spared_rows))
+            yield self.surplus
+
+    def _keys_in(
+        self, batches: Sequence[Rows], stored: Statements, key: Sequence[str], purpose: str
+    ) -> tuple[list[Step], str]:
         """The steps that send these rows, and a query for their keys in the table's types."""
         sent: list[Step] = []
         queries = []
         for number, rows in enumerate(batches):
-            sending, stage, types = self.site.stage(rows, f"pending_{number}")
+            sending, stage, types = self.site.stage(rows, f"{purpose}_{number}")
             values = (f"{stored.beside(stage, types).value(it)} as {stored.column(it)}" for it in key)
             sent.append(sending)
             queries.append(f"select {', '.join(values)} from {stage} as s")
         return sent, " union all ".join(queries)
 
-    def _protect_unmarked(self, columns: Collection[str], purpose: str = "unmarked") -> Iterator[Step]:
+    def _protect_unmarked(self, columns: Collection[str], census: Census | None = None) -> Iterator[Step]:
+        """Without a census, a load may have written any of them."""
         spared, twin = self.expectation.spared, self.twins[0]
-        if spared.marking and not spared.may_lose_rows and (stored := self._stored(twin)):
-            yield from Unmarked(self.site, stored, self._right(twin), spared.marking, columns, purpose).protect()
+        if (marking := spared.marking) and not spared.may_lose_rows and (stored := self._stored(twin)):
+            going = unmarked_and_wrong(stored, self._right(twin), columns, marking)
+            remedy = (
+                "Delete those that were added by hand. "
+                f"In the others, set it to '{marking.stand_in}', in a new text column if it was dropped"
+            )
+            yield from refuse_unmarked(twin.real, marking, census.maybe_loaded(going) if census else going, remedy)
 
     def _lost_by_the_source(self, stored: Statements, right: Statements) -> str:
         """A query for the digests of the rows that shrunk deliveries have only in the table.

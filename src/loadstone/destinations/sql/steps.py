@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loadstone.destinations.sql.dialect import StatementError, Table
 from loadstone.destinations.sql.statements import Statements
@@ -45,14 +45,20 @@ class Answer:
     updated: int = 0
     unchanged: int = 0
     superseded: int = 0
-    marked: int = 1
-    """The stored rows without a `_delivery` that a merge has given one. If it does not tell, there may be some."""
+    marked: int | None = None
+    """The stored rows without a `_delivery` that a merge has given one. Unless it tells, all that it wrote count."""
     file: Path | None = None
 
 
 Answers = Mapping[Step, Answer]
-AnswerAsSql = Callable[[Step, str], object]
-"""Gives a field of a step's answer for use in a later statement: the number itself, or a script's variable."""
+
+
+class Term(NamedTuple):
+    """A number of a step's answer, which is added or taken away."""
+
+    sign: int
+    step: Step
+    name: str = "count"
 
 
 @frozen(eq=False)
@@ -286,5 +292,5 @@ class Record(Step):
     """For each table that `warehouse_sql` has rebuilt: the output's name, and the step that inserted its rows."""
     sizes: Mapping[Table, Step]
     """For each table whose head gets a `size`, the step that counted it."""
-    lost_marks: Mapping[Table, Callable[[AnswerAsSql], str]]
-    """For each table that was merged into, `MarkWatch.hidden`. If its query finds a row, the head `has_lost_marks`."""
+    loaded_rows: Mapping[Table, tuple[int, Sequence[Term]]]
+    """For each table whose head gets `loaded_rows`: a number, and what is to be added to it."""

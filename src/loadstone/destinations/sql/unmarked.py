@@ -18,6 +18,8 @@ from loadstone.ports.writes import Erase
 
 @frozen
 class Unmarked:
+    """Of a table without a key."""
+
     site: Site
     stored: Statements
     right: Statements
@@ -25,11 +27,9 @@ class Unmarked:
     marking: Marking
     columns: Collection[str]
     """Those in which equal rows are equal."""
-    purpose: str = "unmarked"
-    """It names the temporary table with the counts."""
 
     def spare(self, into: Table, *, blocks: bool) -> Iterator[steps.Step]:
-        """Without a key, those that the sources do not give are right if the spared deliveries lack as many."""
+        """Those that the sources do not give are right if the spared deliveries lack as many."""
         counts, sql, marking = self._counts(), self.stored, self.marking
         numbered = f"row_number() over (partition by {self._digest(sql)}) as _loadstone_number"
         rows = f"select t.*, {self._digest(sql)} as _loadstone_digest, {numbered} {self._unmarked_rows}"
@@ -41,30 +41,17 @@ class Unmarked:
             lacking, total = f"{marking.rows} - ({found})", f"(select sum(extra) from {counts.name})"
             extra += f" where {total} <= {lacking}"
             if blocks:
-                yield from self._stop_if(counts, f"{lacking} between 1 and {total} - 1", "Delete those that are wrong")
+                is_too_many = f"{lacking} between 1 and {total} - 1"
+                doubtful = f"select 1 as one from {counts.name} where extra > 0 and {is_too_many}"
+                yield from refuse_unmarked(self.site.table, marking, doubtful, "Delete those that are wrong")
         yield steps.Transfer(into, replace(self.right, stage=f"({extra})"))
-
-    def protect(self) -> list[steps.Step]:
-        """With a key, no count tells whose they are. So it blocks on any sign that loaded rows have lost their mark."""
-        counts, sql, marking = self._counts(), self.stored, self.marking
-        column = sql.column(marking.column)
-        signs = [
-            f"(select count({column}) from {sql.table} as t) = 0",
-            f"(select count(*) from {counts.name} where given > 0 and unmarked = stored) > 0",
-        ]
-        if marking.deliveries:
-            marks = f"select count(distinct {column}) from {sql.table} as t where {is_among(sql, marking.deliveries)}"
-            signs.append(f"({marks}) < {marking.fewest_marks}")
-        remedy = f"If loads wrote them, set it to '{marking.stand_in}', in a new text column if it was dropped"
-        return [counts, *self._stop_if(counts, " or ".join(signs), remedy)]
 
     @property
     def _unmarked_rows(self) -> str:
         return f"from {self.stored.table} as t where {self.stored.column(self.marking.column)} is null"
 
     def _digest(self, sql: Statements) -> str:
-        compared = [it for it in self.columns if it.lower() != self.marking.column.lower()]
-        return sql.fingerprint(compared) if compared else "md5('')"
+        return _digest(sql, self.columns, self.marking)
 
     def _counts(self) -> steps.Keep:
         """For each set of equal rows of which some are unmarked: how many of those are `extra`."""
@@ -77,16 +64,32 @@ class Unmarked:
         sums = ", ".join(f"sum({it}) as {it}" for it in ("unmarked", "stored", "given"))
         counts = f"select digest, {sums} from ({both}) as b group by digest"
         extra = "greatest(least(unmarked, stored - given), 0) as extra"
-        return self.site.keep(self.purpose, f"select c.*, {extra} from ({counts}) as c where unmarked > 0")
+        return self.site.keep("unmarked", f"select c.*, {extra} from ({counts}) as c where unmarked > 0")
 
-    def _stop_if(self, counts: steps.Keep, condition: str, remedy: str) -> list[steps.Step]:
-        doubtful = steps.Find(f"select 1 as one from {counts.name} where extra > 0 and ({condition})")
-        refusal = Blocked(
-            f"Rows of {self.site.table} have no `{self.marking.column}`, and the sources do not give them. "
-            "A repair cannot tell those that were loaded from those that were added or edited by hand.",
-            hint=f"{remedy}. Or add --allow-shrink, which keeps none of them.",
-        )
-        return [doubtful, steps.StopIf([doubtful], lambda _: refusal)]
+
+def _digest(sql: Statements, columns: Collection[str], marking: Marking) -> str:
+    compared = [it for it in columns if it.lower() != marking.column.lower()]
+    return sql.fingerprint(compared) if compared else "md5('')"
+
+
+def unmarked_and_wrong(stored: Statements, right: Statements, columns: Collection[str], marking: Marking) -> str:
+    """A query for the unmarked rows that no right one equals in these columns."""
+    digest = f"{_digest(stored, columns, marking)} as _loadstone_digest"
+    unmarked = f"select t.*, {digest} from {stored.table} as t where {stored.column(marking.column)} is null"
+    is_right = f"select 1 from (select {digest} from {right.table} as t) as r"
+    return (
+        f"select * from ({unmarked}) as u where not exists ({is_right} where r._loadstone_digest = u._loadstone_digest)"
+    )
+
+
+def refuse_unmarked(table: Table, marking: Marking, doubtful: str, remedy: str) -> list[steps.Step]:
+    refusal = Blocked(
+        f"Rows of {table} have no `{marking.column}`, and the sources do not give them. "
+        "A repair cannot tell those that were loaded from those that were added or edited by hand.",
+        hint=f"{remedy}. Or add --allow-shrink, which keeps none of them.",
+    )
+    found = steps.Find(doubtful)
+    return [found, steps.StopIf([found], lambda _: refusal)]
 
 
 def is_among(sql: Statements, erased: Sequence[Erase]) -> str:
