@@ -39,8 +39,8 @@ def joined_inserts(model: Program, followers: Sequence[Write | Derive]) -> list[
     for start in range(0, len(additions), _MOST_AT_ONCE):
         first, *others = some = additions[start : start + _MOST_AT_ONCE]
         insert = replace(model.insert, rows=_joined(some))
-        programs.append(Program([insert], insert, None, model.warnings, share=first.count))
-        programs += [Program([], None, None, model.warnings, share=it.count) for it in others]
+        programs.append(Program([insert], insert, None, share=first.count))
+        programs += [Program([], None, None, share=it.count) for it in others]
     return programs
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from loadstone.destinations.sql import refusals, steps
-from loadstone.destinations.sql.compiler import Program, Tally, define, erasing, lost_columns
+from loadstone.destinations.sql.compiler import Program, Tally, define, erasing
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.site import Site, as_it_is, delete_where
 from loadstone.destinations.sql.statements import Statements
@@ -69,9 +69,7 @@ def compile_children(change: Children, site: Site, at_first: steps.Count | None)
     program += [*steps.in_bulk([replaced, orphans, insert, superseded], known.table, parent.table), after]
     tallies = [Tally(replaced, "deleted"), Tally(orphans, "deleted"), Tally(superseded, "superseded")]
     tallies += _cascaded(at_first, before)
-    return Program(
-        program, insert, emptying, lost_columns(change, known), tallies=tallies, sizes=(at_first or before, after)
-    ), known
+    return Program(program, insert, emptying, tallies=tallies, sizes=(at_first or before, after)), known
 
 
 def _of_orphans(change: Children, site: Site, at_first: steps.Count | None) -> tuple[Program, Known]:

@@ -1,21 +1,20 @@
 """Turns one change into steps, and their answers into its effect, for `publisher`. Nothing here touches a database."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import replace
 
 from loadstone.destinations.sql import refusals, steps
 from loadstone.destinations.sql.dialect import Dialect, StatementError
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.statements import Statements
 from loadstone.destinations.sql.steps import Answer, Answers, Keep, Step
-from loadstone.errors import Blocked, Failed, Problem
+from loadstone.errors import Blocked, Failed
 from loadstone.frozen import frozen
 from loadstone.ports.keyed_writes import Counted, Deleting
 from loadstone.ports.publishing import Derive, Effect
 from loadstone.ports.writes import Erase, Everything, Merge, Write
 from loadstone.records import PREVIEW_ROWS
 from loadstone.rows import checks
-from loadstone.rows.staged import DELIVERY
 
 
 @frozen
@@ -55,7 +54,6 @@ class Program:
     steps: list[Step]
     insert: Step | None
     delete: Step | None
-    warnings: list[Problem] = field(default_factory=list)
     preview: Step | None = None
     checks: Checks | None = None
     tallies: Sequence[Tally] = ()
@@ -81,7 +79,7 @@ class Program:
             deleted=deleted.count,
             checks=verdict.reports,
             preview=preview.rows,
-            warnings=[*self.warnings, *verdict.warnings],
+            warnings=verdict.warnings,
         )
         for tally in self.tallies:
             for name, sign in ((tally.adds_to, 1), (tally.takes_from, -1)):
@@ -114,7 +112,7 @@ def compile_write(change: Write, known: Known, stage: str | None, once_staged: S
     else:
         insert = steps.Insert(known.table, rows, [*sql.shape.names.values()])
     program += [*filter(None, [delete]), *twins, insert, *keying(change, known)]
-    return Program(program, insert, delete, lost_columns(change, known))
+    return Program(program, insert, delete)
 
 
 def compile_derive(change: Derive, known: Known, previous_count: int | None) -> Program:
@@ -131,7 +129,7 @@ def compile_derive(change: Derive, known: Known, previous_count: int | None) -> 
         steps.Execute(f"drop table {sql.stage}"),
         *checked.steps(),
     ]
-    return Program(program, insert, delete, lost_columns(change, known), preview, checked)
+    return Program(program, insert, delete, preview, checked)
 
 
 def guards(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> Iterator[Step]:
@@ -214,16 +212,3 @@ def _checks(change: Derive, sql: Statements, previous_count: int | None) -> Chec
     rules = [replace(it, sql=f"{rows} select * from ({it.sql}) as c") for it in subject.rules(change.checks)]
     explain = users_sql_failed(dialect, f"A check of `{change.output}`", change.where("checks"))
     return Checks(change, rules, {rule.sql: steps.Find(rule.sql, explain=explain) for rule in rules})
-
-
-def lost_columns(change: Write | Derive, known: Known, more: Sequence[str] = ()) -> list[Problem]:
-    shape, is_emptied = known.sql.shape, isinstance(change, Derive) or change.erase == Everything()
-    hint = (
-        f"Drop it from {change.table} if it is not needed."
-        if is_emptied
-        else "It holds the only copy of the older rows' values. If it was renamed, copy them into the new column."
-    )
-    return [
-        Problem(f"`{change.output}` no longer has the column `{name}`, so it is null in the new rows.", hint)
-        for name in sorted({*more, *shape.own.keys() - shape.types.keys() - {DELIVERY}})
-    ]

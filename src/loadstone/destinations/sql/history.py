@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from loadstone.destinations.sql import refusals, steps
-from loadstone.destinations.sql.compiler import Program, Tally, define, erasing, lost_columns
+from loadstone.destinations.sql.compiler import Program, Tally, define, erasing
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.sightings import INSTANT, IS_NEW, OWN_COLUMNS, Sightings
 from loadstone.destinations.sql.site import Site, delete_where
@@ -51,15 +51,10 @@ def compile_versions(change: Versions, site: Site) -> tuple[Program, Known]:
         ),
         after,
     ]
-    dropped = ever_given.difference(change.column_sets[change.column_set])
-    warnings = lost_columns(change, known, [name for name in shown if name.lower() in dropped])
-    if not is_new:
-        warnings = [replace(it, hint=f"{it.hint} Do the same in {companion.table}.") for it in warnings]
     return Program(
         program,
         None,
         emptying,
-        warnings,
         tallies=derivation.tallies,
         sizes=(before, after),
         touched=sightings.difference,

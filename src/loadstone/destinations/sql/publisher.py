@@ -3,7 +3,7 @@
 It compiles change by change, because a change's SQL depends on the columns that those before it have left.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -25,10 +25,11 @@ from loadstone.destinations.sql.journaling import Journaling
 from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.link import Link
 from loadstone.destinations.sql.loaded_rows import LoadedRows
+from loadstone.destinations.sql.lost_columns import lost_columns
 from loadstone.destinations.sql.shape import plan_shape
 from loadstone.destinations.sql.site import Site, Written, companion_of
 from loadstone.destinations.sql.statements import Statements
-from loadstone.errors import Blocked, Failed, Problem
+from loadstone.errors import Blocked, Failed
 from loadstone.frozen import frozen
 from loadstone.ledger import Amendment
 from loadstone.ledger.excerpt import summary_after
@@ -58,6 +59,10 @@ class Publisher:
     """By the names that the publication gives them."""
     ahead: Mapping[str, Applied] = field(default_factory=dict, kw_only=True)
     """By table."""
+    filled: dict[str, set[str]] = field(default_factory=dict, init=False)
+    """For each table, the columns that the changes so far have values for."""
+    _last_known: dict[str, Known] = field(default_factory=dict, init=False)
+    """For each output, its table as it took the last rows."""
     _own: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
     """For each table, the columns that Loadstone made, as of the changes so far."""
     _earlier: dict[str, Written] = field(default_factory=dict, init=False)
@@ -96,8 +101,19 @@ class Publisher:
         loaded_rows = {tables[name]: self._sum_of(name, it) for name, it in self._loaded.items() if it}
         self.link.run([steps.Record(ledger, amendments, derived, sizes, loaded_rows)])
         answers = self.link.finish()
-        self.publication.effects[:] = [it.effect(answers) for it in _warning_last(changes, programs)]
+        self.publication.effects[:] = [it.effect(answers) for it in programs]
+        self._warn_of_lost_columns()
         return [*self.publication.effects]
+
+    def _warn_of_lost_columns(self) -> None:
+        """Only an output's last rows tell. Early windows of a refresh may not have a column yet."""
+        changes = self.publication.table_changes
+        emptied = {it.table for it in changes if isinstance(it, Derive) or it.erase == Everything()}
+        last = {it.output: at for at, it in enumerate(changes) if isinstance(it, Derive) or it.rows.columns}
+        for output, known in self._last_known.items():
+            change, effect = changes[last[output]], self.publication.effects[last[output]]
+            with_values = self.filled[change.table] if change.table in emptied else None
+            effect.warnings = [*lost_columns(change, known, with_values), *effect.warnings]
 
     def _found_of(self, table: str, amendment: Amendment) -> dict[str, object]:
         before = self.publication.expected[table].entry
@@ -145,6 +161,8 @@ class Publisher:
                 known = self._look_up(index, stage, self._keep_rows(change, stage))
                 previous_count = self.publication.ledger[change.table].table_head.produced.get(change.output)
                 program = compile_derive(change, known, previous_count)
+            if isinstance(change, Derive) or change.rows.columns:
+                self._last_known[change.output] = known
             program = self._counting_loaded_rows(change, known, program)
             journaling = self._journaling
             link.run(
@@ -217,6 +235,7 @@ class Publisher:
         is_redone = change.may_turn_integers_into_decimals if isinstance(change, Write) else change.is_redone
         shape = plan_shape(naming, types, stored, own, reshape=change.reshape, is_redone=is_redone)
         self._own[change.table] = shape.own
+        self.filled.setdefault(change.table, set()).update(shape.types)
         rebuilt = {self.tables[it.table] for it in later if isinstance(it, Derive) or it.erase == Everything()}
         children = [it for it in later if isinstance(it, Children) and it.parent == change.table]
         # Parents that are all erased come back, but children whose file was skipped would not.
@@ -239,17 +258,3 @@ class Publisher:
     def _refused(self, change: Write | Derive, error: StatementError) -> Exception:
         message = f"{self.link.dialect.title} refused the rows of `{change.output}` for {change.table}: {error}"
         return Blocked(message, hint="Fix the data, or the table's constraints.") if error.by_data else Failed(message)
-
-
-def _warning_last(changes: Sequence[Write | Derive], programs: Sequence[Program]) -> list[Program]:
-    """Only the last rows tell that an output has lost a column. Early windows of a refresh may not have it yet.
-
-    If all windows lack it, the hint is that of the first, which has emptied the table.
-    """
-    warnings: dict[str, tuple[int, list[Problem]]] = {}
-    for at, (change, program) in enumerate(zip(changes, programs, strict=True)):
-        if isinstance(change, Derive) or change.rows.columns:
-            earlier = {it.message: it for it in warnings[change.output][1]} if change.output in warnings else {}
-            warnings[change.output] = at, [earlier.get(it.message, it) for it in program.warnings]
-    last = dict(warnings.values())
-    return [replace(it, warnings=last.get(at, [])) for at, it in enumerate(programs)]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.compiler import Program
 from loadstone.destinations.sql.difference import Comparison, Side
-from loadstone.destinations.sql.known import Known
 from loadstone.destinations.sql.publisher import Publisher
 from loadstone.destinations.sql.shape import Shape
 from loadstone.destinations.sql.statements import Statements
@@ -22,8 +21,6 @@ class Rehearser(Publisher):
     _comparisons: dict[str, Comparison] = field(default_factory=dict, init=False)
     _sizes: dict[str, steps.Count] = field(default_factory=dict, init=False)
     """For the tables that no change touches."""
-    filled: dict[str, set[str]] = field(default_factory=dict, init=False)
-    """For each table, the columns that the changes so far have values for."""
 
     @property
     def spelling(self) -> Statements:
@@ -59,11 +56,6 @@ class Rehearser(Publisher):
         found = {name: Difference() for name in self.outputs}
         found |= {name: Difference(same=answers[step].count) for name, step in self._sizes.items()}
         return found | {name: it.result(answers) for name, it in self._comparisons.items()}
-
-    def _look_up(self, index: int, stage: str, types: Mapping[str, str]) -> Known:
-        known = super()._look_up(index, stage, types)
-        self.filled.setdefault(self.publication.table_changes[index].table, set()).update(known.sql.shape.types)
-        return known
 
     def side(self, name: str) -> Side:
         types = self.link.columns(self.tables[name])
