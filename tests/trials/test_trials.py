@@ -291,3 +291,30 @@ def test_from_pytest(project):
     [test] = written_tests(project=project.root)
     with pytest.raises(AssertionError, match=r"tests/p\.yaml:1"):
         test.run()
+
+
+@pytest.mark.parametrize(
+    ("last", "option", "outcome"),
+    [
+        ("{id: Total, n: 70.50}", "", "expect: {t: [{id: A1}, {id: A2}, {id: A3}]}"),
+        ("{id: Total, n: 70.50}", "totals: none,", "expect: {t: [{id: A1}, {id: A2}, {id: A3}, {id: Total}]}"),
+        ("{n: 70.50}", "", "status: blocked, says: looks like a total"),
+        ("{id: Exported by the shop}", "", "status: blocked, says: looks like a note"),
+    ],
+)
+def test_given_rows_are_checked_for_totals_and_notes_as_a_file_is(project, last, option, outcome):
+    pipeline = f"""
+        sources: {{s: {{file: s.csv, {option} columns: {{id: text, n: decimal}}}}}}
+        outputs: {{t: {{sql: select * from s}}}}
+    """
+    rows = [("A1", "10.25"), ("A2", "20.25"), ("A3", "40")]
+    inline = ", ".join([*(f"{{id: {key}, n: {n}}}" for key, n in rows), last])
+    fields = dict(it.split(": ") for it in last.strip("{}").split(", "))
+    project.write(
+        "tests/s.csv", "\n".join(map(",".join, [("id", "n"), *rows, (fields.get("id", ""), fields.get("n", ""))]))
+    )
+    tests = f"""
+        inline: [{{given: {{s: [{inline}]}}, {outcome}}}]
+        file: [{{given: {{s: tests/s.csv}}, {outcome}}}]
+    """
+    check(project, pipeline, tests, says=["2 tests passed"])

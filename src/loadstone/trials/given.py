@@ -10,7 +10,9 @@ from typing import Any
 
 from loadstone.ports.reading import Reading, Source
 from loadstone.rows.fields import place_of
+from loadstone.sources.files.reader import claimed_format
 from loadstone.sources.files.spec import FileSource
+from loadstone.sources.files.unpack import PACKED_NAME
 from loadstone.sources.query.spec import QuerySource
 from loadstone.spec import templates
 from loadstone.spec.cursors import FollowedSource
@@ -110,14 +112,16 @@ class Given:
         self._count += 1
         file = self.folder / f"given{self._count}"
         options = {key: it.default for key, it in ReadOptions.model_fields.items() if key not in _OF_VALUES}
-        is_delimited = source.format in ("csv", "tsv") if source.format else re.search(r"(?i)\.(csv|tsv|txt)\b", path)
+        claimed = claimed_format(PACKED_NAME.sub("", path), source)
+        is_delimited = claimed in ("csv", "tsv") or (not claimed and ".txt" in path.lower())
+        may_be_a_grid = claimed in (None, "csv", "tsv", "excel") and not source.records
         with file.open("w", encoding="utf-8", newline="") as stream:
             if rows and is_delimited and not source.columns:
                 names = {name: "" for row in rows for name in row}
                 csv.writer(stream).writerows([list(names), *tuples_of(rows, names)])
                 return GivenFile(file, options | {"format": "csv", "delimiter": ",", "header_row": 1})
             stream.write(JSON.encode_lines(rows).decode())
-        return GivenFile(file, options | {"format": "jsonl"})
+        return GivenFile(file, options | {"format": "jsonl"}, is_grid=may_be_a_grid)
 
 
 def _as_sent(source: BaseSource, row: Row) -> Row:

@@ -11,10 +11,12 @@ import duckdb
 from loadstone.errors import Invalid
 from loadstone.frozen import frozen
 from loadstone.ledger.bookmark import Database
-from loadstone.ports.reading import Chunk, OuterPart, Part, Reading, Source
+from loadstone.ports.lines import rows_around
+from loadstone.ports.reading import Chunk, Layout, OuterPart, Part, Reading, Source
 from loadstone.rows import engine
 from loadstone.rows.cells import MISSING, cells_of
 from loadstone.rows.fields import place_of, values_at
+from loadstone.rows.shapes import SAMPLE
 from loadstone.sources import nested
 from loadstone.sources.cursors.following import FollowingSource
 from loadstone.sources.files.reader import read_file
@@ -39,6 +41,8 @@ class GivenFile:
     local: Path
     options: dict[str, Any]
     """How to read it, if it was written from rows. A file of the user's is read as the source says."""
+    is_grid: bool = False
+    """Whether its records stand for the lines of a CSV file or a sheet."""
 
 
 class Records(Source[Any]):
@@ -122,7 +126,8 @@ class Files(FileReader):
         parts = []
         for path, file in sorted(self._given.items()):
             [part] = _OneFile(self.spec.model_copy(update=file.options), self.reading, path, file.local).parts()
-            parts.append(_complete(self.spec, part) if file.options else part)
+            part = _complete(self.spec, part) if file.options else part
+            parts.append(_in_a_grid(part) if file.is_grid else part)
         return parts
 
 
@@ -188,6 +193,18 @@ def rows_in(file: Path, scratch: Path) -> list[Row]:
             typed = (from_text(it) if chunk.layout and isinstance(it, str) else it for it in values)
             rows.append({name: it for name, it in zip(names, typed, strict=True) if it is not MISSING})
     return rows
+
+
+def _in_a_grid(part: Part) -> Part:
+    """With a layout, the contract looks for totals and notes among its rows."""
+
+    def chunks() -> Iterator[Chunk]:
+        layout = None
+        for chunk in part.chunks():
+            layout = layout or Layout(None, first_rows=rows_around([chunk], 1, 0, SAMPLE))
+            yield replace(chunk, layout=layout)
+
+    return replace(part, chunks=chunks)
 
 
 def _complete(spec: BaseSource, part: Part) -> Part:

@@ -67,8 +67,13 @@ def _streamed(read: Reader, path: Path, head: bytes, spec: FileSource) -> Iterat
             yield replace(chunk, share_read=stream.tell() / size if size else 0)
 
 
+def claimed_format(name: str, spec: FileSource) -> str | None:
+    """What a file should be, before any of it is read."""
+    return spec.format or _BY_EXTENSION.get(name[name.rfind(".") :].lower())
+
+
 def _format(name: str, head: bytes, spec: FileSource) -> str:
-    claimed = spec.format or _BY_EXTENSION.get(name[name.rfind(".") :].lower())
+    claimed = claimed_format(name, spec)
     if not head:
         if not spec.allow_empty and claimed != "jsonl":
             raise Blocked("The file is empty.", hint="Ask for it again, or set `allow_empty: true`.")

@@ -22,7 +22,7 @@ GREATEST_RATIO = 200
 HEAD = 4096
 ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "xl/workbook.xml", "mimetype"}
-_PACKED_NAME = re.compile(r"\.(gz|gzip|bz2|xz|zip)$", re.IGNORECASE)
+PACKED_NAME = re.compile(r"\.(gz|gzip|bz2|xz|zip)$", re.IGNORECASE)
 _DATA_NAME = re.compile(r".*\.(csv|tsv|xls.?|ods|jsonl?|ndjson|parquet)", re.IGNORECASE)
 
 
@@ -36,7 +36,7 @@ def check_unpacked_size(size: int, packed: int) -> None:
 def unpacked(path: Path, name: str, member: str | None, scratch: Path) -> Iterator[tuple[Path, str, bytes]]:
     """The file itself or what it packs, with its name and its first bytes."""
     head = _head(path)
-    plain_name = _PACKED_NAME.sub("", name)
+    plain_name = PACKED_NAME.sub("", name)
     with ExitStack() as stack:
         try:
             packed: IO[bytes] | BufferedIOBase | None = None
