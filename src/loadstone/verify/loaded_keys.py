@@ -5,7 +5,7 @@ With them a repair tells a row that was deleted by hand from one that is new in 
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from loadstone.ledger import Head
 from loadstone.ledger.journal import StagedRows
@@ -18,12 +18,15 @@ from loadstone.workspace.manifests import TRANSFORM, Manifest, Transformed
 from loadstone.workspace.run import Attempt, Run
 from loadstone.workspace.store import Store
 
+_MOST_LOADS = 100
+"""A pipeline that runs every few minutes has thousands in the store."""
+
 
 def loaded_keys(attempt: Attempt[Manifest], table: str, head: Head) -> Rows | None:
     """Each is sure to be among the head's `loaded_rows`."""
     found: list[Rows] = []
     with suppress(FileNotFoundError):  # the older rows have left the store
-        for kept in _merged(attempt.run.store, digest_of(table), head):
+        for kept in islice(_merged(attempt.run.store, digest_of(table), head), _MOST_LOADS):
             built = Run(attempt.run.workspace, kept.run).manifest(TRANSFORM, Transformed)
             if built and (rows := built.staged[kept.output].rows):
                 found.append(key_columns(rows.for_table(attempt.fetch_from(kept.run), []), head.key))

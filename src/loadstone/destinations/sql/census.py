@@ -41,9 +41,8 @@ class Census:
 
     @property
     def _has_mark(self) -> str:
-        return self._has_key_in(
-            f"(select * from {self.stored.table} as m where {self.stored.column(DELIVERY)} is not null)"
-        )
+        marked = f"select * from {self.stored.table} as m where {self.stored.column(DELIVERY)} is not null"
+        return self._has_key_in(f"({marked})")
 
     def _has_key_in(self, rows: str) -> str:
         return self.stored.is_in(rows, self.key, self.stored)
