@@ -73,6 +73,14 @@ def test_the_query_for_a_range_is_skipped_only_where_it_would_find_nothing(load,
     assert load(content, columns).report.rejected == rejected
 
 
+@pytest.mark.parametrize(("value", "rejected"), [("é", 0), ("7", 0), ("A", 1), ("07", 1), ("e", 1), ("", 0)])
+def test_the_query_for_allowed_texts_is_skipped_only_where_it_would_find_nothing(load, monkeypatch, value, rejected):
+    content, columns = f"id,s\n1,a\n2,{value}\n", {"id": "text", "s": {"allowed": ["a", "é", 7]}}
+    assert load(content, columns).report.rejected == rejected
+    monkeypatch.setattr(rules, "_surely_in_range", lambda *_: False)
+    assert load(content, columns).report.rejected == rejected
+
+
 @pytest.mark.parametrize("place", [0, 1, 3, 4])
 def test_the_search_for_nul_is_skipped_only_where_there_is_none(place):
     values = ["é", "a", None, "", "b"]

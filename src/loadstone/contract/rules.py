@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from loadstone.contract.converted import Converted
 from loadstone.contract.sql import Sql
 from loadstone.errors import Invalid
-from loadstone.rows.arrays import all_between, matches
+from loadstone.rows.arrays import all_between, matches, texts
 from loadstone.spec.columns import TEMPORAL, Column, Value
 from loadstone.sqltext import literal
 
@@ -32,7 +32,10 @@ def judged(converted: Converted, text: pa.Array | None, name: str, column: Colum
 
 
 def _surely_in_range(values: pa.Array, column: Column) -> bool:
-    """The least and the greatest of some exact numbers spare most bundles the query."""
+    """The least and the greatest of some exact numbers, or a look-up of texts, spare most bundles the query."""
+    if column.type == "text" and column.allowed is not None and (column.min, column.max) == (None, None):
+        allowed = texts([*map(column.plain, column.allowed), None])
+        return values.type == allowed.type and not pc.is_in(values, value_set=allowed).false_count
     if column.type not in ("integer", "decimal") or column.allowed is not None:
         return False
     return all_between(

@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,8 +35,9 @@ class Lease:
     """
 
     def __init__(self, file: Path) -> None:
-        self._file, self._held = file, ExitStack()
+        self._file, self._held, self._in_session = file, ExitStack(), ExitStack()
         self._connect: engine.Connect | None = None
+        self._session: engine.Session | None = None
         self._until = 0.0
 
     def renew(self) -> bool:
@@ -52,12 +53,24 @@ class Lease:
         self._until = time.monotonic() + _LONGEST_LEASE
         return True
 
-    def session(self, timezone: str) -> AbstractContextManager[engine.Session]:
+    @contextmanager
+    def session(self, timezone: str) -> Iterator[engine.Session]:
+        """The same each time, until `end_session` or an error. So the caller must end its own transaction."""
         assert self._connect, "it must be renewed first"
-        return self._connect(timezone)
+        self._session = self._session or self._in_session.enter_context(self._connect(timezone))
+        try:
+            yield self._session
+        except BaseException:
+            self.end_session()
+            raise
+
+    def end_session(self) -> None:
+        self._session = None
+        self._in_session.close()
 
     def end(self) -> None:
         self._connect = None
+        self.end_session()
         with suppress(duckdb.Error):  # if the checkpoint fails, the commits are still in the log
             self._held.close()
 

@@ -27,7 +27,9 @@ from loadstone.sqltext import literal, quote
 from loadstone.storage.local import LocalFiles
 
 _FETCHED_ROWS = 10_000
-_LEAVING_COLUMNS = ("insert ", "update ", "delete ", "copy ", "create temporary ")
+_ON_ROWS, _MAKING = ("insert ", "update ", "delete ", "copy "), ("create table ", "create schema ")
+_LEAVING_COLUMNS = (*_ON_ROWS, "create temporary ")
+_LEAVING_THE_SESSION = (*_ON_ROWS, *_MAKING, "drop table ")
 _COMMIT_INTO_THE_FILE = (
     "set checkpoint_threshold = '1B'; set auto_checkpoint_skip_wal_threshold = 0; commit;"
     " reset checkpoint_threshold; reset auto_checkpoint_skip_wal_threshold"
@@ -109,6 +111,10 @@ class DuckDB(SqlDatabase):
                 yield (link := self._link(session, known))
                 if access is Access.WRITE:
                     session.execute(_COMMIT_INTO_THE_FILE if link.has_large_values else "commit")
+                elif lease:
+                    session.execute("rollback")
+            if lease and link.has_temporaries:
+                lease.end_session()
         if lease and access is not Access.DRY_RUN:
             self._known = known
 
@@ -156,19 +162,27 @@ def _translated() -> Iterator[None]:
 class DuckDBLink(LiveLink):
     def __init__(self, session: engine.Session, known: LookedUp | None = None) -> None:
         super().__init__(DuckDB.dialect)
-        self.has_large_values = False
+        self.has_large_values = self._has_temporary_tables = False
         self._session, self._arithmetic = session, Arithmetic(session)
         self._catalog, self.known = engine.database_of(session), known or LookedUp()
         self._columns, self.follows_own_commit = self.known.columns, self.known.has_loaded
         self._needless: set[Delete] = set()
+
+    @property
+    def has_temporaries(self) -> bool:
+        """Whether it may leave something in its session that the next transaction would trip over."""
+        return self._has_temporary_tables or self._arithmetic.is_exact
 
     def name(self, table: Table) -> str:
         return ".".join(map(quote, (self._catalog, *table.parts)))
 
     def execute(self, sql: str) -> int:
         self.known.heads, self.known.has_loaded = {}, False
+        self._has_temporary_tables |= not sql.startswith(_LEAVING_THE_SESSION)
         if not sql.startswith(_LEAVING_COLUMNS):
-            self._columns.clear()
+            is_making = sql.startswith(_MAKING)
+            for table in [it for it, found in self._columns.items() if not (is_making and found)]:
+                del self._columns[table]
         with _translated():
             self._arithmetic.end()
             changed = engine.value_of(self._session, sql)
@@ -197,6 +211,7 @@ class DuckDBLink(LiveLink):
         return str(engine.value_of(self._session, f"select hash({_OF_EACH_LAYOUT})"))
 
     def keep(self, name: str, query: str) -> dict[str, str]:
+        self._has_temporary_tables = True
         with _translated():
             # Stored quotients need the same care as fresh ones, when they are multiplied or mixed with sums.
             is_named = f"contains({literal(query.lower())}, lower(table_name))"

@@ -20,7 +20,7 @@ from loadstone.mirror.hashing import hashed_table
 from loadstone.ports.publishing import Traits
 from loadstone.rows import engine
 from loadstone.rows.batches import row_bytes_in
-from loadstone.rows.relation import Relation, save
+from loadstone.rows.relation import Relation, kept_as, save
 from loadstone.rows.staged import Rows
 from loadstone.sources.query.session import ANY_DECIMAL, INSTANT, TEXT, Columns, ReadSession
 from loadstone.sqltext import quote
@@ -30,6 +30,8 @@ _ISO = r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,6})?)?"
 _SCALES = (9, 18)
 """For a decimal of no fixed size. They leave room, so that its column seldom has to change."""
 _MOST_DIGITS = 38
+_SMALL_FILE = 100_000
+"""In bytes. A larger one is written again even if its types are right, in the groups of rows that load best."""
 
 
 @frozen
@@ -98,6 +100,9 @@ class ParquetRows(Fetched):
         return Rows(f"select {values} from {self._file}", dict(types), self.count, files=[self.path])
 
     def staged(self, types: Mapping[str, str], keep: Keep) -> Relation:
+        is_typed = [*types.items()] == [*self._sent.items()] and all(kept_as(it) == it for it in types.values())
+        if is_typed and self.path.stat().st_size <= _SMALL_FILE:
+            return Relation(files=[keep(self.path)], columns=dict(types), count=self.count)
         typed = self.path.with_suffix(".typed.parquet")
         columns, count = save(self.bench, self.rows(types).sql, typed, row_bytes_in([self.path]))
         self.path.unlink()
@@ -109,7 +114,7 @@ class ParquetRows(Fetched):
 
     @cached_property
     def _sent(self) -> Columns:
-        return engine.columns_of(self.bench, f"from {self._file}")
+        return engine.columns_in(self.path)
 
     def _questions(self, name: str) -> Iterator[str]:
         """Whether a value does not fit the column's type. For a decimal of no fixed size, then its digits."""

@@ -50,6 +50,8 @@ class Bench(Protocol):
     @property
     def session(self) -> engine.Session: ...
 
+    def count(self, sql: str) -> int: ...
+
     def keep(self, sql: str, *, by_part: bool = False) -> Relation: ...
 
     def write_file(self, flow: Flow, rows: Relation) -> str: ...
@@ -94,7 +96,7 @@ class Fitting:
         raise Invalid(message, hint=suggest(name, self.rows.columns), where=self.where(key))
 
     def count(self, sql: str) -> int:
-        return int(engine.value_of(self._bench.session, f"select count(*) from ({sql})"))
+        return self._bench.count(sql)
 
     def ask(self, sql: str) -> list[Any]:
         return self._bench.session.execute(sql).fetchall()

@@ -26,17 +26,17 @@ class Arithmetic:
     """That of one session. SQL that does not divide costs nothing, until other SQL in the session has."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._is_exact = session, False
+        self._session, self.is_exact = session, False
 
     def exact(self, query: str) -> str:
         """Readies the session for a query whose tables are there, and gives the query to run in its place."""
         if divides(query):
             self.begin()
-        may_round = _MIXES_TYPES.search(sqltext.code_of(query)) and (self._is_exact or _WIDE_SUM.calls(query))
-        if not (self._is_exact or may_round) or sqltext.has_several_statements(query):
+        may_round = _MIXES_TYPES.search(sqltext.code_of(query)) and (self.is_exact or _WIDE_SUM.calls(query))
+        if not (self.is_exact or may_round) or sqltext.has_several_statements(query):
             return query
         written = query = sqltext.bind(query, {})
-        if self._is_exact:
+        if self.is_exact:
             written = self._with_rounding_by_columns(query)
             query = self._with_exact_averages(written)
         query = self._without_rounding(query) if may_round else query
@@ -45,15 +45,15 @@ class Arithmetic:
         return f"select * from ({query}) as _loadstone_exact({', '.join(map(sqltext.quote, names or ()))})\n"
 
     def begin(self) -> None:
-        if not self._is_exact:
+        if not self.is_exact:
             self._session.execute(";".join(f"create or replace temp macro {it}{body}" for it, body in MACROS.items()))
-            self._is_exact = True
+            self.is_exact = True
 
     def end(self) -> None:
         """A table's constraints and generated columns need DuckDB's own operators."""
-        if self._is_exact:
+        if self.is_exact:
             self._session.execute(";".join(f"drop macro temp.main.{name}" for name in MACROS))
-            self._is_exact = False
+            self.is_exact = False
 
     def _with_rounding_by_columns(self, query: str) -> str:
         """DuckDB rounds a decimal only to a constant number of places."""

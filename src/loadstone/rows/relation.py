@@ -89,7 +89,7 @@ def among(parts: Sequence[int]) -> str:
 
 def save(session: engine.Session, sql: str, path: Path, row_bytes: int = 0) -> tuple[dict[str, str], int]:
     """Write a query's rows to Parquet with no loss, and give its visible columns and its number of rows."""
-    columns = {name: _exact(kind) for name, kind in engine.columns_of(session, f"select * from ({sql})").items()}
+    columns = {name: kept_as(kind) for name, kind in engine.columns_of(session, f"select * from ({sql})").items()}
     values = ", ".join(
         f"cast({quote(name)} as {'VARCHAR' if kind in _KEPT_AS_TEXT else kind}) as {quote(name)}"
         for name, kind in columns.items()
@@ -106,7 +106,7 @@ def visible(columns: dict[str, str]) -> dict[str, str]:
     return {name: kind for name, kind in columns.items() if name not in (PART, LINE)}
 
 
-def _exact(kind: str) -> str:
+def kept_as(kind: str) -> str:
     """The type to keep a value as. Parquet would take a sum of integers, which is a HUGEINT, through a float."""
     if kind.startswith("ENUM") or kind in ('"NULL"', "BIT", "BIGNUM", "TIME_NS"):
         return "VARCHAR"

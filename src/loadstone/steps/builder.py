@@ -65,6 +65,7 @@ class Builder:
         self._outermost = self._job.pipeline.outermost
         self._built: dict[tuple[str, Scope | None], Built] = {}
         self._views: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
         self._numbers = count()
         # The copy that `rebuilt` makes shares these.
         self._session = cache(partial(_opened, self._job, closing))
@@ -133,6 +134,13 @@ class Builder:
         if self._views.get(name) != sql:
             self.session.execute(f"create or replace view {quote(name)} as {sql}")
             self._views[name] = sql
+            self._counts.clear()
+
+    def count(self, sql: str) -> int:
+        """Outputs with the same parent ask the same about it."""
+        if sql not in self._counts:
+            self._counts[sql] = int(engine.value_of(self.session, f"select count(*) from ({sql})"))
+        return self._counts[sql]
 
     def keep(self, sql: str, *, by_part: bool = False) -> Relation:
         path = self._attempt.scratch / f"rows-{next(self._numbers)}.parquet"

@@ -16,9 +16,10 @@ from loadstone.sqltext import quote
 @dataclass
 class InMemory(DuckDB):
     connect: engine.Connect
+    lease: Lease
 
     def _current_lease(self) -> Lease:
-        return _Lasting(self.file, self.connect)
+        return self.lease
 
     def _link(self, session: engine.Session, known: LookedUp) -> DuckDBLink:
         return _ForFewRows(session, known)
@@ -28,7 +29,11 @@ class InMemory(DuckDB):
 def in_memory(connection: str, file: Path, timezone: str) -> Iterator[InMemory]:
     """It has the name that it would have in that file."""
     with engine.database(file.stem, threads=1) as connect:  # for few rows, more threads only cost time
-        yield InMemory(connection, file, timezone, connect)
+        lease = _Lasting(file, connect)
+        try:
+            yield InMemory(connection, file, timezone, connect, lease)
+        finally:
+            lease.end()
 
 
 class _Lasting(Lease):

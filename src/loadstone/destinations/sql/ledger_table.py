@@ -57,16 +57,24 @@ class LedgerTable:
 
     def amend(self, target: str, amendment: Amendment, head_sql: str | None = None) -> Iterator[str]:
         """`head_sql` gives the head's text where only the database can know all of it."""
-        if amendment.former_name:
-            yield f"delete from {self.name} where target = {self.dialect.literal(amendment.former_name)}"
-        for items in _in_batches([HEAD, *amendment.put, *amendment.drop]):
-            of_target = f"target = {self.dialect.literal(target)}"
-            yield f"delete from {self.name} where {of_target} and item in ({self._list(items)})"
-        bodies = {name: self.dialect.literal(body_of(each)) for name, each in amendment.put.items()}
-        bodies[HEAD] = head_sql or self.dialect.literal(amendment.table_head.model_dump_json())
-        for items in _in_batches(bodies):
-            values = ", ".join(f"({self._list([target, item])}, {bodies[item]})" for item in items)
-            yield f"insert into {self.name} (target, item, body) values {values}"
+        return self.amend_all({target: amendment}, head_sql)
+
+    def amend_all(self, amendments: Mapping[str, Amendment], head_sql: str | None = None) -> Iterator[str]:
+        """Targets share their statements. Most often they also have the same items to replace."""
+        literal, rows, targets_by_items = self.dialect.literal, [], dict[tuple[str, ...], list[str]]()
+        for target, amendment in amendments.items():
+            if amendment.former_name:
+                yield f"delete from {self.name} where target = {literal(amendment.former_name)}"
+            targets_by_items.setdefault((HEAD, *amendment.put, *amendment.drop), []).append(target)
+            bodies = {name: literal(body_of(each)) for name, each in amendment.put.items()}
+            bodies[HEAD] = head_sql or literal(amendment.table_head.model_dump_json())
+            rows += (f"({self._list([target, item])}, {body})" for item, body in bodies.items())
+        for items, targets in targets_by_items.items():
+            of_targets = f"target in ({self._list(targets)})"
+            for some in _in_batches(items):
+                yield f"delete from {self.name} where {of_targets} and item in ({self._list(some)})"
+        for some in _in_batches(rows):
+            yield f"insert into {self.name} (target, item, body) values {', '.join(some)}"
 
     def _list(self, texts: Iterable[str]) -> str:
         return ", ".join(map(self.dialect.literal, texts))

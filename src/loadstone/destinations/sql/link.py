@@ -234,8 +234,9 @@ class LiveLink(Link):
     def merge(self, step: steps.Upsert) -> Answer:
         """Updates, then inserts. Override it where one statement can do both."""
         sql, merge = step.sql, step.merge
-        counting = f"select outcome, count(*), sum(is_marked) from ({sql.outcomes(merge)}) as found group by outcome"
-        found = list(self.query(counting).rows)
+        # For a sum, DuckDB's link would plan the query twice.
+        counting = f"select outcome, count(*), count(nullif(is_marked, 0)) from ({sql.outcomes(merge)}) as found"
+        found = list(self.query(f"{counting} group by outcome").rows)
         tally, marked = {row[0]: row[1] for row in found}, sum(int(row[2]) for row in found)
         self.execute(sql.update_known(merge))
         inserted = self.execute(sql.insert_unknown(merge))
@@ -278,7 +279,7 @@ class LiveLink(Link):
     def record(self, step: steps.Record) -> None:
         ledger = LedgerTable(self.dialect, self.name(step.ledger))
         self.prepare_ledger(step.ledger, ledger)
-        states = self.states([*step.amendments])
+        states, amendments = self.states([*step.amendments]), {}
         for (table, amendment), (_, has_rows) in zip(step.amendments.items(), states, strict=True):
             produced = dict(amendment.table_head.produced)
             if table in step.derived:
@@ -290,9 +291,10 @@ class LiveLink(Link):
                 start, terms = step.loaded_rows[table]
                 found["loaded_rows"] = start + sum(it.sign * getattr(self.answers[it.step], it.name) for it in terms)
             head = amendment.table_head.model_copy(update=found)
-            for statement in ledger.amend(str(table), replace(amendment, head=head)):
-                self.execute(statement)
+            amendments[str(table)] = replace(amendment, head=head)
             self.recorded[str(table)] = Head.model_validate_json(head.model_dump_json())
+        for statement in ledger.amend_all(amendments):
+            self.execute(statement)
 
 
 def _as_text(value: object) -> str | None:
