@@ -70,6 +70,17 @@ def test_each_window_has_its_own_record_failure_and_undo(either_project, ahead):
     assert table(project) == "a=1 a=2 a=4 a=5"
 
 
+def test_a_damaged_record_is_made_anew_from_the_steps_that_were_taken_ahead(project):
+    six_days(project, APPEND)
+    day(project, 3, "a=bad")
+    workspace, backfill = started(project, lambda window, step: None)
+    records = backfill()
+    for file in project.root.rglob("record.json"):
+        file.write_bytes(b"")
+    for before, after in zip(reversed(records), workspace.store.records(), strict=True):
+        assert (after.status, after.sources, after.outputs) == (before.status, before.sources, before.outputs)
+
+
 def test_a_refresh_with_a_bad_window_changes_nothing(project, ahead):
     six_days(project, HISTORY)
     project.call("backfill", "p", *DAYS, "--full-refresh")
@@ -199,7 +210,7 @@ def test_status_asks_the_ledger_whether_a_killed_refresh_has_published(project, 
 def test_a_kill_would_find_no_record_of_the_runs_ahead(project):
     def look(window, step):
         if (window.id, step) == ("2026-03-02", "loading"):
-            wait_until(lambda: len(list(project.root.rglob("transform.json"))) == 5, "the runs ahead")
+            wait_until(lambda: len(list(project.root.rglob("ahead.json"))) == 4, "the runs ahead")
             seen.extend((it.window.id, it.status) for it in workspace.store.records())
 
     six_days(project, APPEND)

@@ -115,7 +115,10 @@ class Lookahead:
                 return False
         except (OSError, LoadstoneError):  # its `extract` will tell
             return False
-        self._stage(run, request)
+        try:
+            self._stage(run, request)
+        finally:
+            run.store_steps_ahead()
         return True
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from loadstone.masking import mask
 from loadstone.records import Asked, RunRecord, SourceReport, Status
 from loadstone.storage.folder import Folder
-from loadstone.workspace.manifests import BEGIN, LOAD, SHARE, Begun, Manifest, Request
+from loadstone.workspace.manifests import AHEAD, BEGIN, LOAD, SHARE, Begun, Manifest, Request, StagedAhead
 
 
 def opened(pipeline: str, run_id: str, request: Request, started: datetime) -> RunRecord:
@@ -61,8 +61,11 @@ def recovered(pipeline: str, run_id: str, folder: Folder) -> RunRecord | None:
     steps = folder / "steps"
     names = [name for name in steps.names() if name.endswith(".json") and not name.startswith(SHARE)]
     try:
-        begun = steps.read(f"{BEGIN}.json", Begun)
-        found = {name.removesuffix(".json"): each for name in names if (each := steps.read(name, Manifest))}
+        ahead = folder.read(AHEAD, StagedAhead)
+        texts = {name.removesuffix(".json"): text for name in names if (text := steps.read_bytes(name)) is not None}
+        texts |= {step: text.encode() for step, text in (ahead.manifests if ahead else {}).items()}
+        begun = Begun.model_validate_json(texts[BEGIN]) if BEGIN in texts else None
+        found = {step: Manifest.model_validate_json(text) for step, text in texts.items()}
     except ValueError:
         return None
     if not (begun and begun.request):

@@ -21,6 +21,15 @@ from loadstone.windows import Window
 WAIT, BEGIN, VALIDATE, TRANSFORM, LOAD = "wait", "begin", "validate", "transform", "load"
 SHARE = "share."
 """How the name of a step begins that reads one worker's share of a source."""
+AHEAD = "ahead.json"
+"""In a run's folder: its `StagedAhead`."""
+
+
+class StagedAhead(Stored):
+    """The manifests of a run that was staged before its turn. Nobody else needs them sooner, so they share a file."""
+
+    manifests: dict[str, str]
+    """As JSON, by their steps."""
 
 
 def extract_step(source: str) -> str:

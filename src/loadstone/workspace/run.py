@@ -27,7 +27,7 @@ from loadstone.storage.folder import Folder
 from loadstone.user_code import RunContext
 from loadstone.workspace import manifests
 from loadstone.workspace.assembly import assembled
-from loadstone.workspace.manifests import Begun, Manifest, Request
+from loadstone.workspace.manifests import Begun, Manifest, Request, StagedAhead
 from loadstone.workspace.personal import shown_difference, shown_problem, shown_rows, why_no_rows
 from loadstone.workspace.store import Store, new_run_id
 from loadstone.workspace.workspace import Workspace
@@ -60,7 +60,7 @@ class Run:
     until_loaded: ExitStack | None = field(default=None, compare=False)
     """If `load` follows in this process: keeps open what an earlier step has begun for it."""
     is_ahead: bool = field(default=False, compare=False)
-    """Whether it is staged before its turn, and gets its record only then."""
+    """Whether it is staged before its turn, and gets its record only then. It must end with `store_steps_ahead`."""
 
     @property
     def job(self) -> Job:
@@ -78,8 +78,21 @@ class Run:
     def folder(self) -> Folder:
         return self.store.runs / self.id
 
+    @cached_property
+    def _ahead(self) -> dict[str, str]:
+        """The manifests of the steps that it has taken before its turn."""
+        found = None if self.is_ahead else self.folder.read(manifests.AHEAD, StagedAhead)
+        return found.manifests if found else {}
+
+    def store_steps_ahead(self) -> None:
+        try:
+            self.folder.write(manifests.AHEAD, StagedAhead(manifests=self._ahead))
+        except (OSError, LoadstoneError) as error:
+            raise self.fail(manifests.TRANSFORM, error) from error
+
     def manifest(self, step: str, kind: type[M]) -> M | None:
-        text = self.folder.read_bytes(_manifest_name(step))
+        text: bytes | str | None = None if self.is_ahead else self.folder.read_bytes(_manifest_name(step))
+        text = self._ahead.get(step) if text is None else text
         if text is None:
             return None
         return cast(M, _parse_begun(text)) if kind is Begun else kind.model_validate_json(text)
@@ -106,7 +119,8 @@ class Run:
         attempt = Attempt(self, manifest, until_it_ends := ExitStack())
         try:
             # What an earlier try vouched for must not outlive a try that is killed.
-            self.folder.remove(_manifest_name(name))
+            if not self.is_ahead:
+                self.folder.remove(_manifest_name(name))
             with until_it_ends:
                 yield attempt
             self._store(name, manifest)
@@ -163,7 +177,10 @@ class Run:
             report.diff = report.diff and shown_difference(
                 report.diff, self.job, personal, name, is_undo=report.mode == "undo"
             )
-        self.folder.write(_manifest_name(step), manifest)
+        if self.is_ahead:
+            self._ahead[step] = manifest.model_dump_json()
+        else:
+            self.folder.write(_manifest_name(step), manifest)
 
 
 @dataclass
@@ -235,7 +252,7 @@ def plainly(error: Exception) -> LoadstoneError:
 
 
 @lru_cache(maxsize=1)
-def _parse_begun(text: bytes) -> Begun:
+def _parse_begun(text: bytes | str) -> Begun:
     """Every step reads it and none changes it."""
     return Begun.model_validate_json(text)
 

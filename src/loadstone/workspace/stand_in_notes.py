@@ -32,6 +32,7 @@ def with_runs(notes: Mapping[str, dict[str, str]], store: Store, records: Iterab
 
 
 def _files(store: Store, run_id: str) -> dict[str, str]:
+    """A run that was staged ahead has neither that file nor stand-ins."""
     with suppress(ValueError):  # a damaged manifest must not keep the store from being cleaned
         begun = (store.runs / run_id).read(f"steps/{BEGIN}.json", _Begun)
         return begun.request.files if begun and begun.request else {}
