@@ -9,7 +9,6 @@ from pathlib import Path
 
 from loadstone.errors import Invalid, LoadstoneError
 from loadstone.frozen import frozen
-from loadstone.ledger.intake import Arrival
 from loadstone.meter import Meter
 from loadstone.records import RunRecord, Status
 from loadstone.report.chain import Chain
@@ -87,7 +86,7 @@ class Runner:
 
     def _run(self, turns: Iterable[Turn], lookahead: Lookahead, runs: list[Run]) -> list[RunRecord]:
         """It adds each run to `runs` as it begins."""
-        refreshed: dict[str, list[Arrival]] = {}
+        refreshed: dict[tuple[str, str], list[str]] = {}
         surveys: Surveys = {}
         try:
             with ExitStack() as until_loaded:
@@ -99,8 +98,7 @@ class Runner:
                         if ahead:
                             self.on_step(request.window, "reading")
                         if not (ahead and ahead.take_over()):
-                            for output, staged in self._stage(runs[-1], request).staged.items():
-                                refreshed.setdefault(output, []).extend(staged.intake.arrivals if staged.intake else ())
+                            _note_files(refreshed, self._stage(runs[-1], request))
                             lookahead.start(surveys)
                     self.on_step(request.window, "loading")
                 records = load_together(runs)
@@ -133,6 +131,13 @@ class Runner:
             record = runs[-1].store.record(runs[-1].id)
             clean_store(runs[-1].store, self.job)
         return record if record.exit_code else record.ended_by(error)
+
+
+def _note_files(refreshed: dict[tuple[str, str], list[str]], transformed: Transformed) -> None:
+    for output, staged in transformed.staged.items():
+        for arrival in staged.intake.arrivals if staged.intake else ():
+            for mark in arrival.marks:
+                refreshed.setdefault((output, mark), []).append(arrival.path)
 
 
 def _pulsing(runs: list[Run]) -> AbstractContextManager[None]:

@@ -45,6 +45,20 @@ def test_planning_grows_in_step_with_the_windows(project, monkeypatch, output):
     assert lines[2] - lines[1] == lines[1] - lines[0] > 0
 
 
+def test_a_refresh_of_new_files_by_day_looks_at_each_delivery_equally_often(project, monkeypatch):
+    define(project, f"{DAILY}, only_new: true", APPEND)
+    looks, counts, marks = [], [], Delivery.marks.fget
+    monkeypatch.setattr(Delivery, "marks", property(lambda it: looks.append(it) or marks(it)))
+    for last in (2, 3, 4):
+        for number in range(1, last + 1):
+            day(project, number, f"a={number}")
+        project.call("backfill", "p", "--from", "2026-03-01", "--to", f"2026-03-0{last}")
+        looks.clear()
+        project.run("--full-refresh")
+        counts.append(len(looks))
+    assert counts[2] - counts[1] == counts[1] - counts[0] > 0
+
+
 def test_every_version_of_a_timeline_answers_as_a_plain_mapping_does():
     def some_window():
         start = datetime(2026, 3, 1, tzinfo=UTC) + timedelta(hours=chance.randrange(24))

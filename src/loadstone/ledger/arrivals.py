@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from loadstone.ledger import Delivery, Entry
+from loadstone.ledger.excerpt import about_files, with_files
 from loadstone.ledger.identity import Known, named_otherwise
 from loadstone.ledger.intake import Arrival, Intake
 from loadstone.ledger.origin import NOTHING_NEW, Origin, stale
@@ -13,7 +14,7 @@ from loadstone.spec.templates import column_names
 
 def needless_files(entry: Entry, intake: Intake, origin: Origin) -> str | None:
     """Whether a run that overlapped this one has loaded all of its files. If it touched only some, they are stale."""
-    known = known_to(entry, intake)
+    known = known_to(about_files(entry, (key for it in intake.arrivals for key in (it.path, *it.marks))), intake)
     at_path = known.at_path
     loaded, overtaken = [], []
     for arrival in intake.arrivals:
@@ -94,4 +95,7 @@ def with_moves(entry: Entry, intake: Intake) -> Entry:
         }
         return delivery.model_copy(update=found)
 
-    return replace(entry, deliveries={name: completed(it) for name, it in entry.deliveries.items()})
+    held = entry.deliveries
+    concerned = {**about_files(entry, same).deliveries, **{name: held[name] for name in intake.moved if name in held}}
+    changed = {name: new for name, it in concerned.items() if (new := completed(it)) != it}
+    return replace(entry, deliveries=with_files(held, changed))

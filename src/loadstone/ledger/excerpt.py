@@ -104,6 +104,16 @@ def indexed(entry: Entry) -> Entry:
     return entry if isinstance(held, Excerpt | Timeline) else replace(entry, deliveries=Timeline(held))
 
 
+def about_files(entry: Entry, keys: Iterable[str]) -> Entry:
+    """With at least the deliveries that `Timeline.of_files` gives for these paths and digests."""
+    held = entry.deliveries
+    return replace(entry, deliveries=held.of_files(keys)) if isinstance(held, Timeline) else entry
+
+
+def with_files(held: Held, put: Held) -> Held:
+    return amended(dict(held) if isinstance(held, Excerpt) else held, put) if put else held
+
+
 def amended(held: Held, put: Held, drop: Collection[str] = ()) -> Held:
     if not isinstance(held, Excerpt):
         return (held if isinstance(held, Timeline) else Timeline(held)).amended(put, drop)

@@ -5,7 +5,7 @@ A refresh may have thousands of windows, so neither an amendment nor a look for 
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Collection, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -26,8 +26,16 @@ class _Log:
     longest: timedelta = timedelta()
     flagged: dict[str, None] = field(default_factory=dict)
     """The ids of those that are reopened or have rejects, in any version."""
+    by_file: dict[str, list[str]] = field(default_factory=dict)
+    """For each path and each digest, the ids of those that have or had it, in any version."""
+    vague: dict[str, None] = field(default_factory=dict)
+    """The ids of those that lack a fact which is noted of each file today, in any version."""
 
     def index(self, name: str, delivery: Delivery) -> None:
+        for key in filter(None, (delivery.path, delivery.digest, *delivery.aliases, *delivery.former_digests)):
+            self.by_file.setdefault(key, []).append(name)
+        if not delivery.aliases or delivery.copies_until is None or delivery.rows is None:
+            self.vague[name] = None
         insort(self.starts, (delivery.window.start, name))
         self.longest = max(self.longest, delivery.window.end - delivery.window.start)
         if delivery.is_reopened or delivery.rejected:
@@ -85,6 +93,12 @@ class Timeline(Mapping[str, Delivery]):
         begin = bisect_left(starts, (start - self._log.longest,))
         names = dict.fromkeys(name for _, name in starts[begin : bisect_left(starts, (end,)) if end else None])
         return [self[name] for name in names if name in self]
+
+    def of_files(self, keys: Iterable[str]) -> dict[str, Delivery]:
+        """All that have or had one of these paths or digests, all that an earlier version noted, and perhaps more."""
+        log = self._log
+        names = {*log.vague, *(name for key in keys for name in log.by_file.get(key, ()))}
+        return {name: it for name in sorted(names) if (it := self.get(name))}
 
     def flagged(self) -> list[Delivery]:
         """All that are reopened or have rejects, and perhaps a few more."""

@@ -107,7 +107,7 @@ def deliveries_after(load: Load, entry: Entry, before_refresh: Entry, replaces: 
     origin, reach = load.origin, load.target.leader.reach
     if reach.delivers_files:
         files = file_deliveries(load.intake, origin, before_refresh.deliveries, load.counts)
-        return {**entry.deliveries, **files}
+        return excerpt.with_files(entry.deliveries, files)
     if not reach.delivers_windows:
         return {}
     covered = {each.id for each in overlapping(load, entry) if origin.window.covers(each.window)}

@@ -4,7 +4,7 @@ A file whose bytes are known is never decoded. The others' cells are digested wh
 if one then turns out to be a copy, or is set aside, is the choice made again.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +13,7 @@ from loadstone import commands, settings
 from loadstone.errors import Blocked, Problem, counted
 from loadstone.frozen import frozen
 from loadstone.ledger import Entry, intake
+from loadstone.ledger.excerpt import about_files
 from loadstone.ledger.identity import Known, Present, Register, latest_by_path
 from loadstone.ledger.intake import Intake
 from loadstone.masking import mask
@@ -73,7 +74,7 @@ class NewFiles:
         if not self.recognise(choice.wanted):
             return choice
         cells = set(present.cells.values())
-        if not is_first_look or len(cells) < len(present.cells) or not cells.isdisjoint(self._held_marks):
+        if not is_first_look or len(cells) < len(present.cells) or self._holds_any(cells):
             return self.choose()
         arrivals = [arrival for each in choice.intakes.values() for arrival in each.arrivals]
         if any(arrival.digest not in present.cells for arrival in arrivals):
@@ -82,11 +83,24 @@ class NewFiles:
             arrival.aliases = [present.cells[arrival.digest]]
         return choice
 
-    @cached_property
-    def _held_marks(self) -> set[str]:
-        held = (it for entry in self.entries.values() for it in entry.deliveries.values())
-        marks = {mark for it in held for mark in (*it.aliases, *it.former_digests)} | self._undone_marks.keys()
-        return marks.union(*(it.aliases for output in self.entries for it in self.run.refreshed.get(output, ())))
+    def related(self, marks: Iterable[str] = ()) -> dict[str, Entry]:
+        """The entries, with at least the deliveries that bear on the files as they are known so far, or on `marks`.
+
+        So each of a refresh's many runs looks only at a few.
+        """
+        present = self.present
+        if present.waiting_since or not self.spec.reach.by_window:
+            return self.entries
+        keys = [*present.digests, *present.digests.values(), *present.cells.values(), *present.packed.values(), *marks]
+        return {output: about_files(entry, keys) for output, entry in self.entries.items()}
+
+    def _holds_any(self, cells: Set[str]) -> bool:
+        held = (it for entry in self.related(cells).values() for it in entry.deliveries.values())
+        return (
+            not cells.isdisjoint(mark for it in held for mark in (*it.aliases, *it.former_digests))
+            or not cells.isdisjoint(self._undone_marks)
+            or any((output, mark) in self.run.refreshed for output in self.entries for mark in cells)
+        )
 
     @cached_property
     def _undone_marks(self) -> dict[str, str]:
@@ -107,7 +121,7 @@ class NewFiles:
                     f"{mask(path)} is set aside, as its load was undone.", hint, f"source {self.source}"
                 )
         held = (it.path for entry in self.entries.values() for it in entry.deliveries.values())
-        if self.request.full_refresh and (losing := [found[it] for it in held if it and it in found]):
+        if found and self.request.full_refresh and (losing := [found[it] for it in held if it and it in found]):
             raise Blocked(losing[0])
         return found
 
@@ -132,10 +146,10 @@ class NewFiles:
     def learn(self, cells: Mapping[str, str]) -> None:
         """Workbooks that have the same in the sheet that is read are compared in all their sheets."""
         present, alike, sought = self.present, Register[str](self.present.label), set(cells.values())
-        if len(sought) == len(cells) and sought.isdisjoint([*self._held_marks, *present.cells.values()]):
+        if len(sought) == len(cells) and sought.isdisjoint(present.cells.values()) and not self._holds_any(sought):
             present.cells |= cells
             return
-        loaded = (it for entry in self.entries.values() for it in entry.deliveries.values())
+        loaded = (it for entry in self.related(sought).values() for it in entry.deliveries.values())
         known = {mark: shared for it in loaded for shared in sought.intersection(it.aliases) for mark in it.marks}
         known |= {digest: shared for digest, shared in present.cells.items() if shared in sought}
         present.cells |= cells
@@ -175,7 +189,7 @@ class NewFiles:
 
     def emptied(self, choice: Choice, report: SourceReport) -> dict[str, Problem]:
         empty = set() if self.spec.allow_empty else {part.name for part in report.parts if not part.accepted}
-        found = (intake.emptied(self.entries[name], it, empty) for name, it in choice.intakes.items() if empty)
+        found = (intake.emptied(self.related()[name], it, empty) for name, it in choice.intakes.items() if empty)
         return {path: problem for each in found for path, problem in each.items()}
 
     @property
@@ -186,7 +200,7 @@ class NewFiles:
     def _choice(self) -> Choice:
         present = self.present.without({*self.aside, *self.undone})
         intakes = {}
-        for output, entry in self.entries.items():
+        for output, entry in self.related().items():
             own = intakes[output] = self._take(output, entry, present)
             own.arrivals += intake.take_unchanged(self.run.job.flows[output].mode.read_along(entry, own), present)
             own.moved = {it: to for it, to in own.moved.items() if entry.deliveries[it].path not in self.aside}
@@ -230,7 +244,8 @@ class NewFiles:
             }
             return new
         # Where the path names the window, each window is refreshed with its own files.
-        later = {} if lacks_windows(entry) else {key: it for key, it in others.items() if it.window > request.window}
+        is_listed = not lacks_windows(self.entries[output])
+        later = {key: it for key, it in others.items() if is_listed and it.window > request.window}
         left_out = self._other_windows.files_of(output, later, present)
         return intake.take_all(entry, present.without(left_out), self.spec.changed_file_is)
 

@@ -12,8 +12,8 @@ from loadstone.steps.new_files import NewFiles
 
 def recognise_old_deliveries(files: NewFiles) -> None:
     """Those that are still there are read once more, for their cells."""
-    old = [it for entry in files.entries.values() for it in entry.deliveries.values() if not it.aliases]
-    first = [it for entry in files.entries.values() for it in entry.deliveries.values() if it.copies_until is None]
+    held = [it for entry in files.related().values() for it in entry.deliveries.values()]
+    old, first = [it for it in held if not it.aliases], [it for it in held if it.copies_until is None]
     if not (old or first):
         return
     present, digests = files.present, {it.digest for it in old}

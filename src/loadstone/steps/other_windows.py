@@ -21,8 +21,9 @@ class OtherWindows:
     def files_of(self, output: str, later: dict[str, Delivery], present: Present) -> set[str]:
         """Those that an earlier run has taken, and those that the run of one of these later deliveries will take."""
         taken, known, found = Register[str](present.label), Known(Entry(deliveries=later), present.label), set()
-        for arrival in self.run.refreshed.get(output, ()):
-            taken.add(arrival.marks, arrival.path, arrival.path)
+        for mark in {mark for path in present.digests for mark in present.marks(path)}:
+            for path in self.run.refreshed.get((output, mark), ()):
+                taken.add([mark], path, path)
         for path in present.digests:
             marks = present.marks(path)
             holder = known.holder(marks, path) or known.at_path.get(path)

@@ -14,7 +14,6 @@ from loadstone.errors import Blocked, Failed, LoadstoneError, Problem, Refused
 from loadstone.frozen import frozen
 from loadstone.hiding import hiding
 from loadstone.ledger import Entry
-from loadstone.ledger.intake import Arrival
 from loadstone.masking import mask_all, mask_problem
 from loadstone.meter import Meter
 from loadstone.ports.publishing import TargetState
@@ -53,8 +52,8 @@ class Run:
     workspace: Workspace
     id: str = field(default_factory=new_run_id)
     meter: Meter = field(default_factory=Meter, compare=False)
-    refreshed: Mapping[str, list[Arrival]] = field(default_factory=dict, compare=False)
-    """In a full refresh, by output: the `only_new` files that its earlier runs have staged."""
+    refreshed: Mapping[tuple[str, str], list[str]] = field(default_factory=dict, compare=False)
+    """In a full refresh, by output and mark: the paths of the `only_new` files that its earlier runs have staged."""
     surveys: Surveys | None = field(default=None, compare=False)
     """For runs that are staged together: what the first has read of the ledger serves them all."""
     until_loaded: ExitStack | None = field(default=None, compare=False)
