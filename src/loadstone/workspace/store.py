@@ -24,6 +24,7 @@ from loadstone.workspace.assembly import recovered
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 _RECORD = "record.json"
 _PARALLEL_READS = 10
+_OF_THIS_FORMAT = b'{"format":%d,' % RECORD_FORMAT
 
 
 def new_run_id() -> str:
@@ -75,7 +76,8 @@ class Store:
         if text is None:
             return None
         try:
-            check_format(json.loads(text)["format"], RECORD_FORMAT, f"The record of run {run_id}")
+            if not text.startswith(_OF_THIS_FORMAT):  # which spares thousands of records a second parse
+                check_format(json.loads(text)["format"], RECORD_FORMAT, f"The record of run {run_id}")
             return RunRecord.model_validate_json(text)
         except (ValueError, LookupError, TypeError):  # as a power cut may leave it
             return recovered(self.pipeline, run_id, self.runs / run_id)
