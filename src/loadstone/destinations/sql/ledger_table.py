@@ -61,7 +61,7 @@ class LedgerTable:
 
     def amend_all(self, amendments: Mapping[str, Amendment], head_sql: str | None = None) -> Iterator[str]:
         """Targets share their statements. Most often they also have the same items to replace."""
-        literal, rows, targets_by_items = self.dialect.literal, [], dict[tuple[str, ...], list[str]]()
+        literal, rows, targets_by_items = self.dialect.literal, list[str](), dict[tuple[str, ...], list[str]]()
         for target, amendment in amendments.items():
             if amendment.former_name:
                 yield f"delete from {self.name} where target = {literal(amendment.former_name)}"
