@@ -124,6 +124,18 @@ def test_a_refresh_inserts_small_windows_together_as_it_would_one_by_one(either_
     assert (refreshed(), inserts) == (together, [1, 1, 1, 2, 1, 1])
 
 
+@pytest.mark.parametrize("value", ["interval (n) day as v, n / 3 as w", "[n] as v", "n as file_index"])
+def test_a_refresh_scans_small_files_together_as_it_would_one_by_one(project, monkeypatch, value):
+    def refreshed():
+        project.call("backfill", "p", *DAYS[:3], "2026-03-04", "--full-refresh")
+        return project.call("sql", "select * from t order by n").out
+
+    six_days(project, APPEND, sql=f"select n, {value} from s")
+    together = refreshed()
+    monkeypatch.setattr(additions, "_in_one_scan", lambda _: None)
+    assert refreshed() == together
+
+
 @pytest.mark.parametrize("at", ["reading", "loading"])
 def test_an_interrupt_leaves_no_runs_that_were_only_staged(project, at):
     def interrupt(window, step):

@@ -222,10 +222,11 @@ class DuckDBLink(LiveLink):
             return engine.columns_of(self._session, f"from temp.main.{name}")
 
     def create_schema(self, schema: str) -> None:
-        if schema != "main":  # which every database has
+        if schema != "main" and not any(found for it, found in self._columns.items() if it.schema == schema):
             self.execute(f"create schema if not exists {quote(self._catalog)}.{quote(schema)}")
 
     def prepare_ledger(self, table: Table, ledger: LedgerTable) -> None:
+        self.known.has_keyed_ledger |= not self.columns(table)  # a new one gets it
         super().prepare_ledger(table, ledger)
         which = f"database_name = current_database() and table_name = {literal(table.name)}"
         if not (self.known.has_keyed_ledger or self.count(f"from duckdb_tables() where {which} and has_primary_key")):

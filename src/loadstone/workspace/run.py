@@ -250,9 +250,9 @@ def plainly(error: Exception) -> LoadstoneError:
     return plainly(Failed(f"{type(error).__name__}: {engine.cause(error)}"))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=8)
 def _parse_begun(text: bytes | str) -> Begun:
-    """Every step reads it and none changes it."""
+    """Every step reads it and none changes it. A few runs may be staged at once."""
     return Begun.model_validate_json(text)
 
 

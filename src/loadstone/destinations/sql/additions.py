@@ -8,7 +8,9 @@ from loadstone.destinations.sql import steps
 from loadstone.destinations.sql.compiler import Program
 from loadstone.ports.publishing import Derive
 from loadstone.ports.writes import Write
-from loadstone.rows.staged import Rows
+from loadstone.rows import engine
+from loadstone.rows.staged import DELIVERY, Rows
+from loadstone.sqltext import literal, quote
 
 _MOST_AT_ONCE = 50
 _MOST_BYTES = 256_000
@@ -51,6 +53,18 @@ def _only_adds(change: Write) -> bool:
 
 
 def _joined(several: Sequence[Rows]) -> Rows:
-    sql = " union all ".join(f"({it.sql})" for it in several)
     files = [file for it in several for file in it.files]
-    return Rows(f"select * from ({sql})", several[0].columns, sum(it.count for it in several), files=files)
+    sql = _in_one_scan(several) or "select * from ({})".format(" union all ".join(f"({it.sql})" for it in several))
+    return Rows(sql, several[0].columns, sum(it.count for it in several), files=files)
+
+
+def _in_one_scan(several: Sequence[Rows]) -> str | None:
+    """DuckDB plans it in a fraction of a union's time. None unless each is just one file's rows, with their tag."""
+    columns = several[0].columns
+    tags = [it.constants[DELIVERY] for it in several if it.constants and len(it.files) == 1]
+    if len(tags) < len(several) or "JSON" in columns.values() or "file_index" in map(str.lower, columns):
+        return None
+    values = {name: f"cast({quote(name)} as {kind})" for name, kind in columns.items()}
+    values[DELIVERY] = f"[{', '.join(map(literal, tags))}][cast(file_index as bigint) + 1]"
+    selected = ", ".join(f"{value} as {quote(name)}" for name, value in values.items())
+    return f"select {selected} from {engine.parquet([it.files[0] for it in several])}"

@@ -45,6 +45,12 @@ class Tally:
     step: Step
     adds_to: str | None
     takes_from: str | None = None
+    figure: str | None = None
+    """Which of a `Figures` it is, if that step counts for several."""
+
+    def count(self, answers: Answers) -> int:
+        answer = answers[self.step]
+        return int(answer.rows[0][self.figure]) if self.figure else answer.count
 
 
 @frozen
@@ -84,7 +90,7 @@ class Program:
         for tally in self.tallies:
             for name, sign in ((tally.adds_to, 1), (tally.takes_from, -1)):
                 if name:
-                    setattr(effect, name, getattr(effect, name) + sign * answers[tally.step].count)
+                    setattr(effect, name, getattr(effect, name) + sign * tally.count(answers))
         return effect
 
 

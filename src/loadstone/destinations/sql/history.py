@@ -87,7 +87,7 @@ class _Derivation:
             ended = f"{VALID_TO} = {LACKED_AT} and {LACKED_AT} in ({instants})"
             yield from refusals.doubted(f"select {key}, {VALID_TO} from {sql.stage} as s where {ended}", change.doubt)
         yield from refusals.misfits(change, sql, were_sent=False)
-        yield from (self._former, self._outcomes, *(tally.step for tally in self.tallies))
+        yield from (self._former, self._outcomes, *dict.fromkeys(tally.step for tally in self.tallies))
         outdated = f"(select * from {former.table} as t where not {former.is_staged(by_start)})"
         yield delete_where(
             known,
@@ -129,8 +129,10 @@ class _Derivation:
 
     def _tallies(self) -> Iterator[Tally]:
         sightings, sql = self._sightings, self.known.sql
-        for outcome in ("inserted", "updated", "unchanged", "superseded", "deletions"):
-            yield Tally(steps.Count(f"select 1 as one from {self._outcomes.name} where outcome = '{outcome}'"), outcome)
+        outcomes = ("inserted", "updated", "unchanged", "superseded", "deletions")
+        counts = (f"count(case when outcome = '{it}' then 1 end) as {sql.dialect.quote(it)}" for it in outcomes)
+        counting = steps.Figures(f"select {', '.join(counts)} from {self._outcomes.name}")
+        yield from (Tally(counting, it, figure=it) for it in outcomes)
         is_noted = replace(sightings.given, table=sightings.difference.name).is_stored(sightings.identity)
         seen_again = f"select 1 as one from {sightings.given.stage} as s where not {is_noted}"
         if IS_DELETION in sightings.staged_types:
