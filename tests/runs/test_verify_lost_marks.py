@@ -267,6 +267,51 @@ def test_a_table_of_an_earlier_version_is_counted_by_its_next_load(project):
     assert verified(project, "--repair")["t"] == (0, 1, 0, 3)
 
 
+def test_the_store_stands_in_for_a_count_that_an_earlier_version_did_not_keep(project):
+    define(project, SNAPSHOT, MERGE)
+    for rows in (["a=1", "b=1"], ["b=2", "c=1"]):
+        snapshot(project, *rows)
+        project.run()
+        in_the_ledger(project, '"loaded_rows":[0-9]+,', "")
+    by_hand(project, ADDED, f"{EMPTIED[0]} where id = 'a'")
+    assert_repair_blocks(project)
+    by_hand(project, "update t set _delivery = 'any' where id = 'a'", "delete from t where id = 'c'")
+    assert verified(project, "--repair")["t"] == (1, 1, 0, 2)
+
+
+def test_a_row_that_was_deleted_by_hand_and_loaded_again_counts_once(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1")
+    project.run()
+    by_hand(project, "delete from t where id = 'b'")
+    snapshot(project, "b=2")
+    project.run()
+    by_hand(project, ADDED)
+    assert verified(project, "--repair")["t"] == (0, 1, 0, 2)
+
+
+def test_a_load_that_changed_no_row_still_tells_its_keys(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1", "b=1")
+    project.run()
+    clear_the_store(project)
+    project.run()
+    by_hand(project, "delete from t where id = 'b'", ADDED)
+    assert verified(project, "--repair")["t"] == (1, 1, 0, 1)
+
+
+def test_a_row_that_a_load_has_only_marked_is_a_loaded_one(project):
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "a=1")
+    project.run()
+    by_hand(project, "insert into t (id, day, n) values ('b', '2026-03-01', 1)")
+    for rows in (["a=1", "b=1"], ["a=2"]):
+        snapshot(project, *rows)
+        project.run()
+    by_hand(project, f"{EMPTIED[0]} where id = 'b'")
+    assert_repair_blocks(project)
+
+
 def with_a_lost_row(project, source):
     """The source loses `a`. Gives a function that adds a row to it which no run has loaded."""
     define(project, source, MERGE)

@@ -85,8 +85,8 @@ class TableAudit:
             if it.spared.all_tagged and (awaited := self._awaited.get(name)):
                 it = replace(it, spared=replace(it.spared, pending=Pending(awaited)))
             if is_guarded and it.loaded and (head := self._states[name].entry.head):
-                keys = loaded_keys(self._runs[-1].attempt, name, head)
-                it = replace(it, loaded=replace(it.loaded, keys=keys, blocks_on_more=not self._adopts))
+                loaded = loaded_keys(self._runs[-1].attempt, name, head)
+                it = replace(it, loaded=replace(loaded, blocks_on_more=not self._adopts))
             expectations[name] = it
         return replace(audit, varying=varying, expectations=expectations)
 
