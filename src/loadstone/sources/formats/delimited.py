@@ -19,7 +19,7 @@ from loadstone.rows.arrays import flags, integers, texts, whole
 from loadstone.rows.threads import worked_ahead
 from loadstone.sources.formats.csv_shape import LONGEST_RECORD, CsvShape, sniff
 from loadstone.sources.formats.grid import data_rows, rows_equal_to
-from loadstone.sources.formats.quotes import Quoting, Records
+from loadstone.sources.formats.quotes import Quoting, Records, regular_lines
 from loadstone.sources.formats.text import line_count, utf8_blocks, whole_lines
 from loadstone.spec.source import ParsedSource
 
@@ -65,8 +65,11 @@ class _Reader:
         later = iter(lambda: b"".join(islice(blocks, 1 if pending else _BLOCKS_AT_ONCE)), b"")
         for block in chain([head], later):
             pending += block
-            records = self.records(pending, line, final=False)
-            count = line_count(pending, 0, records.used)
+            if len(pending) >= _SMALL and (count := regular_lines(pending, self.shape.separator.encode())):
+                records = Records(pending, len(pending))
+            else:
+                records = self.records(pending, line, final=False)
+                count = line_count(pending, 0, records.used)
             yield records, pending, line, count
             line, pending = line + count, pending[records.used :]
             if len(pending) > LONGEST_RECORD:

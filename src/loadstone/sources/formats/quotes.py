@@ -4,8 +4,12 @@ import re
 from dataclasses import dataclass, field
 from functools import cache
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from loadstone.errors import Blocked
 from loadstone.frozen import frozen
+from loadstone.rows.arrays import as_octets, octets
 from loadstone.sources.formats.text import after_last_line, line_count
 
 # Before 3.11.5, Python's `(...)*+` keeps part of a round that fails: https://github.com/python/cpython/issues/106052
@@ -89,6 +93,36 @@ class Quoting:
         place = before.count(self.separator)
         alike = sum(_is_like(row, first, place) for row in others)
         return 4 * alike >= 3 * len(others)
+
+
+def regular_lines(data: bytes, separator: bytes) -> int | None:
+    """How many whole lines there are, if all their quotes are regular and none spans lines. That is the usual case.
+
+    Arrow finds that out without the interpreter's lock, so the other threads go on meanwhile.
+    """
+    every = as_octets(pa.py_buffer(data))
+    quote, feed, carriage = octets(b'"\n\r')
+    ends = pc.equal(every, feed)
+    if b"\r" in data:
+        returns = pc.equal(every, carriage)
+        pairs, ends = pc.and_(returns[:-1], ends[1:]).true_count, pc.or_(ends, returns)
+    else:
+        pairs = 0
+    if b'"' in data:
+        quotes = pc.equal(every, quote)
+        if b'"' in _picked(every, pc.or_(quotes, ends)).replace(b'""', b""):
+            return None
+        # Every other quote opens a value or follows its double, and the rest close one or come before their double.
+        before = _picked(every[:-1], quotes[1:])[data.startswith(b'"') :: 2]
+        behind = _picked(every[1:], quotes[:-1])[1::2]
+        if (before + behind).translate(None, separator + b'"\r\n'):
+            return None
+    return int(ends.true_count - pairs)
+
+
+def _picked(every: pa.Array, mask: pa.Array) -> bytes:
+    picked = every.filter(mask)
+    return bytes(picked.buffers()[1][: len(picked)])
 
 
 def _is_like(row: list[bytes], model: list[bytes], quoted: int) -> bool:
