@@ -79,7 +79,7 @@ SHAPES = {
     "file_a_day": Shape(models.EachDay, DAILY, "file: 'out/{date}.csv'"),
     "one_file": Shape(models.NewestDay, PICKED, "file: out/latest.csv"),
 }
-BEFORE_COMMIT = {"after the first table": (Publisher, "apply"), "before the ledger": (LedgerTable, "amend")}
+BEFORE_COMMIT = {"after the first table": (Publisher, "apply"), "before the ledger": (LedgerTable, "amend_all")}
 CRASHES_IN_TABLES = {**BEFORE_COMMIT, "after the commit": (SqlDatabase, "publish")}
 CRASHES_IN_FILES = {"before the copy": (Versions, "commit"), "after the copy": (FileDestination, "publish")}
 DAYS = st.integers(1, 3)
