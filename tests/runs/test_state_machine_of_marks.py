@@ -119,6 +119,15 @@ class Pipeline(ProjectMachine):
             by_hand(self.project, "delete from t where id = 'copy'")
         self.project.call("verify", "p")
 
+    @precondition(lambda self: self.loaded - self.source.keys())
+    @rule()
+    def copy_a_mark_and_empty_another(self):
+        self.is_edited, lost = True, min(self.loaded - self.source.keys())
+        emptied = f"update t set _delivery = null where id = '{lost}'"
+        by_hand(self.project, "insert into t select 'copy', 0, max(_delivery) from t", emptied)
+        self.project.call("verify", "p", "--repair", code=BLOCKED, says=["cannot tell"])
+        by_hand(self.project, "delete from t where id = 'copy'")
+
     def stored(self):
         return {key for (key,) in self.project.rows("t", "id")}
 

@@ -368,6 +368,15 @@ def test_a_row_with_a_copied_delivery_is_found_by_the_count(either_project):
     assert verified(project)["t"] == (0, 0, 0, 6)
 
 
+@pytest.mark.parametrize("copies", [["x"], ["x", "y"]])
+def test_rows_with_a_copied_delivery_do_not_hide_an_emptied_one(project, copies):
+    with_a_lost_row(project, SNAPSHOT)
+    clear_the_store(project)
+    by_hand(project, *(COPIED.replace("copy", it) for it in copies), f"{EMPTIED[0]} where id = 'a'")
+    project.call("verify", "p", "--repair", "--adopt", code=BLOCKED, says=["have no `_delivery`"])
+    assert table(project).startswith("a=1 b=2")
+
+
 def test_rows_that_a_repair_has_added_are_no_copies_after_an_undo(project):
     with_a_lost_row(project, SNAPSHOT)()
     verified(project, "--repair")

@@ -1,6 +1,6 @@
 """The keys that a merged table's latest loads have brought, as far as the store still has their rows.
 
-With them a repair tells a row that was deleted by hand from one that is new in its source.
+With all of them, a repair tells a row that was added by hand from a loaded one that has lost its `_delivery`.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,8 +1,8 @@
 """Holds the rows of a merged table against the number that loads have put there. For `sparing`.
 
 A merge keeps the rows that its source has lost, and only `_delivery` tells them from rows that were added by hand.
-Someone may empty it, or copy it. So a row without one goes only if all loaded rows are found elsewhere: by their
-marks, or among the keys that the latest loads are known to have brought. If more are found, a mark was copied.
+Someone may empty it, or copy it. So a row without one goes only if the keys of all loaded rows are known, and its own
+is not one. If more rows than that number are found, by their marks or by those keys, a mark was copied.
 """
 
 from collections.abc import Sequence
@@ -27,11 +27,10 @@ class Census:
 
     def maybe_loaded(self, unmarked: str) -> str:
         """A query for those of these rows that a load may have written."""
-        found = f"select count(*) from ({self._found()}) as f"
+        lacks_keys = f"(select count(*) from {self.loaded_keys} as k) < {self.loaded_rows}"
         # Loads leave one row for each key, so one beside a marked row is none of theirs.
-        was_loaded = f"{self._has_key_in(self.loaded_keys)} and not {self._has_mark}"
-        doubts = f"({found}) < {self.loaded_rows}", was_loaded
-        return " union all ".join(f"select 1 as one from ({unmarked}) as t where {it}" for it in doubts)
+        rows = f"select 1 as one from ({unmarked}) as t where not {self._has_mark}"
+        return " union all ".join(f"{rows} and {it}" for it in (lacks_keys, self._has_key_in(self.loaded_keys)))
 
     def surplus(self, spared: str) -> str:
         """A query for how many of the `spared` rows have a mark that no load gave them, as `surplus`."""

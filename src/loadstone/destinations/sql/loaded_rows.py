@@ -1,6 +1,6 @@
 """Keeps a merged table's `Head.loaded_rows` from the answers that a load gets anyway. For `publisher`.
 
-A repair deletes an unmarked row only if it finds that many others, so in doubt the number must come out too high.
+A repair deletes an unmarked row only if it knows that many keys, so in doubt the number must come out too high.
 """
 
 from collections.abc import Iterator
