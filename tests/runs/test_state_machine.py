@@ -276,6 +276,9 @@ class Pipeline(ProjectMachine):
                 self.deliver(day, keys)
                 self.command(self.model.read(self.source, day, self.tick()), "--date", date_of(day))
         self.runs = []  # what they have read is stale for some sources now, which `test_undo` covers
+        if self.shape.model is models.NewFiles:  # a file that was waiting has been undone too, and is set aside
+            for day, rows in self.model.read(self.source, 3, self.clock).deliveries.items():
+                self.deliver(day, set(rows))
 
     def rows(self, day):
         """Those of the table, or of the file that a day writes."""
