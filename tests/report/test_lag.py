@@ -32,6 +32,18 @@ class TestTablesThatAreBehind:
         assert table(project) == rows
         assert {it["state"] for it in status(project)["findings"]} <= {"silent"}
 
+    def test_the_gaps_of_an_emptied_table_come_after_its_refill(self, project):
+        define(project, DAILY, APPEND)
+        for number in (1, 3):
+            project.run(*day(project, number, f"a={number}"))
+        with duckdb.connect(project.root / "warehouse.duckdb") as session:
+            session.execute("truncate t")
+        day(project, 2, "a=2")
+        assert "Refill the table first" in hints(project)
+        obey(project, hints(project), "run")
+        obey(project, hints(project), "backfill")
+        assert table(project) == "a=1 a=2 a=3"
+
     def test_a_table_of_no_source_is_not(self, project):
         project.pipeline("""
             sources: {s: {file: s.csv}}

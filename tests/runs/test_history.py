@@ -53,7 +53,9 @@ def test_ctrl_c_stops_a_long_query_and_the_backfill(project):
         finally:
             run.kill()
     assert run.returncode == 130
-    assert [record.status for record in history(project, "2026-04-01T00:00Z").records] == ["failed"]
+    [record] = history(project, "2026-04-01T00:00Z").records
+    assert record.status == "failed"
+    assert "RuntimeError" not in record.problems[0].message
 
 
 def test_status_exits_non_zero_while_a_pipeline_is_overdue_or_broken(project):

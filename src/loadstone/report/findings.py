@@ -121,7 +121,8 @@ def _gaps(history: History, *, is_due_told: bool) -> Iterator[Finding]:
     named = ", ".join(map(_stretch, gaps[-_MOST_NAMED:]))
     earlier = f", and {counted(len(gaps) - _MOST_NAMED, 'earlier gap')}" if len(gaps) > _MOST_NAMED else ""
     message = f"{amount} {'is' if count == 1 else 'are'} missing: {named}{earlier}."
-    hint = f"Load what is missing with `{commands.fill_gaps(history.job.name, first, last)}`."
+    load = "Refill the table first. Then load what is still missing" if history.held.emptied else "Load what is missing"
+    hint = f"{load} with `{commands.fill_gaps(history.job.name, first, last)}`."
     yield Finding("gaps", "warn", Problem(message, hint))
 
 

@@ -177,6 +177,11 @@ def interrupt_all() -> None:
             opened.interrupt()
 
 
+def is_interruption(error: Exception) -> bool:
+    """Whether it is what DuckDB makes of `interrupt_all`, or of Ctrl-C."""
+    return isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted"
+
+
 def _close_idle() -> None:
     _await_start()
     while _idle:

@@ -245,6 +245,8 @@ def plainly(error: Exception) -> LoadstoneError:
     """Any error as one of ours, with its secrets masked."""
     if isinstance(error, LoadstoneError):
         return type(error)(*map(masked, error.problems))
+    if engine.is_interruption(error):
+        return Failed("The step was stopped.")
     if isinstance(error, OSError) and error.strerror:
         return plainly(Failed(f"{error.strerror}.", where=str(error.filename or "")))
     return plainly(Failed(f"{type(error).__name__}: {engine.cause(error)}"))
