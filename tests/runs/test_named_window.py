@@ -73,6 +73,16 @@ def test_a_subquery_for_the_window_is_a_pick():
         "select * from (select day, n from t union all select $date, n from s) where day = $date",
         "select * from s where case when dayofweek($date) = 1 then is_weekly else is_daily end",
         "select $date as d, count(*) filter (where day = $date) from s",
+        "select $date as d, count(*) filter (where day = $date), count(*) from s",
+        "select $date as d, count(*) filter (where at >= $start and at < $end), count(*) from s",
+        "select id, sum(n) from s group by id having count(*) filter (where day > $date) > 0",
+        "select * from s where day = any(array[$date, $date - 1])",
+        "select * from s where len(list_filter(days, it -> it = $date)) > 0",
+        SPAN + "select * from s, span where day = any(array[d, d - 1])",
+        SPAN + "select * from span left join lateral (select sum(n) from s where day = span.d) as x on true",
+        SPAN + "select * from span, (select sum(n) from s where day = d)",
+        SPAN + "select (select sum(n) from s where id in (select id from t where day = span.d)) from span",
+        SPAN + "select (select sum(n) from s where day between d - 6 and d) from span",
     ],
 )
 def test_other_ways_to_filter_by_a_name(query):
@@ -111,6 +121,9 @@ LABELLED = "with a as (select $date as day, * from s), b as (select $date as day
         LABELLED + "select * from a qualify rank() over (partition by month(day) order by n) = 1",
         LABELLED + "select * from a, generate_series(day, day + 6, interval 1 day)",
         LABELLED + "select id, sum(n) from a where dayofweek(day) = 1 group by all",
+        LABELLED + "select * from a, lateral (select rate from rates where rates.date = a.day)",
+        LABELLED + "select * from a, (select * from t where day > opened)",
+        LABELLED + "select day, count(*) filter (where received = day), count(*) from a group by all",
         "select $date as day, count(*) filter (where due > $date), count(*) from s",
     ],
 )

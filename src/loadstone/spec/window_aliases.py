@@ -40,6 +40,12 @@ def is_from_a_label(value: exp.Expr) -> bool:
     return any(it.meta.get("is_label") for it in value.find_all(exp.Placeholder))
 
 
+def predicate_around(node: exp.Expr, *limits: type[exp.Expr]) -> exp.Expr | None:
+    """Or one of `limits`, if that is nearer. The parser takes `any(...)` for a test, though it is one side of one."""
+    test = node.find_ancestor(exp.Predicate, *limits)
+    return predicate_around(test, *limits) if isinstance(test, exp.Any | exp.All) else test
+
+
 def _scopes(sql: str) -> list[Scope] | None:
     """The parser needs a name of its own for each table in a `from`, which DuckDB's subqueries may lack."""
     if not (scopes := scopes_of(sql_settings.for_reading(sql))):
@@ -126,6 +132,11 @@ class _Speller:
             found[table] = {name: value for name, (_, value) in zip(names, columns, strict=False) if value}
         return found
 
+    def _sources_around(self, scope: Scope) -> dict[str, Aliases]:
+        """Those of all outer queries whose columns it can name. In DuckDB, a joined query needs no `lateral`."""
+        outer = scope.parent if scope.can_be_correlated or scope.is_derived_table else None
+        return {**self._sources_around(outer), **self._sources(outer)} if outer else {}
+
     def _spell_shared_columns(self, scope: Scope) -> None:
         """`using (day)` compares with the window if that is what `day` is on just one side."""
         sources = self._sources(scope)
@@ -139,7 +150,7 @@ class _Speller:
 
     def _spell_names(self, scope: Scope, select: exp.Select) -> None:
         sources = self._sources(scope)
-        around = self._sources(scope.parent) if scope.parent and scope.can_be_correlated else {}
+        around = self._sources_around(scope)
         columns = [it for it in scope.find_all(exp.Column) if not it.is_star and not _picks_no_rows(it)]
         sure = {
             id(it): value for it in columns if (value := _named(it, {**around, **sources} if it.table else sources))
@@ -150,11 +161,12 @@ class _Speller:
         # A table's own column of the same name would win. That is the likelier, unless another column is compared.
         own = {it.alias: _as_label(value) for it in select.selects if (value := _window_value(it.unalias()))}
         for column in [it for it in columns if it.parent and id(it) not in sure]:
-            value, test = _named(column, {"": own, **around}), column.find_ancestor(exp.Predicate) or column
+            value, test = _named(column, {"": own, **around}), predicate_around(column) or column
             if value and not test.find(exp.Placeholder):
                 if column.name not in own and is_from_a_label(value):
                     continue  # a subquery looks something up for the rows around it
-                others = {it.name for each in (test, value) for it in each.find_all(exp.Column) if it is not column}
+                others = {it.name for it in test.find_all(exp.Column) if it != column}
+                others |= {it.name for it in value.find_all(exp.Column) if it is not column}
                 if others and column.name not in others:
                     _put(value, column)
 
@@ -178,7 +190,7 @@ def _as_label(value: exp.Expr) -> exp.Expr:
 
 def _looks_up(label: exp.Column, sources: Mapping[str, Aliases]) -> bool:
     """Whether it is compared with what may be another table's column."""
-    if not (test := label.find_ancestor(exp.Predicate, exp.Select)) or isinstance(test, exp.Select):
+    if not (test := predicate_around(label, exp.Select)) or isinstance(test, exp.Select):
         return False
     owner = label.table or next(table for table, it in sources.items() if label.name in it)
     ours = (owner, "") if len(sources) == 1 else (owner,)
@@ -200,7 +212,7 @@ def _picks_no_rows(column: exp.Column) -> bool:
 
 def _compares_window_with_itself(column: exp.Column, values: Mapping[int, exp.Expr]) -> bool:
     """As a join of two labelled tables does, on `a.day = b.day`."""
-    test = column.find_ancestor(exp.Predicate)
+    test = predicate_around(column)
     compared = [values.get(id(it)) for it in test.find_all(exp.Column)] if test else []
     return len(compared) > 1 and all(it and not it.find(exp.Column) for it in compared)
 

@@ -13,7 +13,7 @@ from sqlglot.optimizer.scope import Scope
 from loadstone import sqltext
 from loadstone.frozen import frozen
 from loadstone.spec.query_tree import aggregates
-from loadstone.spec.window_aliases import Aliases, is_from_a_label, spelt_out
+from loadstone.spec.window_aliases import Aliases, is_from_a_label, predicate_around, spelt_out
 
 Labels = frozenset[str]
 """The columns whose value tells to which window a row belongs."""
@@ -84,20 +84,21 @@ def asks_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
 
 def _tells_rows_apart(parameter: exp.Expr) -> bool:
     """`dayofweek($date) = 1` keeps all of today's rows or none. In doubt a label picks none, which keeps the past."""
-    if not _is_in_a_condition(parameter) or _filters_only_some_totals(parameter):
+    is_label, is_for_some_totals = is_from_a_label(parameter), _filters_only_some_totals(parameter)
+    if not _is_in_a_condition(parameter) or (is_label and is_for_some_totals):
         return False
-    test = parameter.find_ancestor(exp.Predicate, exp.Window, *_CONDITIONS)
+    test = predicate_around(parameter, exp.Window, *_CONDITIONS)
     if not (test and isinstance(test, exp.Predicate)):
-        return not is_from_a_label(parameter)
+        return not is_label
     if not test.find(exp.Column, exp.Columns, exp.PositionalColumn, exp.Query):
-        return isinstance(test.parent, exp.If) and not is_from_a_label(parameter)
-    return not is_from_a_label(parameter) or _holds_near(test)
+        return not is_label and (isinstance(test.parent, exp.If) or bool(test.find_ancestor(exp.Lambda)))
+    return _holds_near(test) if is_label or is_for_some_totals else True
 
 
 def _filters_only_some_totals(parameter: exp.Expr) -> bool:
     """As in `select count(*) filter (where due > $date), count(*)`, which counts all of today's rows."""
     total = parameter.find_ancestor(exp.Filter, exp.Select)
-    select = total.parent_select if isinstance(total, exp.Filter) else None
+    select = total.parent_select if isinstance(total, exp.Filter) and not _is_in_a_condition(total) else None
     return any(it.find(exp.AggFunc) and not it.find(exp.Placeholder) for it in (select.selects if select else ()))
 
 
