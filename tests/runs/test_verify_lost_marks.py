@@ -377,6 +377,24 @@ def test_rows_with_a_copied_delivery_do_not_hide_an_emptied_one(project, copies)
     assert table(project).startswith("a=1 b=2")
 
 
+def test_two_spellings_of_one_key_do_not_hide_an_emptied_one(either_project, request):
+    project = either_project
+    define(project, SNAPSHOT, MERGE)
+    snapshot(project, "lost=1", "a=1")
+    project.run()
+    if "postgres" in request.node.name:
+        by_hand(project, "create collation nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    by_hand(project, "alter table t alter id type text collate nocase")
+    clear_the_store(project)
+    for row in ("A=2", "a=3"):
+        snapshot(project, row)
+        project.run()
+    by_hand(project, "update t set n = 9 where id = 'a'")
+    assert verified(project, "--repair")["t"] == (0, 0, 1, 1)
+    by_hand(project, f"{EMPTIED[0]} where id = 'lost'")
+    assert_repair_blocks(project)
+
+
 def test_rows_that_a_repair_has_added_are_no_copies_after_an_undo(project):
     with_a_lost_row(project, SNAPSHOT)()
     verified(project, "--repair")

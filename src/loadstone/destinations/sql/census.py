@@ -27,7 +27,7 @@ class Census:
 
     def maybe_loaded(self, unmarked: str) -> str:
         """A query for those of these rows that a load may have written."""
-        lacks_keys = f"(select count(*) from {self.loaded_keys} as k) < {self.loaded_rows}"
+        lacks_keys = f"(select count(*) from ({self._found('false')}) as f) < {self.loaded_rows}"
         # Loads leave one row for each key, so one beside a marked row is none of theirs.
         rows = f"select 1 as one from ({unmarked}) as t where not {self._has_mark}"
         return " union all ".join(f"{rows} and {it}" for it in (lacks_keys, self._has_key_in(self.loaded_keys)))
@@ -35,7 +35,7 @@ class Census:
     def surplus(self, spared: str) -> str:
         """A query for how many of the `spared` rows have a mark that no load gave them, as `surplus`."""
         found = f"select {self.stored.cast('coalesce(sum(size), 0)', self.stored.dialect.type_of('BIGINT'))}"
-        too_many = f"({found} from ({self._found()}) as f) - {self.loaded_rows}"
+        too_many = f"({found} from ({self._found(self._has_mark)}) as f) - {self.loaded_rows}"
         return f"select greatest(least({too_many}, (select count(*) from {spared} as k)), 0) as surplus"
 
     @property
@@ -46,13 +46,18 @@ class Census:
     def _has_key_in(self, rows: str) -> str:
         return self.stored.is_in(rows, self.key, self.stored)
 
-    def _found(self) -> str:
-        """A query with a row for each key that passes for loaded, and how many rows have it as `size`."""
+    def _found(self, passes: str) -> str:
+        """A query with a row for each key that is loaded or `passes` for it, and how many rows have it as `size`."""
         sql, key = self.stored, ", ".join(map(self.stored.column, self.key))
-        marked = f"select {key}, 1 as _loadstone_rows from {self.right.table} as t where {self._has_mark}"
-        both = f"{marked} union all select {key}, 0 as _loadstone_rows from {self.loaded_keys} as k"
+        parts = [
+            # It has no rows, but lends the key its collation, by which `a` and `A` may be one.
+            f"select {key}, 0 as _loadstone_rows from {sql.table} as t where false",
+            f"select {key}, 1 as _loadstone_rows from {self.right.table} as t where {passes}",
+            f"select {key}, 0 as _loadstone_rows from {self.loaded_keys} as k",
+        ]
+        rows = " union all ".join(parts)
         terms = ", ".join(it for name in self.key for it in sql.terms(sql.column(name), sql.type_of(name)))
-        return f"select greatest(sum(_loadstone_rows), 1) as size from ({both}) as b group by {terms}"
+        return f"select greatest(sum(_loadstone_rows), 1) as size from ({rows}) as b group by {terms}"
 
 
 def recount(right: Statements, key: Sequence[str], loaded_keys: str) -> steps.Count:
