@@ -83,10 +83,31 @@ def test_a_subquery_for_the_window_is_a_pick():
         SPAN + "select * from span, (select sum(n) from s where day = d)",
         SPAN + "select (select sum(n) from s where id in (select id from t where day = span.d)) from span",
         SPAN + "select (select sum(n) from s where day between d - 6 and d) from span",
+        "select n * rate from s, (select $date as d, rate from fx) where day = d",
+        "select s.* from s join (values (date '2026-01-01'), ($date)) as days(d) on day = d",
     ],
 )
 def test_other_ways_to_filter_by_a_name(query):
     assert judged(query)[:2] == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("totals", "is_picked"),
+    [
+        ("sum(case when day = $date then n end)", True),
+        ("count_if(day = d), sum(case when day >= date_trunc('month', d) and day <= d then n end)", True),
+        ("sum(case when day = $date then n end), sum(n)", False),
+        ("sum(case when due between $date - 30 and $date then n end), sum(case when due < $date then n end)", False),
+        ("n, sum(case when day = $date then n end) over ()", False),
+        ("avg($date - day)", False),
+    ],
+)
+def test_totals_pick_rows_if_each_takes_only_those_near_the_window(totals, is_picked):
+    assert judged(f"{SPAN}select d, {totals} from s, span group by all")[:2] == (is_picked, is_picked)
+
+
+def test_a_name_may_be_a_table_functions_argument():
+    assert asks_by_window(SPAN + "select (select sum(n) from sales_on(d)) from span", {})
 
 
 LABELLED = "with a as (select $date as day, * from s), b as (select $date as day, * from t) "
@@ -125,6 +146,7 @@ LABELLED = "with a as (select $date as day, * from s), b as (select $date as day
         LABELLED + "select * from a, (select * from t where day > opened)",
         LABELLED + "select day, count(*) filter (where received = day), count(*) from a group by all",
         "select $date as day, count(*) filter (where due > $date), count(*) from s",
+        "select d, n * rate from s, (select $date as d, rate from fx)",
     ],
 )
 def test_a_label_stays_a_label(query):

@@ -76,6 +76,7 @@ class _Speller:
             given = list(self._given_by(scope))
             if self._gives_data(scope):
                 self._with_data.add(id(scope))
+            if id(scope) in self._with_data and not _is_joined(scope.expression):
                 given = [(name, value and _as_label(value)) for name, value in given]
             self._columns[id(scope)] = given
             if scope.is_subquery and (values := [value for _, value in self._columns[id(scope)] if value]):
@@ -106,7 +107,8 @@ class _Speller:
                         yield from (it for it in aliases.items() if it[0] not in changed)
                 yield from ((it.alias, _window_value(it.this)) for it in each.find_all(exp.Alias))
         elif isinstance(query, exp.Values):
-            yield from (("", _window_value(it)) for it in query.expressions[0].expressions or query.expressions[:1])
+            for column in zip(*(row.expressions or [row] for row in query.expressions), strict=False):
+                yield "", next(filter(None, map(_window_value, column)), None)
         elif sides := scope.set_operation_scopes or scope.subquery_scopes or scope.table_scopes:
             columns = [self._columns.get(id(it), []) for it in sides]
             for place, (name, _) in enumerate(columns[0]):
@@ -167,7 +169,7 @@ class _Speller:
                     continue  # a subquery looks something up for the rows around it
                 others = {it.name for it in test.find_all(exp.Column) if it != column}
                 others |= {it.name for it in value.find_all(exp.Column) if it is not column}
-                if others and column.name not in others:
+                if (others or column.find_ancestor(exp.Table)) and column.name not in others:
                     _put(value, column)
 
 
@@ -179,6 +181,11 @@ def _window_value(value: exp.Expr) -> exp.Expr | None:
         return None
     is_plain = not value.find(*_OF_MANY_ROWS) and not next(islice(value.walk(), _MOST_NODES, None), None)
     return value if is_plain else exp.Anonymous(this="made_of", expressions=[parameter.copy()])
+
+
+def _is_joined(query: exp.Expr) -> bool:
+    """As in `from sales, (select $date as d, rate from fx)`, which hands the window to the rows before it."""
+    return isinstance(query.parent, exp.Subquery) and isinstance(query.parent.parent, exp.Join)
 
 
 def _as_label(value: exp.Expr) -> exp.Expr:

@@ -85,7 +85,9 @@ def asks_by_window(sql: str, aliases: Mapping[str, Aliases]) -> bool:
 def _tells_rows_apart(parameter: exp.Expr) -> bool:
     """`dayofweek($date) = 1` keeps all of today's rows or none. In doubt a label picks none, which keeps the past."""
     is_label, is_for_some_totals = is_from_a_label(parameter), _filters_only_some_totals(parameter)
-    if not _is_in_a_condition(parameter) or (is_label and is_for_some_totals):
+    if not _is_in_a_condition(parameter):
+        return not is_label and _totals_only_the_window(parameter)
+    if is_label and is_for_some_totals:
         return False
     test = predicate_around(parameter, exp.Window, *_CONDITIONS)
     if not (test and isinstance(test, exp.Predicate)):
@@ -102,6 +104,19 @@ def _filters_only_some_totals(parameter: exp.Expr) -> bool:
     return any(it.find(exp.AggFunc) and not it.find(exp.Placeholder) for it in (select.selects if select else ()))
 
 
+def _totals_only_the_window(parameter: exp.Expr) -> bool:
+    """As `sum(case when day = $date then n end)` does, if all other totals of its query do too."""
+    select = parameter.parent_select
+    if not (select and isinstance(parameter.find_ancestor(exp.AggFunc, exp.Select), exp.AggFunc)):
+        return False
+    totals = (it for each in select.selects for it in each.find_all(exp.AggFunc))
+    return all(
+        not isinstance(total.parent, exp.Window)
+        and any(it.find(exp.Placeholder) and _holds_near(it) for it in total.find_all(exp.Predicate))
+        for total in totals
+    )
+
+
 def _holds_near(test: exp.Expr) -> bool:
     """Whether it keeps a column at the window, or in a span by it. `expires >= $date` is true of any stock."""
     if isinstance(test, exp.Between):
@@ -111,7 +126,7 @@ def _holds_near(test: exp.Expr) -> bool:
     low, column = _in_order(test)
     if column.find(exp.Placeholder) or low.find(exp.Column):
         return False
-    bounds = map(_in_order, (test.find_ancestor(*_CONDITIONS) or test).find_all(*_COMPARISONS))
+    bounds = map(_in_order, (test.find_ancestor(exp.AggFunc, *_CONDITIONS) or test).find_all(*_COMPARISONS))
     return bool(low.find(exp.Sub)) or any(same == column and high.find(exp.Placeholder) for same, high in bounds)
 
 
