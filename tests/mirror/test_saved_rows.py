@@ -44,7 +44,9 @@ def test_saved_rows_keep_every_text(postgres_url, tmp_path, monkeypatch, width, 
             rows = [(it,) * width for it in texts]
             values = ", ".join(f"({', '.join('null' if it is None else literal(it) for it in row)})" for row in rows)
             types = dict.fromkeys("abc"[:width], "text")
-            saved = copying.save(session, Save(f"n{at}", f"values {values}", types, folder, datetime.now(UTC), None))
+            saved = copying.save(
+                session, Save(f"n{at}", f"values {values}", types, lambda: folder, datetime.now(UTC), None)
+            )
             assert (saved.file.suffix, saved.count) == (suffix, len(rows))
             assert bench.sql(saved_rows(saved.file, width, saved.count).sql).fetchall() == rows
 
