@@ -18,6 +18,8 @@ from loadstone.rows import engine
 from loadstone.rows.arrays import trimmed
 from loadstone.rows.staged import GROUP_ROWS
 from loadstone.sources.formats import delimited
+from loadstone.sources.formats.quotes import Quoting, Records, regular_lines
+from loadstone.sources.formats.text import line_count
 from loadstone.spec.columns import Column
 
 
@@ -176,3 +178,18 @@ def test_a_large_file_is_read_as_a_small_one(load):
     assert loaded.rows == [(row, row % 900 + Decimal("0.25"), "M", f"{note.upper()}, {row}") for row in good]
     assert loaded.lines == [row + 2 for row in good]
     assert [each["line"] for each in loaded.rejects] == [row + 2 for row in faulty]
+
+
+def test_the_quick_look_at_quotes_agrees_with_the_careful_one():
+    dice, answers = random.Random(1), []
+    for _ in range(5000):
+        pieces = dice.choices(
+            ["a", ",", ",", "\n", "\r", "\r\n", " ", '"', '""', '"b"', '"c,""d"'], k=dice.randint(0, 8)
+        )
+        data = f"{''.join(pieces)}\n".encode()
+        answers.append(count := regular_lines(data, b","))
+        if count is not None:
+            assert count == line_count(data), data
+            assert Quoting(b",", 2, False).records(data, 1, final=True) == Records(data, len(data)), data
+    assert 1000 < answers.count(None) < 4000
+    assert regular_lines(b'"a","b""c"\r\n"",d\r\n', b",") == 2

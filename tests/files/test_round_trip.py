@@ -10,7 +10,6 @@ from decimal import Decimal
 import pytest
 
 from loadstone.sources.formats import text
-from loadstone.sources.formats.quotes import Quoting, Records, regular_lines
 
 COLUMNS = {"row_id": "integer", "note": "text", "amount": "decimal", "day": "date", "seen_at": "timestamp"}
 DAYS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d", "%d-%b-%y", "%Y%m%d"]
@@ -81,18 +80,3 @@ def test_json(load, monkeypatch, seed):
     lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records)
     assert load(lines, COLUMNS, file="in.jsonl").rows == table
     assert load(json.dumps(records, indent=dice.choice([None, 1])), COLUMNS, file="in.json").rows == table
-
-
-def test_the_quick_look_at_quotes_agrees_with_the_careful_one():
-    dice, answers = random.Random(1), []
-    for _ in range(5000):
-        pieces = dice.choices(
-            ["a", ",", ",", "\n", "\r", "\r\n", " ", '"', '""', '"b"', '"c,""d"'], k=dice.randint(0, 8)
-        )
-        data = f"{''.join(pieces)}\n".encode()
-        answers.append(count := regular_lines(data, b","))
-        if count is not None:
-            assert count == text.line_count(data), data
-            assert Quoting(b",", 2, False).records(data, 1, final=True) == Records(data, len(data)), data
-    assert 1000 < answers.count(None) < 4000
-    assert regular_lines(b'"a","b""c"\r\n"",d\r\n', b",") == 2
