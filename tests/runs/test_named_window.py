@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from loadstone.sources.query.spec import QuerySource
 from loadstone.spec import window_aliases
-from loadstone.spec.present_only import records_the_past
+from loadstone.spec.present_only import records_the_past, shows_only_the_present
 from loadstone.spec.project import Project
 from loadstone.spec.window_picks import Picks, asks_by_window, filters_by_window, picks_of, selects_by_window
 from loadstone.testing.deliveries import APPEND, COLUMNS, MERGE, SNAPSHOT, define, deliver, table
@@ -231,3 +232,11 @@ def test_totals_may_read_several_subqueries_without_names(project):
 def test_one_windows_totals_do_not_overwrite_whole_ones(project):
     define(project, SNAPSHOT, MERGE, sql=SPAN + "select id, sum(n) as n from s, span where day = d group by 1")
     project.call("lint", code=INVALID, says=["would overwrite whole totals"])
+
+
+def test_each_query_of_a_plugins_source_is_judged(project, monkeypatch):
+    monkeypatch.setattr(QuerySource, "sql_keys", ("connection", "query"))  # the first names no window
+    project.connect("shop", {"conn_type": "sqlite", "host": "shop.db"})
+    define(project, "query: select * from s where day = $date, connection: shop", APPEND)
+    job = Project.find(project.root).job("p")
+    assert not shows_only_the_present(job, job.flows["t"])

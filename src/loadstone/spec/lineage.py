@@ -170,8 +170,9 @@ def _flow(
     # An increment is whatever has come since the last run, whichever window its SQL names.
     by_window = any(reaches[each].by_window for each in sources) or (feed is Feed.SNAPSHOT and bool(window_names))
     is_picked = feed is Feed.SNAPSHOT and by_window
-    inputs = {it.lower(): above[it].query if it in above else own_query(pipeline.sources[it]) for it in reads}
-    query = WindowQuery(output.sql or "", {table: it.aliases for table, it in inputs.items() if it.aliases})
+    inputs = {it.lower(): [above[it].query] if it in above else own_queries(pipeline.sources[it]) for it in reads}
+    aliases = {table: it.aliases for table, queries in inputs.items() for it in queries if it.aliases}
+    query = WindowQuery(output.sql or "", aliases)
     labels, aggregates_window = _picks(query, reads, pipeline, above, calendar) if is_picked else (None, False)
     return Flow(
         name=name,
@@ -230,14 +231,14 @@ def _filters_increment(
     sources = [pipeline.sources[name] for name in names]
     if any(each.reach.delivers_files and each.reach.by_window for each in sources):
         return False  # each window has files of its own, and is read by itself
-    written = [query, *map(where_query, sources), *map(own_query, sources)]
+    written = [query, *map(where_query, sources), *(it for source in sources for it in own_queries(source))]
     if any(it.names_window for it in written):
         return any(it.filters for it in written)
     return bool(output.python and functions.reads_window(folder, output.python))
 
 
-def own_query(source: BaseSource) -> WindowQuery:
-    return WindowQuery(next((getattr(source, key) for key in source.sql_keys), ""))
+def own_queries(source: BaseSource) -> list[WindowQuery]:
+    return [WindowQuery(getattr(source, key) or "") for key in source.sql_keys]
 
 
 def where_query(source: BaseSource) -> WindowQuery:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from loadstone.spec.lineage import Flow, own_query, where_query
+from loadstone.spec.lineage import Flow, own_queries, where_query
 from loadstone.spec.outputs import Mode
 from loadstone.spec.project import Job
 from loadstone.spec.reach import Feed
@@ -23,7 +23,7 @@ def records_the_past(job: Job, flow: Flow) -> bool:
     """Whether it keeps such windows, which loading them again would overwrite with today's rows."""
     if not (flow.sources and flow.keeps_each_window and shows_only_the_present(job, flow)):
         return False
-    return not any(own_query(job.pipeline.sources[it]).asks for it in flow.sources)
+    return not any(it.asks for name in flow.sources for it in own_queries(job.pipeline.sources[name]))
 
 
 def only_labels(job: Job, flow: Flow) -> bool:
@@ -40,7 +40,7 @@ def has_one_row_for_all_windows(job: Job, flow: Flow) -> bool:
 def _queries(job: Job, flow: Flow) -> Iterator[WindowQuery]:
     """Those that make its rows. An output that only its checks or its `when` look at has no say in them."""
     for source in (job.pipeline.sources[it] for it in flow.sources):
-        yield from (own_query(source), where_query(source))
+        yield from (*own_queries(source), where_query(source))
     waiting, seen = [flow], set[str]()
     while waiting:
         yield (reader := waiting.pop()).query
